@@ -1,0 +1,68 @@
+//! The state of a bio or request between its first probe and its last.
+
+use crate::{DeviceId, OwnerId};
+
+/// A slot of the in-flight table. It fills two cache lines, so CPUs never share one.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Flight {
+    /// The address of the bio or request; 0 while the slot is free.
+    pub key: u64,
+    pub owner: OwnerId,
+    /// A bio's submission, or a request's first issue; 0 while the slot is free.
+    pub started_ns: u64,
+    /// When a bio reached its latest queue.
+    pub queued_ns: u64,
+    pub sector: u64,
+    pub bytes: u32,
+    pub device: DeviceId,
+    /// The device at the top of the stack.
+    pub top: DeviceId,
+    /// An NVMe command's opcode or namespace.
+    pub detail: u32,
+    pub flags: u16,
+    pub nvme_status: u16,
+    pub op: u8,
+    pub status: u8,
+    pub retries: u8,
+    pub reserved: u8,
+
+    // Valid only with `flight_flags::PART` or `NESTED`.
+    /// The bio that this one was split from, or the I/O that it was cloned for.
+    pub parent: u64,
+    // Valid only with `flight_flags::SPLIT`.
+    /// The parts of a split bio that have not ended, itself included.
+    pub parts: u64,
+    // Valid only with `flight_flags::THROTTLED`.
+    pub throttle_ns: u64,
+    // Valid only with `flight_flags::SERVED`: the times of the last request to end for this bio.
+    pub device_ns: u64,
+    pub scheduler_ns: u64,
+    pub throttle_below_ns: u64,
+    pub padding: [u64; 2],
+}
+
+const _: () = assert!(size_of::<Flight>() == 128);
+
+pub mod flight_flags {
+    /// A request; otherwise a bio.
+    pub const REQUEST: u16 = 1;
+    /// A bio made by a driver for an I/O on a device above.
+    pub const NESTED: u16 = 1 << 1;
+    /// The front part of a split bio.
+    pub const PART: u16 = 1 << 2;
+    /// Parts have been split off this bio.
+    pub const SPLIT: u16 = 1 << 3;
+    /// Seen ahead of `block_bio_queue` or `block_rq_issue`, which is to keep what was noted.
+    pub const EARLY: u16 = 1 << 4;
+    /// It went through a cgroup's limit.
+    pub const THROTTLED: u16 = 1 << 5;
+    /// A request has ended for this bio.
+    pub const SERVED: u16 = 1 << 6;
+    /// A request that will be issued again.
+    pub const REQUEUED: u16 = 1 << 7;
+    /// `nvme_status` was read.
+    pub const NVME: u16 = 1 << 8;
+    /// A request that is a copy of one on a device above.
+    pub const COPY: u16 = 1 << 9;
+}

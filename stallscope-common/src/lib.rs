@@ -1,0 +1,31 @@
+//! The records, settings and bucket arithmetic that stallscope's kernel and user sides share.
+//!
+//! This crate is an implementation detail of the `stallscope` binary, which pins its exact
+//! version. Nothing in it is a public interface.
+#![no_std]
+#![doc(hidden)]
+
+pub mod bucket;
+mod flight;
+mod identity;
+mod record;
+mod settings;
+
+pub use flight::{Flight, flight_flags};
+pub use identity::{DeviceId, Disk, KernelWork, OwnerId, Process, process_flags};
+pub use record::{Op, Record, record_flags, status};
+pub use settings::{CgroupKey, Counter, Layout, MAX_RINGS, Settings};
+
+#[cfg(feature = "user")]
+mod pod {
+    use super::*;
+
+    macro_rules! plain_old_data {
+        ($($name:ty),*) => {$(
+            // SAFETY: each is `repr(C)`, has no padding, and holds only integers.
+            unsafe impl aya::Pod for $name {}
+        )*};
+    }
+
+    plain_old_data!(CgroupKey, DeviceId, Disk, Flight, Layout, OwnerId, Process, Record, Settings);
+}

@@ -1,0 +1,119 @@
+//! What the kernel side sends through the ring buffers.
+
+use crate::{DeviceId, OwnerId};
+
+/// The end of a bio, of a request, or, most often, of both at once.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Record {
+    pub owner: OwnerId,
+    /// On `CLOCK_MONOTONIC`.
+    pub ended_ns: u64,
+    /// From the bio's submission.
+    pub latency_ns: u64,
+    /// From the request's first issue. For a bio, that of the last request to serve it.
+    pub device_ns: u64,
+    /// From reaching the disk's queue to the issue.
+    pub scheduler_ns: u64,
+    /// Held back by a cgroup's limit.
+    pub throttle_ns: u64,
+    pub sector: u64,
+    pub bytes: u32,
+    pub request_bytes: u32,
+    /// Where the bio was submitted.
+    pub device: DeviceId,
+    /// Where the request ran.
+    pub request_device: DeviceId,
+    /// Where the I/O that this is for was submitted.
+    pub top: DeviceId,
+    /// An NVMe command's opcode or namespace.
+    pub detail: u32,
+    /// The request's hardware queue.
+    pub queue: u16,
+    /// The last NVMe status other than success, with `record_flags::NVME`.
+    pub nvme_status: u16,
+    pub op: u8,
+    pub flags: u8,
+    /// A `blk_status_t`.
+    pub status: u8,
+    pub retries: u8,
+}
+
+pub mod record_flags {
+    /// A bio ended.
+    pub const BIO: u8 = 1;
+    /// A request ended.
+    pub const REQUEST: u8 = 2;
+    /// The bio is part of an I/O on a device above.
+    pub const NESTED: u8 = 4;
+    /// `device_ns` and `scheduler_ns` were measured.
+    pub const TIMED: u8 = 8;
+    /// `nvme_status` was read.
+    pub const NVME: u8 = 16;
+    /// The request gave its bios back, for another path.
+    pub const FAILOVER: u8 = 32;
+    /// The request is a copy of one that is counted on a device above.
+    pub const COPY: u8 = 64;
+}
+
+/// Values of `blk_status_t`, which are macros and so not in BTF.
+pub mod status {
+    pub const OK: u8 = 0;
+    pub const NOT_SUPPORTED: u8 = 1;
+    pub const TIMEOUT: u8 = 2;
+    pub const NO_SPACE: u8 = 3;
+    pub const TRANSPORT: u8 = 4;
+    pub const TARGET: u8 = 5;
+    pub const RESERVATION: u8 = 6;
+    pub const MEDIUM: u8 = 7;
+    pub const PROTECTION: u8 = 8;
+    pub const RESOURCE: u8 = 9;
+    pub const IO_ERROR: u8 = 10;
+    pub const AGAIN: u8 = 12;
+
+    /// `block_rq_complete` gives a negative errno before Linux 5.16, and a status since.
+    #[inline(always)]
+    pub const fn from_tracepoint(error: i32) -> u8 {
+        match error {
+            0.. => error as u8,
+            -95 => NOT_SUPPORTED,
+            -110 => TIMEOUT,
+            -28 => NO_SPACE,
+            -67 => TRANSPORT,
+            -121 => TARGET,
+            -52 => RESERVATION,
+            -61 => MEDIUM,
+            -84 => PROTECTION,
+            -12 => RESOURCE,
+            -11 => AGAIN,
+            _ => IO_ERROR,
+        }
+    }
+}
+
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(
+    feature = "user",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+pub enum Op {
+    Read,
+    Write,
+    Flush,
+    Discard,
+    /// A command that goes to the driver as it is, such as an NVMe admin command.
+    Passthrough,
+    /// Writing zeroes, and managing zones.
+    Other,
+}
+
+impl Op {
+    pub const ALL: [Self; 6] =
+        [Self::Read, Self::Write, Self::Flush, Self::Discard, Self::Passthrough, Self::Other];
+
+    pub fn from_code(code: u8) -> Self {
+        Self::ALL.get(usize::from(code)).copied().unwrap_or(Self::Other)
+    }
+}

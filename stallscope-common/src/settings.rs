@@ -1,0 +1,120 @@
+//! What the loader tells the kernel side, and the counters that come back.
+
+/// The most ring buffers that CPUs are spread over.
+pub const MAX_RINGS: u32 = 16;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// The in-flight table's size, less one. The size is a power of two.
+    pub flight_mask: u32,
+    /// The number of ring buffers in use, less one. The number is a power of two.
+    pub ring_mask: u32,
+    /// 1 if cgroups are selected.
+    pub match_cgroups: u32,
+}
+
+/// A cgroup of either version: ids are unique only within a hierarchy.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CgroupKey {
+    pub hierarchy: u64,
+    pub id: u64,
+}
+
+/// Indices into the per-CPU counters.
+#[repr(u32)]
+#[derive(Clone, Copy, Debug)]
+pub enum Counter {
+    /// Requests whose record did not fit in a ring buffer.
+    LostRequests,
+    /// Bios whose bytes and latency were not recorded.
+    LostBios,
+    /// Changes to a process that did not fit in their ring buffer. The map still has them.
+    MissedProcessChanges,
+    /// Processes that did not fit in their map.
+    LostProcesses,
+}
+
+impl Counter {
+    pub const COUNT: u32 = Self::LostProcesses as u32 + 1;
+}
+
+/// Byte offsets and flag values of the running kernel, read from its BTF.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    pub bio_next: u32,
+    pub bio_bdev: u32,
+    pub bio_opf: u32,
+    pub bio_flags: u32,
+    pub bio_status: u32,
+    pub bio_io_vec: u32,
+    pub bio_sector: u32,
+    pub bio_size: u32,
+    pub bio_private: u32,
+    /// 0 in a kernel without block cgroups.
+    pub bio_blkg: u32,
+    pub blkg_blkcg: u32,
+    pub blkcg_cgroup: u32,
+
+    pub request_q: u32,
+    pub request_hctx: u32,
+    pub request_cmd_flags: u32,
+    pub request_rq_flags: u32,
+    pub request_tag: u32,
+    pub request_internal_tag: u32,
+    pub request_data_len: u32,
+    pub request_sector: u32,
+    pub request_bio: u32,
+    pub request_biotail: u32,
+    pub hctx_queue_num: u32,
+    pub hctx_tags: u32,
+    pub hctx_sched_tags: u32,
+    pub tags_static_rqs: u32,
+
+    pub queue_disk: u32,
+    pub bdev_disk: u32,
+    pub bdev_dev: u32,
+    pub bdev_partno: u32,
+    pub disk_name: u32,
+    pub disk_seq: u32,
+    pub disk_queue: u32,
+    pub disk_part0: u32,
+    pub disk_fops: u32,
+    pub fops_submit_bio: u32,
+
+    pub task_flags: u32,
+    pub task_tgid: u32,
+    pub task_group_leader: u32,
+    pub task_real_parent: u32,
+    pub task_start_boottime: u32,
+    pub task_comm: u32,
+    pub task_bio_list: u32,
+    pub task_signal: u32,
+    pub task_thread_pid: u32,
+    pub task_cgroups: u32,
+    pub task_kthread: u32,
+    pub kthread_data: u32,
+    pub worker_desc: u32,
+    pub signal_live: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub upid_size: u32,
+
+    pub css_set_links: u32,
+    pub cgroup_link_node: u32,
+    pub cgroup_link_cgroup: u32,
+    pub cgroup_parent: u32,
+    pub cgroup_root: u32,
+    pub cgroup_kn: u32,
+    pub cgroup_root_hierarchy: u32,
+    pub kernfs_id: u32,
+
+    pub flag_bio_cloned: u32,
+    pub flag_bio_queued: u32,
+    pub flag_preflush: u32,
+    pub flag_flush_sequence: u32,
+    pub op_zone_append: u32,
+    pub op_driver_in: u32,
+}

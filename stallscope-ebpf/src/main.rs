@@ -1,0 +1,35 @@
+//! stallscope's kernel programs. docs/architecture.md follows an I/O through them.
+//!
+//! A function marked `no_mangle` is a global BPF function: the verifier checks it once, however
+//! many times it is called. Its arguments are integers, or pointers that may be null.
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch, core_intrinsics)]
+#![expect(internal_features, reason = "core has no atomic operations for this target")]
+
+mod disks;
+mod ending;
+mod flights;
+mod kernel;
+mod lineage;
+mod output;
+mod owner;
+mod probes;
+mod settings;
+
+/// A global function's pointer argument. BTF cannot describe an `Option<&mut T>` to the verifier.
+#[inline(always)]
+fn passed<'call, T>(pointer: *mut T) -> Option<&'call mut T> {
+    // SAFETY: the verifier admits only null, or memory that holds a whole `T`.
+    unsafe { pointer.as_mut() }
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier rejects this loop, so a program that can panic does not load.
+    loop {}
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

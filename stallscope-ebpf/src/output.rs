@@ -1,0 +1,69 @@
+//! The ring buffers, and the counts of what did not get into them.
+
+use aya_ebpf::{
+    bindings::BPF_RB_NO_WAKEUP,
+    helpers::bpf_get_smp_processor_id,
+    macros::map,
+    maps::{PerCpuArray, RingBuf},
+};
+use stallscope_common::{Counter, MAX_RINGS, Record, record_flags};
+
+use crate::{flights, passed, settings::setting};
+
+#[map]
+static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(Counter::COUNT, 0);
+
+#[inline(always)]
+pub fn count(counter: Counter) {
+    if let Some(value) = COUNTERS.get_ptr_mut(counter as u32) {
+        // An interrupt may add to it too.
+        flights::add(value, 1);
+    }
+}
+
+// Named maps rather than a map of maps, each insertion into which waits for an RCU grace period.
+macro_rules! rings {
+    ($($shard:literal $name:ident)*) => {
+        $(
+            /// The loader sets the size.
+            #[map]
+            static $name: RingBuf = RingBuf::with_byte_size(4096, 0);
+        )*
+
+        const _: () = assert!([$($shard),*].len() == MAX_RINGS as usize);
+
+        #[inline(always)]
+        fn ring(shard: u32) -> Option<&'static RingBuf> {
+            // Volatile, or the compiler builds a table of pointers, which BPF cannot relocate.
+            // SAFETY: a reference is valid to read.
+            $(if unsafe { core::ptr::read_volatile(&shard) } == $shard { return Some(&$name); })*
+            None
+        }
+    };
+}
+
+rings! {
+    0 RING_0 1 RING_1 2 RING_2 3 RING_3 4 RING_4 5 RING_5 6 RING_6 7 RING_7
+    8 RING_8 9 RING_9 10 RING_10 11 RING_11 12 RING_12 13 RING_13 14 RING_14 15 RING_15
+}
+
+/// Sends a record without waking the reader, which polls.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn send(record: *mut Record) -> u32 {
+    let Some(record) = passed(record) else { return 0 };
+    // SAFETY: the helper has no preconditions.
+    let shard = unsafe { bpf_get_smp_processor_id() } & setting!(ring_mask);
+    if let Some(mut entry) = ring(shard).and_then(|ring| ring.reserve::<Record>(0)) {
+        entry.write(*record);
+        entry.submit(BPF_RB_NO_WAKEUP.into());
+        return 1;
+    }
+    if record.flags & record_flags::REQUEST != 0 {
+        count(Counter::LostRequests);
+    }
+    if record.flags & record_flags::BIO != 0 {
+        count(Counter::LostBios);
+    }
+    0
+}

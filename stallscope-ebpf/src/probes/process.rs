@@ -1,0 +1,133 @@
+//! Who each process is. The map is the truth; the ring buffer only spares user space from
+//! polling it. User space deletes a process once it has seen the exit.
+
+use aya_ebpf::{
+    bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST, BPF_RB_NO_WAKEUP},
+    helpers::bpf_probe_read_kernel_str_bytes,
+    macros::{btf_tracepoint, map},
+    maps::{HashMap, RingBuf},
+    programs::BtfTracePointContext,
+};
+use aya_log_ebpf::warn;
+use stallscope_common::{
+    CgroupKey, Counter, OwnerId, Process,
+    process_flags::{EXITED, IN_CGROUP},
+};
+
+use super::pointer;
+use crate::{
+    kernel::{Cgroup, Pointer, Task, Typed, Untyped},
+    output::count,
+    settings::setting,
+};
+
+const MAX_CGROUP_DEPTH: usize = 32;
+
+#[map]
+static PROCESSES: HashMap<OwnerId, Process> = HashMap::with_max_entries(1 << 18, BPF_F_NO_PREALLOC);
+
+#[map]
+static PROCESS_CHANGES: RingBuf = RingBuf::with_byte_size(1 << 20, 0);
+
+/// The loader sets the size.
+#[map]
+static SELECTED_CGROUPS: HashMap<CgroupKey, u8> = HashMap::with_max_entries(1, 0);
+
+/// Run once, over the tasks that were there before the probes.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+pub fn existing_tasks(context: *mut core::ffi::c_void) -> u32 {
+    let task = Task::<Typed>(pointer(&BtfTracePointContext::new(context), 1));
+    if !task.0.is_null() && task.is_leader() {
+        observe(task.0.address(), 0);
+    }
+    0
+}
+
+#[btf_tracepoint(function = "sched_process_fork")]
+pub fn sched_process_fork(context: BtfTracePointContext) {
+    let child = Task::<Typed>(pointer(&context, 1));
+    if child.is_leader() {
+        observe(child.0.address(), 0);
+    }
+}
+
+/// Also fires on exec. A thread's name is not its process's.
+#[btf_tracepoint(function = "task_rename")]
+pub fn task_rename(context: BtfTracePointContext) {
+    let task = Task::<Typed>(pointer(&context, 0));
+    if task.is_leader() {
+        observe(task.0.address(), pointer::<Typed>(&context, 1).address());
+    }
+}
+
+#[btf_tracepoint(function = "sched_process_exit")]
+pub fn sched_process_exit(context: BtfTracePointContext) {
+    let task = Task::<Typed>(pointer(&context, 0));
+    if task.process_has_exited() {
+        observe(task.leader().0.address(), 0);
+    }
+}
+
+#[btf_tracepoint(function = "cgroup_attach_task")]
+pub fn cgroup_attach_task(context: BtfTracePointContext) {
+    observe(Task::<Typed>(pointer(&context, 2)).leader().0.address(), 0);
+}
+
+/// Brings a process's entry up to date. `new_name` is 0, or a name that it is about to take.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn observe(leader: u64, new_name: u64) -> u32 {
+    let task = Task(Untyped(leader));
+    if task.is_kernel_thread() {
+        return 0;
+    }
+    let id = task.process_id();
+    let first_sight = Process {
+        id,
+        parent: task.parent().process_id(),
+        started_boot_ns: task.started_boot_ns(),
+        comm: task.comm(),
+        namespace_pid: task.namespace_pid(),
+        flags: 0,
+    };
+    _ = PROCESSES.insert(id, first_sight, BPF_NOEXIST.into());
+    let Some(process) = PROCESSES.get_ptr_mut(id) else {
+        warn!((), "the process map is full");
+        count(Counter::LostProcesses);
+        return 0;
+    };
+    // SAFETY: map values outlive the program.
+    let process = unsafe { &mut *process };
+    if new_name != 0 {
+        // SAFETY: the helper checks the address.
+        _ = unsafe { bpf_probe_read_kernel_str_bytes(new_name as *const u8, &mut process.comm) };
+    }
+    if setting!(match_cgroups) != 0 && task.any_cgroup(|cgroup| is_selected(cgroup.0.0) != 0) {
+        process.flags |= IN_CGROUP;
+    }
+    if task.process_has_exited() {
+        process.flags |= EXITED;
+    }
+    if PROCESS_CHANGES.output::<Process>(&*process, BPF_RB_NO_WAKEUP.into()).is_err() {
+        count(Counter::MissedProcessChanges);
+    }
+    0
+}
+
+/// Returns 1 if the cgroup or one above it is selected.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn is_selected(cgroup: u64) -> u32 {
+    let mut cgroup = Cgroup(Untyped(cgroup));
+    for _ in 0..MAX_CGROUP_DEPTH {
+        if SELECTED_CGROUPS.get_ptr(cgroup.key()).is_some() {
+            return 1;
+        }
+        cgroup = cgroup.parent();
+        if cgroup.0.is_null() {
+            break;
+        }
+    }
+    0
+}

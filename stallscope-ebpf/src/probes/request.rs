@@ -1,0 +1,236 @@
+//! Requests: what a disk's driver is given, and how long it takes.
+
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use stallscope_common::{
+    Counter, DeviceId, Flight, Op, OwnerId, Record,
+    flight_flags::{self, COPY, EARLY, REQUEST, REQUEUED},
+    record_flags::{self, BIO, FAILOVER, TIMED},
+    status,
+};
+
+use super::{argument, pointer};
+use crate::{
+    disks,
+    ending::{end_bio, note_service},
+    flights,
+    kernel::{Bio, Pointer, Request, Task, Typed, Untyped, now_ns},
+    output::{count, send},
+    owner, passed,
+};
+
+/// 4 MiB, the kernel's largest default request, in bios of one page.
+const MAX_BIOS_PER_REQUEST: u32 = 1024;
+
+#[btf_tracepoint(function = "block_rq_issue")]
+pub fn block_rq_issue(context: BtfTracePointContext) {
+    let request = Request::<Typed>(pointer(&context, 0));
+    let Some(flight) = flights::claim(request.key()) else { return };
+    let noted = if flight.started_ns == 0 { 0 } else { flight.flags };
+    if noted & REQUEUED != 0 {
+        flight.flags &= !REQUEUED;
+        return;
+    }
+    let op = request.op();
+    if noted & EARLY == 0 {
+        flight.flags = REQUEST;
+        flight.device = disks::identify(request.disk());
+    }
+    flight.flags &= !EARLY;
+    flight.sector = request.sector();
+    flight.bytes = request.bytes();
+    flight.op = op as u8;
+    flight.status = status::OK;
+    flight.nvme_status = 0;
+    flight.retries = 0;
+    (flight.owner, flight.top) = match op {
+        // These have no bio that passed `block_bio_queue`, and are issued by their caller.
+        Op::Passthrough => (owner::current(Task::current(), Bio(Untyped(0))), flight.device),
+        Op::Flush => origin(request.flushed_bio(), flight.device),
+        _ => origin(request.bio().key(), flight.device),
+    };
+    flight.started_ns = now_ns();
+}
+
+/// The owner of a bio on `disk`, and the device that its I/O was submitted to.
+#[inline(always)]
+fn origin(bio: u64, disk: DeviceId) -> (OwnerId, DeviceId) {
+    flights::find(bio).map_or((OwnerId::UNKNOWN, disk), |flight| (flight.owner, flight.top))
+}
+
+#[btf_tracepoint(function = "block_rq_requeue")]
+pub fn block_rq_requeue(context: BtfTracePointContext) {
+    if let Some(flight) = flights::find(Request::<Typed>(pointer(&context, 0)).key())
+        && flight.flags & EARLY == 0
+    {
+        flight.flags |= REQUEUED;
+        flight.retries = flight.retries.saturating_add(1);
+    }
+}
+
+/// A requeued request can be merged into another, and then never completes.
+#[btf_tracepoint(function = "block_rq_merge")]
+pub fn block_rq_merge(context: BtfTracePointContext) {
+    let key = Request::<Typed>(pointer(&context, 0)).key();
+    if let Some(flight) = flights::find(key) {
+        flights::release(key, flight);
+    }
+}
+
+/// dm-multipath gives a copy of each request to one of its paths.
+#[btf_tracepoint(function = "block_rq_remap")]
+pub fn block_rq_remap(context: BtfTracePointContext) {
+    let request = Request::<Typed>(pointer(&context, 0));
+    if let Some(flight) = flights::claim(request.key()) {
+        flight.flags = REQUEST | EARLY | COPY;
+        flight.device = disks::identify(request.disk());
+        flight.started_ns = now_ns();
+    }
+}
+
+/// Fires for each part of a request that is done, and twice for a write in a flush sequence.
+#[btf_tracepoint(function = "block_rq_complete")]
+pub fn block_rq_complete(context: BtfTracePointContext) {
+    let request = Request::<Typed>(pointer(&context, 0));
+    let done_bytes = argument(&context, 2) as u32;
+    let is_last = done_bytes >= request.bytes();
+    let (op, bio) = (request.op(), request.bio());
+    let mut record = Record {
+        ended_ns: now_ns(),
+        queue: request.hardware_queue(),
+        op: op as u8,
+        status: status::from_tracepoint(argument(&context, 1) as i32),
+        ..Record::default()
+    };
+    let status = record.status;
+
+    match flights::find(request.key()) {
+        Some(flight) if flight.flags & EARLY == 0 => {
+            describe(flight, &mut record, is_last);
+            if is_last {
+                flights::release(request.key(), flight);
+            }
+        }
+        never_issued => {
+            if let Some(flight) = never_issued {
+                flights::release(request.key(), flight);
+            }
+            // Issued before the attach, or failed unissued. Without bytes it is the end of a
+            // flush sequence, whose requests have been counted.
+            if is_last && done_bytes != 0 {
+                record.flags = record_flags::REQUEST;
+                record.request_device = disks::identify(request.disk());
+                (record.owner, record.top) = origin(bio.key(), record.request_device);
+                record.request_bytes = done_bytes;
+            }
+        }
+    }
+
+    if op == Op::Passthrough || bio.0.is_null() || request.in_flush_sequence() {
+        end_request_alone(bio.key(), &mut record);
+        return;
+    }
+    let first_bytes = bio.bytes();
+    if first_bytes > done_bytes {
+        return;
+    }
+    let timed = record.flags & TIMED;
+    record.status = if status == status::OK { bio.status() } else { status };
+    end_bio(bio.key(), &mut record, 0);
+    if !bio.next().0.is_null() {
+        record.flags = timed;
+        record.status = status;
+        end_merged_bios(bio.next().key(), done_bytes - first_bytes, &mut record);
+    }
+}
+
+#[inline(always)]
+fn describe(flight: &mut Flight, record: &mut Record, is_last: bool) {
+    if record.status != status::OK {
+        flight.status = record.status;
+    }
+    record.owner = flight.owner;
+    record.device_ns = record.ended_ns.saturating_sub(flight.started_ns);
+    record.sector = flight.sector;
+    record.request_bytes = flight.bytes;
+    record.request_device = flight.device;
+    record.top = flight.top;
+    record.detail = flight.detail;
+    record.retries = flight.retries;
+    record.nvme_status = flight.nvme_status;
+    record.status = flight.status;
+    record.flags = TIMED;
+    if is_last {
+        record.flags |= record_flags::REQUEST;
+    }
+    if flight.flags & flight_flags::NVME != 0 {
+        record.flags |= record_flags::NVME;
+    }
+    if flight.flags & COPY != 0 {
+        record.flags |= record_flags::COPY;
+    }
+}
+
+/// Sends a request with which no bio ends.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn end_request_alone(bio: u64, record: *mut Record) -> u32 {
+    let Some(record) = passed(record).filter(|record| record.flags & record_flags::REQUEST != 0)
+    else {
+        return 0;
+    };
+    if record.op == Op::Passthrough as u8 {
+        // It is its own I/O.
+        if record.flags & TIMED != 0 {
+            record.flags |= BIO;
+        }
+        record.latency_ns = record.device_ns;
+        record.bytes = record.request_bytes;
+        record.device = record.request_device;
+    } else if bio == 0 && record.op != Op::Flush as u8 {
+        // `nvme_failover_req` takes the bios away and reports a success of no bytes.
+        record.flags = record.flags & !record_flags::REQUEST | FAILOVER;
+    } else if let Some(flight) = flights::find(bio) {
+        record.scheduler_ns = (record.ended_ns - record.device_ns).saturating_sub(flight.queued_ns);
+        note_service(flight, record);
+    }
+    send(record)
+}
+
+/// How far a completion has got along a request's bios.
+#[repr(C)]
+pub struct MergedBios {
+    next: u64,
+    done_bytes: u64,
+    request: Record,
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn end_merged_bios(next: u64, done_bytes: u32, request: *mut Record) -> u32 {
+    let Some(&mut request) = passed(request) else { return 0 };
+    let mut bios = MergedBios { next, done_bytes: done_bytes.into(), request };
+    for _ in 1..MAX_BIOS_PER_REQUEST {
+        if end_next_bio(&mut bios) == 0 {
+            return 0;
+        }
+    }
+    count(Counter::LostBios);
+    0
+}
+
+/// Returns 1 if another bio follows.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn end_next_bio(bios: *mut MergedBios) -> u32 {
+    let Some(bios) = passed(bios) else { return 0 };
+    let bio = Bio(Untyped(bios.next));
+    let Some(done_bytes) = bios.done_bytes.checked_sub(bio.bytes().into()) else { return 0 };
+    let mut record = bios.request;
+    if record.status == status::OK {
+        record.status = bio.status();
+    }
+    end_bio(bios.next, &mut record, 0);
+    bios.done_bytes = done_bytes;
+    bios.next = bio.next().key();
+    (bios.next != 0).into()
+}

@@ -1,0 +1,159 @@
+//! The latest that is known of each process, device and GPU.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    iter,
+};
+
+use crate::model::{
+    Device, DeviceId, Gpu, GpuContext, InFlight, Interval, KernelWork, Owner, OwnerId, ProcessFacts,
+};
+
+#[derive(Default)]
+pub struct Catalog {
+    pub owners: BTreeMap<OwnerId, Owner>,
+    pub devices: BTreeMap<DeviceId, Device>,
+    pub gpus: BTreeMap<u32, Gpu>,
+    /// By process, then GPU.
+    pub holdings: BTreeMap<OwnerId, BTreeMap<u32, Holding>>,
+    pub in_flight: InFlight,
+    pub notes: Vec<String>,
+}
+
+/// A process's context on a GPU, over the whole trace.
+#[derive(Clone, Copy)]
+pub struct Holding {
+    pub first_seen_ns: u64,
+    pub last_seen_ns: u64,
+    pub peak_memory_bytes: Option<u64>,
+    pub mig_instance: Option<u32>,
+    pub seen_working: bool,
+}
+
+impl Catalog {
+    pub fn absorb(&mut self, interval: &Interval) {
+        for (id, owner) in &interval.owners {
+            let mut owner = owner.clone();
+            if let (Owner::Process(new), Some(old)) = (&mut owner, self.process(*id)) {
+                // An exited process can no longer be asked, and may have outlived its parent.
+                new.cgroup = new.cgroup.take().or(old.cgroup.clone());
+                new.is_shell_job |= old.is_shell_job;
+                if self.owners.contains_key(&old.parent) {
+                    new.parent = old.parent;
+                }
+            }
+            self.owners.insert(*id, owner);
+        }
+        for cell in interval.counts.io.keys() {
+            if let Some(pid) = cell.owner.pid() {
+                let nameless = || {
+                    Owner::Process(ProcessFacts {
+                        pid,
+                        comm: "?".into(),
+                        exited_ns: Some(interval.end_ns),
+                        ..ProcessFacts::default()
+                    })
+                };
+                self.owners.entry(cell.owner).or_insert_with(nameless);
+            }
+        }
+        self.devices.extend(interval.devices.clone());
+        self.gpus.extend(interval.gpus.clone());
+        interval.gpu_contexts.iter().for_each(|context| self.absorb_context(context));
+        if let Some(in_flight) = &interval.in_flight {
+            self.in_flight = in_flight.clone();
+        }
+        self.notes.extend(interval.notes.iter().cloned());
+    }
+
+    fn absorb_context(&mut self, context: &GpuContext) {
+        let holding =
+            self.holdings.entry(context.owner).or_default().entry(context.gpu).or_insert(Holding {
+                first_seen_ns: context.seen_ns,
+                last_seen_ns: context.seen_ns,
+                peak_memory_bytes: None,
+                mig_instance: context.mig_instance,
+                seen_working: false,
+            });
+        holding.last_seen_ns = context.seen_ns;
+        holding.peak_memory_bytes = holding.peak_memory_bytes.max(context.memory_bytes);
+        holding.seen_working |= context.seen_working;
+    }
+
+    pub fn process(&self, id: OwnerId) -> Option<&ProcessFacts> {
+        match self.owners.get(&id)? {
+            Owner::Process(facts) => Some(facts),
+            Owner::Kernel { .. } => None,
+        }
+    }
+
+    pub fn processes(&self) -> impl Iterator<Item = (OwnerId, &ProcessFacts)> {
+        self.owners.iter().filter_map(|(id, owner)| match owner {
+            Owner::Process(facts) => Some((*id, facts)),
+            Owner::Kernel { .. } => None,
+        })
+    }
+
+    /// The process itself, then its parent, and so on.
+    pub fn lineage(&self, id: OwnerId) -> impl Iterator<Item = OwnerId> {
+        // Bounded, in case a damaged recording has a cycle.
+        iter::successors(Some(id), |id| Some(self.process(*id)?.parent)).take(1024)
+    }
+
+    /// A process that exited unasked is taken to be in its parent's cgroup.
+    pub fn cgroup(&self, id: OwnerId) -> Option<&str> {
+        match self.owners.get(&id)? {
+            Owner::Kernel { cgroup, .. } => cgroup.as_deref(),
+            Owner::Process(_) => {
+                self.lineage(id).find_map(|id| self.process(id)?.cgroup.as_deref())
+            }
+        }
+    }
+
+    /// A process's name, or what stands in for one.
+    pub fn name(&self, id: OwnerId) -> &str {
+        match (self.process(id), id.kernel_work()) {
+            (Some(facts), _) => &facts.comm,
+            (_, Some((KernelWork::Writeback, _))) => "writeback",
+            (_, Some((KernelWork::Journal, _))) => "journal",
+            (_, Some((KernelWork::Reclaim, _))) => "reclaim",
+            (_, Some((KernelWork::LoopBacking, _))) => "loop backing",
+            (_, Some((KernelWork::StackedDriver, _))) => "dm or md",
+            (_, Some((KernelWork::NvmeTarget, _))) => "NVMe target",
+            (_, Some((KernelWork::Throttled, _))) => "throttled",
+            (_, Some((KernelWork::Other, _))) => "kernel",
+            _ if id == OwnerId::UNKNOWN => "unattributed",
+            _ => "other processes",
+        }
+    }
+
+    pub fn device_name(&self, id: DeviceId) -> &str {
+        self.devices.get(&id).map_or("?", |device| &device.name)
+    }
+
+    /// Brings the exited processes down to `kept`, in batches. Holders of a GPU stay.
+    pub(super) fn remove_oldest_exited(&mut self, kept: usize) -> BTreeSet<OwnerId> {
+        let removable = self.processes().filter(|(id, _)| !self.holdings.contains_key(id));
+        let mut exited: Vec<(u64, OwnerId)> =
+            removable.filter_map(|(id, facts)| Some((facts.exited_ns?, id))).collect();
+        if exited.len() <= kept + kept / 8 {
+            return BTreeSet::new();
+        }
+        exited.sort();
+        let removed: BTreeSet<OwnerId> =
+            exited[..exited.len() - kept].iter().map(|(_, id)| *id).collect();
+        let orphans = self
+            .processes()
+            .filter(|(id, facts)| !removed.contains(id) && removed.contains(&facts.parent));
+        let adoptions: Vec<_> = orphans
+            .map(|(id, facts)| (id, self.lineage(facts.parent).find(|id| !removed.contains(id))))
+            .collect();
+        for (id, parent) in adoptions {
+            if let Some(Owner::Process(facts)) = self.owners.get_mut(&id) {
+                facts.parent = parent.unwrap_or_default();
+            }
+        }
+        self.owners.retain(|id, _| !removed.contains(id));
+        removed
+    }
+}

@@ -1,0 +1,100 @@
+//! The report, in the shape of its JSON. docs/json.md describes each field.
+
+mod devices;
+mod gpus;
+mod owners;
+mod quality;
+
+use std::time::{Duration, UNIX_EPOCH};
+
+pub use devices::DeviceRow;
+pub use gpus::{GpuRow, JobRow, Verdict};
+pub use owners::{KernelRow, OtherRow, ProcessRow};
+pub use quality::{HungRow, Quality};
+use serde::Serialize;
+
+use super::{
+    Analysis, OTHER_NEIGHBOURS, OTHER_SELECTED, Operations, Subject, Totals, figures::rounded,
+};
+
+const SCHEMA: u32 = 1;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Span {
+    WholeTrace,
+    /// Lists only what was active in it.
+    Part,
+    /// Lists no processes.
+    Brief,
+}
+
+#[derive(Serialize)]
+pub struct Summary {
+    pub schema: u32,
+    pub started_at: String,
+    pub duration_s: f64,
+    pub hosts: Vec<Host>,
+    /// All the selected processes together.
+    pub total: Operations,
+    pub processes: Vec<ProcessRow>,
+    pub other_processes: Option<OtherRow>,
+    pub neighbours: Vec<ProcessRow>,
+    pub other_neighbours: Option<OtherRow>,
+    pub kernel_io: Vec<KernelRow>,
+    pub devices: Vec<DeviceRow>,
+    /// Not measured, so always null.
+    pub mounts: (),
+    pub peers: (),
+    pub gpus: Vec<GpuRow>,
+    pub verdict: Verdict,
+    pub jobs: Vec<JobRow>,
+    pub hung: Vec<HungRow>,
+    pub quality: Quality,
+}
+
+#[derive(Serialize)]
+pub struct Host {
+    pub name: String,
+    pub kernel: String,
+}
+
+impl Summary {
+    pub(super) fn new(analysis: &Analysis, totals: &Totals, span: Span) -> Self {
+        let header = &analysis.header;
+        let (processes, neighbours) = owners::processes(analysis, totals, span);
+        let jobs = gpus::jobs(analysis, totals);
+        Self {
+            schema: SCHEMA,
+            started_at: timestamp(header.started_unix_ns + totals.start_ns),
+            duration_s: seconds(totals.duration_ns()),
+            hosts: vec![Host { name: header.host.clone(), kernel: header.kernel.clone() }],
+            total: Operations::new(&analysis.scope, totals, Subject::Selected),
+            processes,
+            other_processes: owners::others(
+                analysis,
+                totals,
+                OTHER_SELECTED,
+                Some(analysis.folded_processes),
+            ),
+            neighbours,
+            other_neighbours: owners::others(analysis, totals, OTHER_NEIGHBOURS, None),
+            kernel_io: owners::kernel_work(analysis, totals),
+            devices: devices::rows(analysis, totals),
+            mounts: (),
+            peers: (),
+            gpus: gpus::rows(analysis, totals),
+            verdict: gpus::worst(&jobs),
+            jobs,
+            hung: quality::hung(analysis),
+            quality: Quality::new(analysis, totals),
+        }
+    }
+}
+
+fn timestamp(unix_ns: u64) -> String {
+    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_nanos(unix_ns)).to_string()
+}
+
+fn seconds(ns: u64) -> f64 {
+    rounded(ns as f64 / 1e9)
+}

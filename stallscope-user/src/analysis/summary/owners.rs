@@ -1,0 +1,142 @@
+//! The report's processes, and the kernel's own I/O.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::{Span, timestamp};
+use crate::{
+    analysis::{Analysis, Operations, Subject, TieKind, Totals},
+    model::{KernelWork, OwnerId},
+};
+
+#[derive(Serialize)]
+pub struct ProcessRow {
+    pub pid: u32,
+    pub namespace_pid: Option<u32>,
+    pub ppid: Option<u32>,
+    pub comm: String,
+    pub host: String,
+    pub started_at: Option<String>,
+    pub exited: bool,
+    pub cgroup: Option<String>,
+    pub gpus: Vec<u32>,
+    pub gpu_tie: Option<TieKind>,
+    pub job: Option<String>,
+    pub devices: Vec<String>,
+    #[serde(flatten)]
+    pub io: Operations,
+}
+
+#[derive(Serialize)]
+pub struct OtherRow {
+    pub count: Option<u64>,
+    #[serde(flatten)]
+    pub io: Operations,
+}
+
+#[derive(Serialize)]
+pub struct KernelRow {
+    #[serde(skip)]
+    pub name: String,
+    pub kind: KernelWork,
+    /// Why no process is named.
+    pub reason: &'static str,
+    pub cgroup: Option<String>,
+    pub host: String,
+    pub devices: Vec<String>,
+    #[serde(flatten)]
+    pub io: Operations,
+}
+
+/// The devices that an owner submitted to; none if it did no I/O that is shown.
+fn devices_used(analysis: &Analysis, totals: &Totals, owner: OwnerId) -> Vec<String> {
+    let cells = analysis.scope.keyed_cells(&totals.counts, Subject::Owner(owner));
+    let names: BTreeSet<&str> =
+        cells.map(|(cell, ..)| analysis.catalog.device_name(cell.top)).collect();
+    names.into_iter().map(str::to_owned).collect()
+}
+
+/// The selected processes, and their neighbours.
+pub fn processes(
+    analysis: &Analysis,
+    totals: &Totals,
+    span: Span,
+) -> (Vec<ProcessRow>, Vec<ProcessRow>) {
+    let Analysis { catalog, scope, header, .. } = analysis;
+    let (mut selected, mut neighbours) = (Vec::new(), Vec::new());
+    for (id, facts) in catalog.processes().filter(|_| span != Span::Brief) {
+        let devices = devices_used(analysis, totals, id);
+        let holds_gpu = catalog.holdings.contains_key(&id)
+            && (span == Span::WholeTrace || facts.exited_ns.is_none());
+        if devices.is_empty() && !(holds_gpu && scope.is_selected(id)) {
+            continue;
+        }
+        let tie = scope.ties.of(id);
+        let rows = if scope.is_selected(id) { &mut selected } else { &mut neighbours };
+        rows.push(ProcessRow {
+            pid: facts.pid,
+            namespace_pid: facts.namespace_pid,
+            ppid: facts.parent.pid(),
+            comm: facts.comm.clone(),
+            host: header.host.clone(),
+            started_at: (facts.started_unix_ns != 0).then(|| timestamp(facts.started_unix_ns)),
+            exited: facts.exited_ns.is_some(),
+            cgroup: catalog.cgroup(id).map(str::to_owned),
+            gpus: tie.iter().flat_map(|tie| tie.gpus.clone()).collect(),
+            gpu_tie: tie.map(|tie| tie.kind),
+            job: tie.map(|tie| scope.ties.jobs[tie.job].id.clone()),
+            devices,
+            io: Operations::new(scope, totals, Subject::Owner(id)),
+        });
+    }
+    (selected, neighbours)
+}
+
+pub fn others(
+    analysis: &Analysis,
+    totals: &Totals,
+    owner: OwnerId,
+    count: Option<u64>,
+) -> Option<OtherRow> {
+    let io = Operations::new(&analysis.scope, totals, Subject::Owner(owner));
+    let any = io.present().next().is_some();
+    any.then_some(OtherRow { count, io })
+}
+
+pub fn kernel_work(analysis: &Analysis, totals: &Totals) -> Vec<KernelRow> {
+    let row = |&id: &OwnerId| {
+        let (kind, _) = id.kernel_work()?;
+        let devices =
+            Some(devices_used(analysis, totals, id)).filter(|devices| !devices.is_empty())?;
+        Some(KernelRow {
+            name: analysis.catalog.name(id).to_owned(),
+            kind,
+            reason: reason(kind),
+            cgroup: analysis.catalog.cgroup(id).map(str::to_owned),
+            host: analysis.header.host.clone(),
+            devices,
+            io: Operations::new(&analysis.scope, totals, Subject::Owner(id)),
+        })
+    };
+    analysis.catalog.owners.keys().filter_map(row).collect()
+}
+
+fn reason(work: KernelWork) -> &'static str {
+    match work {
+        KernelWork::Writeback => {
+            "the page cache writes buffered data later, and remembers only the cgroup"
+        }
+        KernelWork::Journal => "a filesystem's journal commits for all its writers at once",
+        KernelWork::Reclaim => "the kernel swaps or writes pages out to free memory",
+        KernelWork::LoopBacking => "a loop device's worker reads and writes its backing file",
+        KernelWork::StackedDriver => {
+            "device-mapper or md does I/O of its own: metadata, parity or a resync"
+        }
+        KernelWork::NvmeTarget => "the NVMe target serves a remote host",
+        KernelWork::Throttled => {
+            "a cgroup limit held it back, and its submission before that was not seen"
+        }
+        KernelWork::Other => "a kernel thread submitted it",
+    }
+}

@@ -1,0 +1,97 @@
+//! Ties each process to the GPUs that it feeds.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::{
+    Catalog,
+    jobs::{self, Job, Ranks},
+};
+use crate::model::OwnerId;
+
+pub struct Ties {
+    pub ranks: Ranks,
+    pub jobs: Vec<Job>,
+    /// GPUs that unrelated ranks worked on at once.
+    pub shared_gpus: BTreeSet<u32>,
+    by_process: BTreeMap<OwnerId, Tie>,
+}
+
+pub struct Tie {
+    pub gpus: BTreeSet<u32>,
+    pub kind: TieKind,
+    /// An index into `Ties::jobs`.
+    pub job: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TieKind {
+    Holder,
+    Descendant,
+    /// It only belongs to the same job.
+    Inferred,
+}
+
+impl Ties {
+    pub fn new(catalog: &Catalog) -> Self {
+        let ranks = jobs::ranks(catalog);
+        let jobs = jobs::jobs(catalog, &ranks);
+        let is_shared = |gpu: &u32| {
+            let workers: Vec<OwnerId> =
+                ranks.iter().filter(|(_, gpus)| gpus.contains(gpu)).map(|(id, _)| *id).collect();
+            workers.iter().any(|&one| {
+                workers.iter().any(|&other| jobs::share_gpu(catalog, &ranks, [one, other], *gpu))
+            })
+        };
+        let shared_gpus = catalog.gpus.keys().copied().filter(is_shared).collect();
+        let mut ties = Self { ranks, jobs, shared_gpus, by_process: BTreeMap::new() };
+        if !ties.jobs.is_empty() {
+            let only_selected_job = ties.only_selected_job(catalog);
+            let tied = catalog.processes().filter_map(|(id, facts)| {
+                Some((
+                    id,
+                    ties.by_descent(catalog, id).or_else(|| {
+                        ties.infer(catalog, id, only_selected_job.filter(|_| facts.selected))
+                    })?,
+                ))
+            });
+            ties.by_process = tied.collect();
+        }
+        ties
+    }
+
+    pub fn of(&self, id: OwnerId) -> Option<&Tie> {
+        self.by_process.get(&id)
+    }
+
+    fn by_descent(&self, catalog: &Catalog, id: OwnerId) -> Option<Tie> {
+        let rank = catalog.lineage(id).find(|id| self.ranks.contains_key(id))?;
+        Some(Tie {
+            gpus: self.ranks[&rank].clone(),
+            kind: if rank == id { TieKind::Holder } else { TieKind::Descendant },
+            job: self.jobs.iter().position(|job| job.ranks.contains(&rank))?,
+        })
+    }
+
+    /// For a loader beside the ranks: in their Slurm job or pod, under their launcher, or selected
+    /// together with them.
+    fn infer(&self, catalog: &Catalog, id: OwnerId, selected_with: Option<usize>) -> Option<Tie> {
+        let scheduled = catalog.cgroup(id).and_then(jobs::scheduled_job);
+        let by_scheduler = scheduled
+            .and_then(|id| self.jobs.iter().position(|job| job.root.is_none() && job.id == id));
+        let launched = |ancestor| self.jobs.iter().position(|job| job.launcher == Some(ancestor));
+        let job =
+            by_scheduler.or_else(|| catalog.lineage(id).find_map(launched)).or(selected_with)?;
+        Some(Tie { gpus: self.jobs[job].gpus.clone(), kind: TieKind::Inferred, job })
+    }
+
+    fn only_selected_job(&self, catalog: &Catalog) -> Option<usize> {
+        let is_selected =
+            |rank: &OwnerId| catalog.process(*rank).is_some_and(|facts| facts.selected);
+        let mut selected =
+            (0..self.jobs.len()).filter(|&job| self.jobs[job].ranks.iter().any(is_selected));
+        selected.next().filter(|_| selected.next().is_none())
+    }
+}

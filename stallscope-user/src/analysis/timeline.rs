@@ -1,0 +1,66 @@
+//! The whole trace in a fixed number of columns, which widen as it goes on.
+
+use std::collections::BTreeMap;
+
+use super::{Mean, Scope, Subject};
+use crate::model::{GpuSignal, Histogram, Interval, Op};
+
+/// Fits 80 columns with its labels.
+const MAX_COLUMNS: usize = 70;
+
+pub struct Timeline {
+    pub column_ns: u64,
+    pub columns: Vec<Column>,
+}
+
+#[derive(Clone, Default)]
+pub struct Column {
+    /// Of the selected processes.
+    pub read_latency_ns: Histogram,
+    pub utilization: BTreeMap<u32, Mean>,
+}
+
+impl Timeline {
+    pub fn new(column_ns: u64) -> Self {
+        Self { column_ns: column_ns.max(1), columns: Vec::new() }
+    }
+
+    pub fn absorb(&mut self, interval: &Interval, scope: &Scope) {
+        let middle_ns = interval.start_ns.midpoint(interval.end_ns);
+        while middle_ns / self.column_ns >= MAX_COLUMNS as u64 {
+            self.widen();
+        }
+        let last = (middle_ns / self.column_ns) as usize;
+        self.columns.resize_with(self.columns.len().max(last + 1), Column::default);
+        for (stats, share) in scope.cells(&interval.counts, Subject::Selected, Op::Read) {
+            if share.bios {
+                self.columns[last].read_latency_ns.merge(&stats.latency_ns);
+            }
+        }
+        for sample in
+            interval.gpu_samples.iter().filter(|sample| sample.signal == GpuSignal::Utilization)
+        {
+            for index in
+                sample.start_ns / self.column_ns..=(sample.end_ns / self.column_ns).min(last as u64)
+            {
+                let mean = self.columns[index as usize].utilization.entry(sample.gpu).or_default();
+                mean.add(sample, index * self.column_ns, (index + 1) * self.column_ns);
+            }
+        }
+    }
+
+    fn widen(&mut self) {
+        self.column_ns *= 2;
+        let merge = |pair: &[Column]| {
+            let mut merged = Column::default();
+            for column in pair {
+                merged.read_latency_ns.merge(&column.read_latency_ns);
+                for (gpu, mean) in &column.utilization {
+                    merged.utilization.entry(*gpu).or_default().merge(*mean);
+                }
+            }
+            merged
+        };
+        self.columns = self.columns.chunks(2).map(merge).collect();
+    }
+}

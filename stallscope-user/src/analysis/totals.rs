@@ -1,0 +1,74 @@
+//! The sum of consecutive intervals.
+
+use std::collections::BTreeMap;
+
+use crate::model::{Counts, GpuSample, GpuSignal, Interval};
+
+#[derive(Default)]
+pub struct Totals {
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub counts: Counts,
+    gpu_means: BTreeMap<(u32, GpuSignal), Mean>,
+}
+
+impl Totals {
+    pub fn of<'a>(intervals: impl IntoIterator<Item = &'a Interval>) -> Self {
+        let mut totals = Self::default();
+        intervals.into_iter().for_each(|interval| totals.absorb(interval));
+        totals
+    }
+
+    pub fn absorb(&mut self, interval: &Interval) {
+        if self.end_ns == 0 {
+            self.start_ns = interval.start_ns;
+        }
+        self.end_ns = interval.end_ns;
+        self.counts.merge(&interval.counts);
+        for sample in &interval.gpu_samples {
+            self.gpu_means.entry((sample.gpu, sample.signal)).or_default().add(sample, 0, u64::MAX);
+        }
+    }
+
+    pub fn duration_ns(&self) -> u64 {
+        self.end_ns - self.start_ns
+    }
+
+    pub fn gpu_mean(&self, gpu: u32, signal: GpuSignal) -> Option<f64> {
+        self.gpu_means.get(&(gpu, signal))?.value()
+    }
+
+    /// For the signals that are shares, from 0 to 1.
+    pub fn gpu_share(&self, gpu: u32, signal: GpuSignal) -> Option<f64> {
+        self.gpu_means.get(&(gpu, signal))?.share()
+    }
+}
+
+/// A mean over the time that samples cover. Time without samples does not count as zero.
+#[derive(Clone, Copy, Default)]
+pub struct Mean {
+    weighted_sum: u128,
+    covered_ns: u64,
+}
+
+impl Mean {
+    /// Adds the part of `sample` that lies between two times.
+    pub fn add(&mut self, sample: &GpuSample, from_ns: u64, to_ns: u64) {
+        let covered_ns = sample.end_ns.min(to_ns).saturating_sub(sample.start_ns.max(from_ns));
+        self.weighted_sum += u128::from(sample.value) * u128::from(covered_ns);
+        self.covered_ns += covered_ns;
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.weighted_sum += other.weighted_sum;
+        self.covered_ns += other.covered_ns;
+    }
+
+    fn value(self) -> Option<f64> {
+        (self.covered_ns != 0).then(|| self.weighted_sum as f64 / self.covered_ns as f64)
+    }
+
+    pub fn share(self) -> Option<f64> {
+        self.value().map(|thousandths| thousandths / 1000.0)
+    }
+}

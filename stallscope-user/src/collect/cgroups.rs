@@ -1,0 +1,118 @@
+//! Finds cgroups by path and by id, in either version of the interface.
+
+use std::{
+    collections::HashMap,
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use procfs::process::Process;
+use stallscope_common::CgroupKey;
+use walkdir::{DirEntryExt, WalkDir};
+
+use super::Error;
+
+const RESCAN_AFTER: Duration = Duration::from_secs(1);
+
+struct Hierarchy {
+    /// 0 for version 2.
+    id: u32,
+    mount: PathBuf,
+    controllers: Vec<String>,
+}
+
+pub struct Cgroups {
+    /// Version 2 first.
+    hierarchies: Vec<Hierarchy>,
+    /// Each from its hierarchy's root.
+    selected: Vec<PathBuf>,
+    io_paths: HashMap<u64, PathBuf>,
+    scanned_at: Option<Instant>,
+}
+
+impl Cgroups {
+    pub fn mounted() -> Result<Self, Error> {
+        let myself = Process::myself()?;
+        let (mounts, mut hierarchies) = (myself.mountinfo()?, Vec::new());
+        for membership in myself.cgroups()? {
+            let mount = mounts.iter().find(|mount| match membership.controllers.first() {
+                None => mount.fs_type == "cgroup2",
+                Some(controller) => {
+                    let option = |(key, value): (&String, &Option<String>)| match value {
+                        Some(value) => format!("{key}={value}"),
+                        None => key.clone(),
+                    };
+                    mount.fs_type == "cgroup"
+                        && mount.super_options.iter().any(|pair| option(pair) == *controller)
+                }
+            });
+            hierarchies.extend(mount.map(|mount| Hierarchy {
+                id: membership.hierarchy,
+                mount: mount.mount_point.clone(),
+                controllers: membership.controllers,
+            }));
+        }
+        hierarchies.sort_by_key(|hierarchy| hierarchy.id);
+        Ok(Self { hierarchies, selected: Vec::new(), io_paths: HashMap::new(), scanned_at: None })
+    }
+
+    /// Takes a cgroup's directory, or its path as /proc/PID/cgroup gives it, which then stands
+    /// for that path in every hierarchy that has it.
+    pub fn select(&mut self, path: &Path) -> Result<Vec<CgroupKey>, Error> {
+        let directory = fs::canonicalize(path).ok();
+        let own_hierarchy = self.hierarchies.iter().find_map(|hierarchy| {
+            Some((hierarchy, directory.as_ref()?.strip_prefix(&hierarchy.mount).ok()?))
+        });
+        let (hierarchies, relative) = match own_hierarchy {
+            Some((hierarchy, relative)) => (std::slice::from_ref(hierarchy), relative),
+            None => (&self.hierarchies[..], path.strip_prefix("/").unwrap_or(path)),
+        };
+        let key = |hierarchy: &Hierarchy| {
+            let directory = hierarchy.mount.join(relative);
+            let found = fs::metadata(&directory)
+                .ok()
+                .filter(|_| directory.join("cgroup.procs").exists())?;
+            Some(CgroupKey { hierarchy: hierarchy.id.into(), id: found.ino() })
+        };
+        let keys: Vec<CgroupKey> = hierarchies.iter().filter_map(key).collect();
+        if keys.is_empty() {
+            return Err(Error::NoCgroup(path.to_owned()));
+        }
+        self.selected.push(Path::new("/").join(relative));
+        Ok(keys)
+    }
+
+    pub fn is_selected(&self, path: &Path) -> bool {
+        self.selected.iter().any(|selected| path.starts_with(selected))
+    }
+
+    /// The path of a cgroup that bios are charged to.
+    pub fn io_path(&mut self, id: u64) -> Option<PathBuf> {
+        if !self.io_paths.contains_key(&id)
+            && self.scanned_at.is_none_or(|at| at.elapsed() > RESCAN_AFTER)
+        {
+            self.scanned_at = Some(Instant::now());
+            let has_blkio =
+                |hierarchy: &&Hierarchy| hierarchy.controllers.iter().any(|name| name == "blkio");
+            let mount =
+                &self.hierarchies.iter().find(has_blkio).or(self.hierarchies.first())?.mount;
+            let tree =
+                WalkDir::new(mount).into_iter().filter_entry(|entry| entry.file_type().is_dir());
+            let paths = tree.flatten().filter_map(|entry| {
+                Some((entry.ino(), Path::new("/").join(entry.path().strip_prefix(mount).ok()?)))
+            });
+            self.io_paths = paths.collect();
+            // A walk's root reports the inode of the directory that it is mounted on.
+            self.io_paths.insert(fs::metadata(mount).ok()?.ino(), "/".into());
+        }
+        self.io_paths.get(&id).cloned()
+    }
+}
+
+/// The most telling of a process's cgroups: on version 1 many hierarchies just say `/`.
+pub fn of_process(process: &Process) -> Option<String> {
+    let paths = process.cgroups().ok()?.into_iter().map(|membership| membership.pathname);
+    paths.max_by_key(|path| (path.contains("/job_"), path.len()))
+}

@@ -1,0 +1,41 @@
+//! One time base for requests, processes and GPU samples.
+
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::model::SECOND_NS;
+
+pub fn read_ns(clock: ClockId) -> u64 {
+    let time = clock_gettime(clock);
+    time.tv_sec as u64 * SECOND_NS + time.tv_nsec as u64
+}
+
+/// The start of a trace, on each of the kernel's clocks.
+#[derive(Clone, Copy, Debug)]
+pub struct Clock {
+    pub monotonic_ns: u64,
+    pub boot_ns: u64,
+    pub unix_ns: u64,
+}
+
+impl Clock {
+    pub fn now() -> Self {
+        Self {
+            monotonic_ns: read_ns(ClockId::Monotonic),
+            boot_ns: read_ns(ClockId::Boottime),
+            unix_ns: read_ns(ClockId::Realtime),
+        }
+    }
+
+    pub fn elapsed_ns(self) -> u64 {
+        self.since_start(read_ns(ClockId::Monotonic))
+    }
+
+    #[inline]
+    pub fn since_start(self, monotonic_ns: u64) -> u64 {
+        monotonic_ns.saturating_sub(self.monotonic_ns)
+    }
+
+    pub fn boot_to_unix(self, boot_ns: u64) -> u64 {
+        (self.unix_ns + boot_ns).saturating_sub(self.boot_ns)
+    }
+}

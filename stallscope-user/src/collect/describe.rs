@@ -1,0 +1,84 @@
+//! Adds to an interval what /proc and /sys know. They can block, so the reader never does this.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use procfs::process::Process;
+
+use super::{cgroups, cgroups::Cgroups, devices, sysfs::file_name};
+use crate::model::{DeviceId, Interval, Owner, OwnerId, ProcessFacts};
+
+pub struct Describer {
+    cgroups: Cgroups,
+    devices: BTreeSet<DeviceId>,
+    /// Devices to describe though they may see no I/O.
+    wanted_devices: Vec<DeviceId>,
+    kernel_owners: BTreeSet<OwnerId>,
+}
+
+impl Describer {
+    pub fn new(cgroups: Cgroups, wanted_devices: Vec<DeviceId>) -> Self {
+        Self { cgroups, devices: BTreeSet::new(), wanted_devices, kernel_owners: BTreeSet::new() }
+    }
+
+    pub fn describe(&mut self, interval: &mut Interval) {
+        for owner in interval.owners.values_mut() {
+            if let Owner::Process(facts) = owner
+                && facts.exited_ns.is_none()
+            {
+                describe_process(facts);
+            }
+        }
+        self.describe_kernel_owners(interval);
+        self.describe_devices(interval);
+    }
+
+    fn describe_kernel_owners(&mut self, interval: &mut Interval) {
+        let hung = interval.in_flight.iter().flat_map(|seen| &seen.hung).map(|io| io.owner);
+        for id in interval.counts.io.keys().map(|cell| cell.owner).chain(hung) {
+            let Some((work, cgroup_id)) = id.kernel_work() else { continue };
+            if self.kernel_owners.contains(&id) {
+                continue;
+            }
+            let path = self.cgroups.io_path(cgroup_id);
+            if path.is_some() {
+                self.kernel_owners.insert(id);
+            }
+            let selected = path.as_ref().is_some_and(|path| self.cgroups.is_selected(path));
+            let cgroup = path.map(|path| path.to_string_lossy().into_owned());
+            interval.owners.insert(id, Owner::Kernel { work, cgroup, selected });
+        }
+    }
+
+    /// The reader lists each new device under the name of its disk. Those below are added here.
+    fn describe_devices(&mut self, interval: &mut Interval) {
+        let mut pending: Vec<DeviceId> = interval.devices.keys().copied().collect();
+        pending.append(&mut self.wanted_devices);
+        if pending.is_empty() {
+            return;
+        }
+        let mut disk_names: BTreeMap<DeviceId, String> =
+            devices::present().into_iter().map(|(id, path)| (id, file_name(&path))).collect();
+        for (id, device) in std::mem::take(&mut interval.devices) {
+            disk_names.insert(id.disk(), device.kernel_name);
+            self.devices.remove(&id);
+        }
+        while let Some(id) = pending.pop() {
+            if let Some(disk_name) = disk_names.get(&id.disk())
+                && self.devices.insert(id)
+            {
+                let device = devices::describe(id, disk_name);
+                pending.extend(&device.lower);
+                interval.devices.insert(id, device);
+            }
+        }
+    }
+}
+
+fn describe_process(facts: &mut ProcessFacts) -> Option<()> {
+    let process = Process::new(facts.pid as i32).ok()?;
+    facts.cgroup = cgroups::of_process(&process);
+    let own = process.stat().ok()?;
+    let parent = Process::new(own.ppid).ok()?.stat().ok()?;
+    facts.is_shell_job = own.session == parent.session && own.pgrp != parent.pgrp;
+    Some(())
+}

@@ -1,0 +1,141 @@
+//! Describes block devices from sysfs.
+
+use std::{
+    fs,
+    os::unix::fs::{FileTypeExt, MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Error,
+    sysfs::{attribute, children, file_name, number},
+};
+use crate::model::{Device, DeviceId, DeviceKind};
+
+const ALL_DEVICES: &str = "/sys/class/block";
+
+pub fn directory(kernel_name: &str) -> PathBuf {
+    Path::new(ALL_DEVICES).join(kernel_name.replace('/', "!"))
+}
+
+/// Every device that is present, with its sysfs directory.
+pub fn present() -> Vec<(DeviceId, PathBuf)> {
+    children(Path::new(ALL_DEVICES))
+        .into_iter()
+        .filter_map(|path| Some((id_of(&path)?, path)))
+        .collect()
+}
+
+fn id_of(directory: &Path) -> Option<DeviceId> {
+    match number::<u8>(directory, "partition") {
+        Some(partition) => Some(DeviceId::new(number(directory, "../diskseq")?, partition)),
+        None => Some(DeviceId::new(number(directory, "diskseq")?, 0)),
+    }
+}
+
+/// Takes a name from lsblk or /proc/diskstats, or the path of a device node.
+pub fn find(name: &str) -> Result<DeviceId, Error> {
+    let node = fs::metadata(Path::new("/dev").join(name)).ok();
+    let by_number = node.filter(|node| node.file_type().is_block_device()).and_then(|node| {
+        let (major, minor) = (rustix::fs::major(node.rdev()), rustix::fs::minor(node.rdev()));
+        id_of(Path::new(&format!("/sys/dev/block/{major}:{minor}")))
+    });
+    let present = present();
+    let by_name =
+        present.iter().find(|(_, path)| file_name(path) == name || lsblk_name(path) == name);
+    by_number.or(by_name.map(|(id, _)| *id)).ok_or_else(|| {
+        let in_use = present.iter().filter(|(_, path)| number(path, "size") != Some(0u64));
+        let known: Vec<String> = in_use.map(|(_, path)| lsblk_name(path)).collect();
+        Error::NoDevice { name: name.to_owned(), known: known.join(", ") }
+    })
+}
+
+fn lsblk_name(directory: &Path) -> String {
+    attribute(directory, "dm/name").unwrap_or_else(|| file_name(directory))
+}
+
+/// Describes a device. `disk_name` is the kernel's name for its disk, which is all that is left
+/// of one that is gone.
+pub fn describe(id: DeviceId, disk_name: &str) -> Device {
+    let kernel_name = match id.partition() {
+        0 => disk_name.to_owned(),
+        number if disk_name.ends_with(|last: char| last.is_ascii_digit()) => {
+            format!("{disk_name}p{number}")
+        }
+        number => format!("{disk_name}{number}"),
+    };
+    let disk = directory(disk_name);
+    let mut device = Device {
+        name: kernel_name.clone(),
+        kernel_name,
+        kind: kind(id, disk_name, &disk),
+        transport: transport(disk_name, &disk),
+        ..Device::default()
+    };
+    if device.kind == DeviceKind::Partition {
+        device.lower.push(id.disk());
+    } else if id_of(&disk) == Some(id) {
+        device.name = lsblk_name(&disk);
+        device.model = attribute(&disk, "device/model");
+        let below = if device.kind == DeviceKind::Namespace {
+            paths(disk_name)
+        } else {
+            children(&disk.join("slaves"))
+        };
+        device.lower = below.iter().filter_map(|path| id_of(path)).collect();
+    }
+    device
+}
+
+fn kind(id: DeviceId, disk_name: &str, disk: &Path) -> DeviceKind {
+    if id.partition() != 0 {
+        DeviceKind::Partition
+    } else if disk_name.starts_with("dm-") {
+        DeviceKind::DeviceMapper
+    } else if disk.join("md").exists() {
+        DeviceKind::Raid
+    } else if namespace_of_path(disk_name).is_some() {
+        DeviceKind::Path
+    } else if disk.join("device/iopolicy").exists() {
+        DeviceKind::Namespace
+    } else {
+        DeviceKind::Disk
+    }
+}
+
+/// `nvme1n2` for the path `nvme1c3n2`.
+pub fn namespace_of_path(name: &str) -> Option<String> {
+    let (subsystem, rest) = name.strip_prefix("nvme")?.split_once('c')?;
+    Some(format!("nvme{subsystem}n{}", rest.split_once('n')?.1))
+}
+
+fn paths(namespace: &str) -> Vec<PathBuf> {
+    let mut paths = children(Path::new("/sys/block"));
+    paths.retain(|path| namespace_of_path(&file_name(path)).is_some_and(|name| name == namespace));
+    paths
+}
+
+fn transport(disk_name: &str, disk: &Path) -> Option<String> {
+    if disk_name.starts_with("nvme") {
+        let own_and_paths = paths(disk_name).into_iter().chain([disk.to_owned()]);
+        let mut transports: Vec<String> =
+            own_and_paths.filter_map(|path| attribute(&path, "device/transport")).collect();
+        transports.sort();
+        transports.dedup();
+        return Some(transports.join("+")).filter(|joined| !joined.is_empty());
+    }
+    if disk_name.starts_with("loop") {
+        return Some("loop".into());
+    }
+    let place = fs::canonicalize(disk).ok()?.to_string_lossy().into_owned();
+    let buses = [
+        ("/usb", "usb"),
+        ("/ata", "sata"),
+        ("/session", "iscsi"),
+        ("/rport-", "fc"),
+        ("/end_device-", "sas"),
+        ("/virtio", "virtio"),
+        ("/target", "scsi"),
+    ];
+    buses.iter().find(|(part, _)| place.contains(part)).map(|(_, bus)| (*bus).to_owned())
+}

@@ -1,0 +1,98 @@
+//! Loads NVML, and gives each GPU a thread, so that one that hangs leaves the others seen.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::mpsc::SyncSender,
+    thread,
+};
+
+use nvml_wrapper::{Nvml, error::NvmlError};
+
+use super::{Reading, Report, sampler};
+use crate::model::Gpu;
+
+const NAME: &str = "libnvidia-ml.so.1";
+
+/// After the ordinary search: where the GPU Operator and GKE keep the driver.
+const OTHER_PLACES: [&str; 4] = [
+    "/run/nvidia/driver/usr/lib/x86_64-linux-gnu",
+    "/run/nvidia/driver/usr/lib/aarch64-linux-gnu",
+    "/run/nvidia/driver/usr/lib64",
+    "/home/kubernetes/bin/nvidia/lib64",
+];
+
+pub fn run(chosen: Option<PathBuf>, reports: &SyncSender<Report>) {
+    let started = load(chosen.as_deref())
+        .and_then(|nvml| Ok((nvml.device_count().map_err(|error| explain(&error))?, nvml)));
+    let (count, nvml) = match started {
+        Ok(started) => started,
+        Err(reason) => return reports.send(Report::Unavailable(reason)).unwrap_or(()),
+    };
+    let describe = |index: u32| {
+        let device = nvml.device_by_index(index).ok();
+        let device = device.as_ref();
+        Gpu {
+            uuid: device.and_then(|gpu| gpu.uuid().ok()),
+            name: device.and_then(|gpu| gpu.name().ok()),
+            problem: None,
+        }
+    };
+    _ = reports.send(Report::Inventory((0..count).map(|index| (index, describe(index))).collect()));
+    thread::scope(|threads| {
+        for index in 0..count {
+            let nvml = &nvml;
+            threads.spawn(move || {
+                if let Err(error) = sampler::run(nvml, index, reports) {
+                    let last = Reading {
+                        problem: Some(explain(&error)),
+                        is_last: true,
+                        ..Reading::default()
+                    };
+                    _ = reports.send(Report::Reading(index, last));
+                }
+            });
+        }
+    });
+    // Shutting NVML down could race with the exit of the process, which does it anyway.
+    std::mem::forget(nvml);
+}
+
+pub fn load(chosen: Option<&Path>) -> Result<Nvml, String> {
+    let open = |path: &Path| Nvml::builder().lib_path(path.as_os_str()).init();
+    if let Some(path) = chosen {
+        // A bare file name would otherwise be searched for, not opened.
+        let path = if path.exists() { Path::new(".").join(path) } else { path.to_owned() };
+        return open(&path).map_err(|error| match error {
+            NvmlError::LibloadingError(error) => {
+                format!("cannot load --nvml-lib ({:#})", anyhow::Error::new(error))
+            }
+            error => explain(&error),
+        });
+    }
+    let elsewhere = OTHER_PLACES.iter().map(|place| Path::new(place).join(NAME));
+    for path in [PathBuf::from(NAME)].into_iter().chain(elsewhere) {
+        match open(&path) {
+            Err(NvmlError::LibloadingError(error)) => log::debug!("{}: {error}", path.display()),
+            opened => return opened.map_err(|error| explain(&error)),
+        }
+    }
+    Err(format!("{NAME} was not found. If this node has NVIDIA's driver, pass --nvml-lib"))
+}
+
+pub fn explain(error: &NvmlError) -> String {
+    match error {
+        NvmlError::DriverNotLoaded => "NVIDIA's kernel driver is not loaded".into(),
+        NvmlError::LibRmVersionMismatch => {
+            "driver and library version mismatch. Reboot, or pass the matching --nvml-lib".into()
+        }
+        NvmlError::FailedToLoadSymbol(symbol) => {
+            format!("the NVML library lacks a symbol ({symbol})")
+        }
+        NvmlError::GpuLost => "the GPU is lost; see dmesg for an Xid".into(),
+        NvmlError::NoPermission => "no permission to open /dev/nvidia*".into(),
+        NvmlError::NotSupported => {
+            "the driver does not report it for this GPU, as under MIG".into()
+        }
+        other => format!("NVML says: {other}"),
+    }
+}

@@ -1,0 +1,118 @@
+//! Looks into the kernel side's table, where an I/O that hangs is visible before it ends.
+
+use std::{cmp::Reverse, io, os::fd::AsFd, ptr};
+
+use aya::maps::{Array, HashMap, IterableMap, MapData};
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use stallscope_common::{
+    Flight, Op,
+    flight_flags::{EARLY, NESTED, PART, REQUEST, THROTTLED},
+};
+
+use crate::{
+    collect::clock::Clock,
+    model::{InFlight, PendingIo, SECOND_NS, Stage},
+};
+
+const HUNG_AFTER_NS: u64 = SECOND_NS;
+const HUNG_LISTED: usize = 64;
+/// Each of these costs two system calls.
+const SPILLED_READ: usize = 2048;
+
+pub struct FlightTable {
+    slots: *const Flight,
+    length: usize,
+    spilled: HashMap<MapData, u64, Flight>,
+    /// Programs that are loaded later need its descriptor.
+    _table: Array<MapData, Flight>,
+}
+
+impl FlightTable {
+    pub fn new(
+        table: Array<MapData, Flight>,
+        spilled: HashMap<MapData, u64, Flight>,
+    ) -> io::Result<Self> {
+        let length = table.len() as usize;
+        let (bytes, descriptor) = (length * size_of::<Flight>(), table.map().fd().as_fd());
+        // SAFETY: a new read-only mapping, at an address of the kernel's choice.
+        let slots = unsafe {
+            mmap(ptr::null_mut(), bytes, ProtFlags::READ, MapFlags::SHARED, descriptor, 0)
+        }?;
+        Ok(Self { slots: slots.cast(), length, spilled, _table: table })
+    }
+
+    fn slot(&self, index: usize) -> Option<Flight> {
+        assert!(index < self.length);
+        // SAFETY: the slot lies in the mapping. The kernel writes meanwhile, so a copy counts
+        // only if the same flight held the slot before and after.
+        unsafe {
+            let slot = self.slots.add(index);
+            let started_ns = || (&raw const (*slot).started_ns).read_volatile();
+            let before = Some(started_ns()).filter(|&started_ns| started_ns != 0)?;
+            let flight = slot.read_volatile();
+            (started_ns() == before).then_some(flight)
+        }
+    }
+
+    pub fn look(&self, clock: Clock) -> InFlight {
+        let now_ns = clock.elapsed_ns();
+        let spilled = self.spilled.iter().take(SPILLED_READ).flatten().map(|(_, flight)| flight);
+        let flights = (0..self.length).filter_map(|index| self.slot(index));
+        let flights: Vec<Flight> =
+            flights.chain(spilled.filter(|flight| flight.started_ns != 0)).collect();
+        let age_ns = |flight: &Flight| now_ns.saturating_sub(clock.since_start(flight.started_ns));
+
+        let mut seen = InFlight { seen_at_ns: now_ns, ..InFlight::default() };
+        let mut ios: Vec<&Flight> = flights.iter().filter(|flight| is_io(flight)).collect();
+        for io in &ios {
+            *seen.ios.entry(io.device).or_default() += 1;
+        }
+        ios.retain(|io| age_ns(io) >= HUNG_AFTER_NS);
+        ios.sort_by_key(|io| Reverse(age_ns(io)));
+        for io in ios.into_iter().take(HUNG_LISTED) {
+            seen.hung.push(PendingIo {
+                owner: io.owner,
+                device: io.device,
+                op: Op::from_code(io.op),
+                sector: io.sector,
+                bytes: io.bytes,
+                age_ns: age_ns(io),
+                stage: stage(io, &flights),
+            });
+        }
+        seen
+    }
+}
+
+impl Drop for FlightTable {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `new` made, and no reference into it exists.
+        _ = unsafe { munmap(self.slots.cast_mut().cast(), self.length * size_of::<Flight>()) };
+    }
+}
+
+fn is_io(flight: &Flight) -> bool {
+    flight.flags & (REQUEST | NESTED | PART) == 0
+        || flight.flags & EARLY == 0 && flight.op == Op::Passthrough as u8
+}
+
+fn stage(io: &Flight, flights: &[Flight]) -> Stage {
+    if io.flags & (THROTTLED | EARLY) == THROTTLED | EARLY {
+        return Stage::Throttled;
+    }
+    // On its own disk a request covers the I/O's sector. Below a stack only the owner is left.
+    let serves_it = |request: &&Flight| {
+        let sectors = request.sector..=request.sector + u64::from(request.bytes / 512);
+        let elsewhere = request.device != io.device.disk();
+        request.flags & REQUEST != 0
+            && request.top == io.device
+            && request.started_ns >= io.started_ns
+            && if elsewhere || request.bytes == 0 {
+                request.owner == io.owner
+            } else {
+                sectors.contains(&io.sector)
+            }
+    };
+    let request = flights.iter().filter(serves_it).min_by_key(|request| request.started_ns);
+    request.map_or(Stage::Queued, |request| Stage::Issued(request.device))
+}

@@ -1,0 +1,101 @@
+//! Every difference between kernels that the programs have to know.
+
+use stallscope_common::Layout;
+
+use super::btf::Btf;
+use crate::collect::Error;
+
+/// The offset of the first of `paths` that this kernel has.
+fn field(btf: &Btf, paths: &[&str]) -> Result<u32, Error> {
+    let found = paths.iter().find_map(|path| btf.offset(path));
+    found.ok_or_else(|| Error::MissingFeature(format!("the field {}", paths[0])))
+}
+
+pub fn read(btf: &Btf) -> Result<Layout, Error> {
+    let at = |path: &str| field(btf, &[path]);
+    let missing = |name: &str| Error::MissingFeature(name.to_owned());
+    let constant = |name: &str| btf.enumerator(name).ok_or_else(|| missing(name));
+    let optional = |path: &str| btf.offset(path).unwrap_or(0);
+    Ok(Layout {
+        bio_next: at("bio.bi_next")?,
+        bio_bdev: at("bio.bi_bdev")?,
+        bio_opf: at("bio.bi_opf")?,
+        bio_flags: at("bio.bi_flags")?,
+        bio_status: at("bio.bi_status")?,
+        bio_io_vec: at("bio.bi_io_vec")?,
+        bio_sector: at("bio.bi_iter.bi_sector")?,
+        bio_size: at("bio.bi_iter.bi_size")?,
+        bio_private: at("bio.bi_private")?,
+        bio_blkg: optional("bio.bi_blkg"),
+        blkg_blkcg: optional("blkcg_gq.blkcg"),
+        blkcg_cgroup: optional("blkcg.css.cgroup"),
+
+        request_q: at("request.q")?,
+        request_hctx: at("request.mq_hctx")?,
+        request_cmd_flags: at("request.cmd_flags")?,
+        request_rq_flags: at("request.rq_flags")?,
+        request_tag: at("request.tag")?,
+        request_internal_tag: at("request.internal_tag")?,
+        request_data_len: at("request.__data_len")?,
+        request_sector: at("request.__sector")?,
+        request_bio: at("request.bio")?,
+        request_biotail: at("request.biotail")?,
+        hctx_queue_num: at("blk_mq_hw_ctx.queue_num")?,
+        hctx_tags: at("blk_mq_hw_ctx.tags")?,
+        hctx_sched_tags: at("blk_mq_hw_ctx.sched_tags")?,
+        tags_static_rqs: at("blk_mq_tags.static_rqs")?,
+
+        queue_disk: at("request_queue.disk")?,
+        bdev_disk: at("block_device.bd_disk")?,
+        bdev_dev: at("block_device.bd_dev")?,
+        // Since 6.10 the number is the low byte of the flags.
+        bdev_partno: field(btf, &["block_device.bd_partno", "block_device.__bd_flags"])?,
+        disk_name: at("gendisk.disk_name")?,
+        disk_seq: at("gendisk.diskseq")?,
+        disk_queue: at("gendisk.queue")?,
+        disk_part0: at("gendisk.part0")?,
+        disk_fops: at("gendisk.fops")?,
+        fops_submit_bio: at("block_device_operations.submit_bio")?,
+
+        task_flags: at("task_struct.flags")?,
+        task_tgid: at("task_struct.tgid")?,
+        task_group_leader: at("task_struct.group_leader")?,
+        task_real_parent: at("task_struct.real_parent")?,
+        task_start_boottime: at("task_struct.start_boottime")?,
+        task_comm: at("task_struct.comm")?,
+        task_bio_list: at("task_struct.bio_list")?,
+        task_signal: at("task_struct.signal")?,
+        task_thread_pid: at("task_struct.thread_pid")?,
+        task_cgroups: at("task_struct.cgroups")?,
+        // Before 5.17 a kernel thread kept its `struct kthread` in a field meant for clone().
+        task_kthread: field(btf, &["task_struct.worker_private", "task_struct.set_child_tid"])?,
+        kthread_data: at("kthread.data")?,
+        worker_desc: at("worker.desc")?,
+        signal_live: at("signal_struct.live")?,
+        pid_level: at("pid.level")?,
+        pid_numbers: at("pid.numbers")?,
+        upid_size: btf.struct_size("upid").ok_or_else(|| missing("struct upid"))?,
+
+        css_set_links: at("css_set.cgrp_links")?,
+        cgroup_link_node: at("cgrp_cset_link.cgrp_link")?,
+        cgroup_link_cgroup: at("cgrp_cset_link.cgrp")?,
+        cgroup_parent: at("cgroup.self.parent")?,
+        cgroup_root: at("cgroup.root")?,
+        cgroup_kn: at("cgroup.kn")?,
+        cgroup_root_hierarchy: at("cgroup_root.hierarchy_id")?,
+        kernfs_id: at("kernfs_node.id")?,
+
+        flag_bio_cloned: 1 << constant("BIO_CLONED")?,
+        flag_bio_queued: 1 << constant("BIO_TRACE_COMPLETION")?,
+        flag_preflush: 1 << constant("__REQ_PREFLUSH")?,
+        // It was a macro, for bit 4, until it moved and became an enumerator.
+        flag_flush_sequence: 1 << btf.enumerator("__RQF_FLUSH_SEQ").unwrap_or(4),
+        op_zone_append: constant("REQ_OP_ZONE_APPEND")?,
+        op_driver_in: constant("REQ_OP_DRV_IN")?,
+    })
+}
+
+/// The function that holds a bio back under a cgroup's limit. It was renamed in 5.16.
+pub fn throttle_function(btf: &Btf) -> Option<&'static str> {
+    ["__blk_throtl_bio", "blk_throtl_bio"].into_iter().find(|name| btf.has_function(name))
+}

@@ -1,0 +1,15 @@
+//! The boundary with the kernel programs: loading them, and reading their maps.
+
+mod btf;
+mod in_flight;
+mod layout;
+pub mod preflight;
+mod probes;
+
+pub use probes::Probes;
+
+/// A C string from the kernel, as text.
+pub fn c_text(bytes: &[u8]) -> String {
+    let end = bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len());
+    String::from_utf8_lossy(&bytes[..end]).into_owned()
+}

@@ -1,0 +1,223 @@
+//! Loads and attaches the kernel programs, and reads what they send.
+
+use std::{
+    fs,
+    io::Read,
+    os::fd::{AsFd, AsRawFd},
+    thread,
+};
+
+use aya::{
+    Ebpf, EbpfLoader, Pod,
+    maps::{HashMap, Map, MapData, MapError, PerCpuArray, RingBuf},
+    programs::{BtfTracePoint, FEntry, Iter, Program, ProgramError},
+};
+use aya_log::EbpfLogger;
+use stallscope_common::{
+    CgroupKey, Counter, DeviceId, Disk, MAX_RINGS, OwnerId, Process, Record, Settings,
+};
+
+use super::{btf::Btf, c_text, in_flight::FlightTable, layout};
+use crate::{collect::Error, model::Losses};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/stallscope.bpf.o");
+
+/// In the order of attaching. An exit is seen before a fork can be, and an end before a
+/// beginning, so that nothing is left in a map.
+const PROCESS_TRACEPOINTS: [&str; 4] =
+    ["sched_process_exit", "task_rename", "cgroup_attach_task", "sched_process_fork"];
+const BLOCK_TRACEPOINTS: [&str; 9] = [
+    "block_rq_complete",
+    "block_bio_complete",
+    "block_rq_merge",
+    "block_rq_requeue",
+    "block_rq_issue",
+    "block_rq_remap",
+    "block_split",
+    "block_bio_queue",
+    "block_bio_remap",
+];
+
+const CPUS_PER_RING: u32 = 4;
+const MAX_RING_BYTES: u32 = 8 << 20;
+const ALL_RINGS_BYTES: u32 = 32 << 20;
+
+/// The attached programs. Dropping this, or the death of the process, removes them.
+pub struct Probes {
+    ebpf: Ebpf,
+    logger: EbpfLogger<&'static dyn log::Log>,
+    rings: Vec<RingBuf<MapData>>,
+    process_changes: RingBuf<MapData>,
+    processes: HashMap<MapData, OwnerId, Process>,
+    disks: HashMap<MapData, DeviceId, Disk>,
+    counters: PerCpuArray<MapData, u64>,
+    pub flights: FlightTable,
+    /// False if the kernel throttles but refuses the probe for that.
+    pub sees_throttling: bool,
+}
+
+impl Probes {
+    pub fn attach(cgroups: &[CgroupKey]) -> Result<Self, Error> {
+        // aya parses the BTF twice over; the second core takes one of them.
+        let aya_btf = thread::spawn(aya::Btf::from_sys_fs);
+        let btf = Btf::kernel()?;
+        let mut tracepoints = PROCESS_TRACEPOINTS.iter().chain(&BLOCK_TRACEPOINTS);
+        if let Some(name) = tracepoints.find(|name| !btf.has_tracepoint(name)) {
+            return Err(Error::MissingFeature(format!("the tracepoint {name}")));
+        }
+        let mut probes = Self::load(&btf, cgroups)?;
+        let aya_btf = aya_btf.join().expect("parsing BTF does not panic");
+        let aya_btf = aya_btf.map_err(Error::bpf("parse the kernel's BTF"))?;
+
+        for name in PROCESS_TRACEPOINTS.into_iter().chain(BLOCK_TRACEPOINTS) {
+            probes
+                .attach_tracepoint(name, &aya_btf)
+                .map_err(Error::bpf(&format!("attach to {name}")))?;
+        }
+        if let Some(function) = layout::throttle_function(&btf)
+            && let Err(error) = probes.attach_throttle(function, &aya_btf)
+        {
+            log::warn!("cannot attach to {function}: {error}");
+            probes.sees_throttling = false;
+        }
+        probes.list_existing_tasks(&aya_btf).map_err(Error::bpf("list the running processes"))?;
+        Ok(probes)
+    }
+
+    fn load(btf: &Btf, cgroups: &[CgroupKey]) -> Result<Self, Error> {
+        let layout = layout::read(btf)?;
+        let cpus = aya::util::nr_cpus().unwrap_or(1) as u32;
+        let ring_count = cpus.div_ceil(CPUS_PER_RING).next_power_of_two().min(MAX_RINGS);
+        let flight_slots = (cpus * 1024).next_power_of_two().clamp(1 << 14, 1 << 17);
+        let settings = Settings {
+            flight_mask: flight_slots - 1,
+            ring_mask: ring_count - 1,
+            match_cgroups: (!cgroups.is_empty()).into(),
+        };
+        let log_level = log::max_level() as u8;
+        let ring_names: Vec<String> = (0..ring_count).map(|ring| format!("RING_{ring}")).collect();
+
+        let mut loader = EbpfLoader::new();
+        loader
+            .btf(None)
+            .override_global("LAYOUT", &layout, true)
+            .override_global("SETTINGS", &settings, true)
+            .override_global(aya_log::LEVEL, &log_level, true)
+            .map_max_entries("FLIGHTS", flight_slots)
+            .map_max_entries("SELECTED_CGROUPS", cgroups.len().max(1) as u32);
+        for name in &ring_names {
+            loader.map_max_entries(name, MAX_RING_BYTES.min(ALL_RINGS_BYTES / ring_count));
+        }
+        let mut ebpf = loader.load(OBJECT).map_err(Error::bpf("create the maps"))?;
+
+        let selected = ebpf.map_mut("SELECTED_CGROUPS").expect("the object has this map");
+        HashMap::<_, CgroupKey, u8>::try_from(selected)
+            .and_then(|mut selected| {
+                cgroups.iter().try_for_each(|key| selected.insert(key, 1u8, 0))
+            })
+            .map_err(Error::bpf("select the cgroups"))?;
+        Ok(Self {
+            logger: EbpfLogger::init(&mut ebpf)
+                .map_err(Error::bpf("open the kernel side's log"))?,
+            rings: ring_names.iter().map(|name| take(&mut ebpf, name)).collect::<Result<_, _>>()?,
+            process_changes: take(&mut ebpf, "PROCESS_CHANGES")?,
+            processes: take(&mut ebpf, "PROCESSES")?,
+            disks: take(&mut ebpf, "DISKS")?,
+            counters: take(&mut ebpf, "COUNTERS")?,
+            flights: FlightTable::new(
+                take(&mut ebpf, "FLIGHTS")?,
+                take(&mut ebpf, "SPILLED_FLIGHTS")?,
+            )
+            .map_err(Error::bpf("map the table of I/O in flight"))?,
+            sees_throttling: true,
+            ebpf,
+        })
+    }
+
+    fn program(&mut self, name: &str) -> &mut Program {
+        self.ebpf.program_mut(name).expect("the object has this program")
+    }
+
+    fn attach_tracepoint(&mut self, name: &str, btf: &aya::Btf) -> Result<(), ProgramError> {
+        let program: &mut BtfTracePoint = self.program(name).try_into()?;
+        program.load(name, btf)?;
+        program.attach()?;
+        log::debug!("attached to {name}");
+        Ok(())
+    }
+
+    fn attach_throttle(&mut self, function: &str, btf: &aya::Btf) -> Result<(), ProgramError> {
+        let program: &mut FEntry = self.program("blk_throtl_bio").try_into()?;
+        program.load(function, btf)?;
+        program.attach().map(drop)
+    }
+
+    fn list_existing_tasks(&mut self, btf: &aya::Btf) -> anyhow::Result<()> {
+        let program: &mut Iter = self.program("existing_tasks").try_into()?;
+        program.load("task", btf)?;
+        let link = program.attach()?;
+        // The program prints nothing; reading is what runs it.
+        program.take_link(link)?.into_file()?.read_to_end(&mut Vec::new())?;
+        Ok(())
+    }
+
+    pub fn drain_records(&mut self, mut handle: impl FnMut(&Record)) {
+        for ring in &mut self.rings {
+            drain(ring, &mut handle);
+        }
+        self.logger.flush();
+    }
+
+    pub fn drain_process_changes(&mut self, mut handle: impl FnMut(&Process)) {
+        drain(&mut self.process_changes, &mut handle);
+    }
+
+    pub fn all_processes(&self) -> Vec<Process> {
+        self.processes.iter().flatten().map(|(_, process)| process).collect()
+    }
+
+    pub fn forget_process(&mut self, id: OwnerId) {
+        // Two threads can each report the exit, so it may be gone already.
+        _ = self.processes.remove(&id);
+    }
+
+    pub fn disk_name(&self, id: DeviceId) -> Option<String> {
+        self.disks.get(&id.disk(), 0).ok().map(|disk| c_text(&disk.name))
+    }
+
+    pub fn counter(&self, counter: Counter) -> u64 {
+        self.counters.get(&(counter as u32), 0).map_or(0, |cpus| cpus.iter().sum())
+    }
+
+    /// Since the attach.
+    pub fn losses(&self) -> Losses {
+        let skipped = BLOCK_TRACEPOINTS.map(|name| self.skipped_runs(name).unwrap_or(0));
+        let [skipped_request_ends, skipped_bio_ends, ..] = skipped;
+        Losses {
+            requests: self.counter(Counter::LostRequests) + skipped_request_ends,
+            bios: self.counter(Counter::LostBios) + skipped_request_ends + skipped_bio_ends,
+            skipped_probe_runs: skipped.iter().sum(),
+        }
+    }
+
+    fn skipped_runs(&self, name: &str) -> Option<u64> {
+        let descriptor = self.ebpf.program(name)?.fd().ok()?.as_fd().as_raw_fd();
+        let info = fs::read_to_string(format!("/proc/self/fdinfo/{descriptor}")).ok()?;
+        info.lines().find_map(|line| line.strip_prefix("recursion_misses:"))?.trim().parse().ok()
+    }
+}
+
+fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M, Error> {
+    let map = ebpf.take_map(name).expect("the object has this map");
+    map.try_into().map_err(Error::bpf(&format!("open the map {name}")))
+}
+
+fn drain<T: Pod>(ring: &mut RingBuf<MapData>, handle: &mut impl FnMut(&T)) {
+    // No more than a full ring, or writers that keep pace would hold the reader here for ever.
+    for _ in 0..MAX_RING_BYTES as usize / size_of::<T>() {
+        let Some(item) = ring.next() else { return };
+        assert_eq!(item.len(), size_of::<T>(), "the eBPF object is stale");
+        // SAFETY: the length was checked, entries are aligned to 8, and any bits are a valid `Pod`.
+        handle(unsafe { &*item.as_ptr().cast() });
+    }
+}

@@ -1,0 +1,131 @@
+//! Makes intervals from the running system. No other module touches BPF, NVML, /proc or /sys.
+
+mod aggregate;
+mod cgroups;
+mod clock;
+mod describe;
+mod devices;
+mod error;
+mod gpu;
+mod kernel;
+mod processes;
+mod reader;
+mod sysfs;
+
+use std::{collections::BTreeSet, path::PathBuf, task::Poll, time::Duration};
+
+pub use error::Error;
+use procfs::process::{Process, StatFlags};
+pub use reader::Reader;
+use tokio::sync::mpsc::{self, error::TryRecvError};
+
+use self::{
+    cgroups::Cgroups,
+    clock::Clock,
+    describe::Describer,
+    gpu::GpuFeed,
+    kernel::{Probes, preflight},
+};
+use crate::model::{Header, Interval, Selection};
+
+/// With the queue full, the reader merges further intervals into one.
+const QUEUED_INTERVALS: usize = 16;
+
+pub struct Settings {
+    pub pids: Vec<u32>,
+    pub cgroups: Vec<PathBuf>,
+    pub gpus: Vec<String>,
+    pub devices: Vec<String>,
+    /// The caller will start a COMMAND, as this process's only child.
+    pub has_command: bool,
+    pub description: String,
+    pub interval: Duration,
+    pub duration: Option<Duration>,
+    pub nvml_library: Option<PathBuf>,
+}
+
+/// Attaches the probes. The reader must then be run, and the feed read on another thread.
+pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
+    preflight::check()?;
+    let pids: Vec<u32> =
+        settings.pids.iter().map(|&pid| process_of(pid)).collect::<Result<_, _>>()?;
+    let devices: BTreeSet<_> =
+        settings.devices.iter().map(|name| devices::find(name)).collect::<Result<_, _>>()?;
+    let mut cgroups = Cgroups::mounted()?;
+    let mut cgroup_keys = Vec::new();
+    for path in &settings.cgroups {
+        cgroup_keys.extend(cgroups.select(path)?);
+    }
+    let mut gpu_feed = GpuFeed::start(settings.nvml_library);
+    let gpus = gpu_feed.select(&settings.gpus)?;
+    let probes = Probes::attach(&cgroup_keys)?;
+
+    let clock = Clock::now();
+    let (sender, intervals) = mpsc::channel(QUEUED_INTERVALS);
+    let mut reader =
+        Reader::new(probes, gpu_feed, clock, settings.interval, settings.duration, sender);
+    for &pid in &pids {
+        reader.select_tree(pid)?;
+    }
+    let describer = Describer::new(cgroups, devices.iter().copied().collect());
+    let system = rustix::system::uname();
+    let header = Header {
+        host: system.nodename().to_string_lossy().into_owned(),
+        kernel: system.release().to_string_lossy().into_owned(),
+        started_unix_ns: clock.unix_ns,
+        interval_ns: settings.interval.as_nanos() as u64,
+        selection: Selection {
+            every_process: pids.is_empty()
+                && cgroup_keys.is_empty()
+                && gpus.is_empty()
+                && !settings.has_command,
+            gpus,
+            devices,
+            description: settings.description,
+        },
+    };
+    Ok((header, reader, Feed { intervals, describer }))
+}
+
+/// `top -H` shows threads' ids, which stand for their process here.
+fn process_of(pid: u32) -> Result<u32, Error> {
+    let Ok(process) = Process::new(pid as i32) else {
+        // /proc may hide it. The kernel side has the last word.
+        return Ok(pid);
+    };
+    if process.stat().is_ok_and(|stat| stat.flags & StatFlags::PF_KTHREAD.bits() != 0) {
+        return Err(Error::KernelThread(pid));
+    }
+    Ok(process.status().map_or(pid, |status| status.tgid as u32))
+}
+
+/// The intervals of a live trace. Dropping it ends the trace.
+pub struct Feed {
+    intervals: mpsc::Receiver<Interval>,
+    describer: Describer,
+}
+
+impl Feed {
+    /// Ready with None at the end.
+    pub fn poll(&mut self) -> Poll<Option<Interval>> {
+        match self.intervals.try_recv() {
+            Ok(interval) => Poll::Ready(Some(self.described(interval))),
+            Err(TryRecvError::Empty) => Poll::Pending,
+            Err(TryRecvError::Disconnected) => Poll::Ready(None),
+        }
+    }
+
+    fn described(&mut self, mut interval: Interval) -> Interval {
+        self.describer.describe(&mut interval);
+        interval
+    }
+}
+
+impl Iterator for Feed {
+    type Item = Interval;
+
+    fn next(&mut self) -> Option<Interval> {
+        let interval = self.intervals.blocking_recv()?;
+        Some(self.described(interval))
+    }
+}

@@ -1,0 +1,209 @@
+//! Drains the ring buffers and closes intervals. Nothing here waits on anything but the clock.
+
+use std::{collections::BTreeSet, pin::pin, time::Duration};
+
+use stallscope_common::{Counter, process_flags::EXITED};
+use tokio::{
+    sync::mpsc::Sender,
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    Error, aggregate::Aggregator, clock::Clock, gpu::GpuFeed, kernel::Probes,
+    processes::ProcessTable,
+};
+use crate::model::{Cell, Device, DeviceId, Interval, KernelWork, Losses, SECOND_NS};
+
+/// The kernel side never wakes the reader: that would cost more than all the rest.
+const DRAIN_EVERY_NS: u64 = 20_000_000;
+/// For the looks that cost more than a system call or two.
+const SURVEY_EVERY_NS: u64 = SECOND_NS / 2;
+
+pub struct Reader {
+    probes: Probes,
+    gpus: GpuFeed,
+    clock: Clock,
+    interval_ns: u64,
+    duration_ns: u64,
+    aggregator: Aggregator,
+    processes: ProcessTable,
+    missed_process_changes: u64,
+    named_devices: BTreeSet<DeviceId>,
+    owes_throttle_note: bool,
+    losses: Losses,
+    closed_ns: u64,
+    surveyed_ns: u64,
+    sender: Sender<Interval>,
+    /// What the queue had no room for.
+    backlog: Option<Interval>,
+}
+
+impl Reader {
+    pub(super) fn new(
+        probes: Probes,
+        gpus: GpuFeed,
+        clock: Clock,
+        interval: Duration,
+        duration: Option<Duration>,
+        sender: Sender<Interval>,
+    ) -> Self {
+        let mut reader = Self {
+            losses: probes.losses(),
+            owes_throttle_note: !probes.sees_throttling,
+            probes,
+            gpus,
+            clock,
+            interval_ns: interval.as_nanos() as u64,
+            duration_ns: duration.map_or(u64::MAX, |duration| duration.as_nanos() as u64),
+            aggregator: Aggregator::new(clock),
+            processes: ProcessTable::new(clock, std::process::id()),
+            missed_process_changes: 0,
+            named_devices: BTreeSet::new(),
+            closed_ns: 0,
+            surveyed_ns: 0,
+            sender,
+            backlog: None,
+        };
+        // What ended while the probes were still being attached is not part of the trace.
+        reader.probes.drain_records(|record| {
+            if record.ended_ns >= clock.monotonic_ns {
+                reader.aggregator.add(record);
+            }
+        });
+        reader.drain();
+        reader
+    }
+
+    pub(super) fn select_tree(&mut self, pid: u32) -> Result<(), Error> {
+        self.processes.select_tree(pid).then_some(()).ok_or(Error::NoProcess(pid))
+    }
+
+    /// Runs until `stop`, the duration's end, the last selected exit, or the feed's drop.
+    pub async fn run(mut self, stop: impl Future<Output = ()>) {
+        let mut stop = pin!(stop);
+        loop {
+            let close_ns =
+                ((self.closed_ns / self.interval_ns + 1) * self.interval_ns).min(self.duration_ns);
+            let pause_ns = close_ns.saturating_sub(self.clock.elapsed_ns()).min(DRAIN_EVERY_NS);
+            tokio::select! {
+                () = sleep_until(Instant::now() + Duration::from_nanos(pause_ns)) => {}
+                () = &mut stop => break,
+                () = self.sender.closed() => return,
+            }
+            self.drain();
+            let now_ns = self.clock.elapsed_ns();
+            if now_ns >= self.duration_ns || self.selection_has_exited() {
+                break;
+            }
+            if now_ns >= close_ns {
+                self.close(false);
+            }
+            if self.backlog.is_some()
+                && let Ok(place) = self.sender.try_reserve()
+            {
+                place.send(self.backlog.take().expect("checked above"));
+            }
+        }
+        self.drain();
+        self.close(true);
+        let Self { sender, backlog, probes, gpus, .. } = self;
+        // Detaching takes a while, and a blocked output must not keep the probes attached.
+        drop(gpus);
+        let last = backlog.expect("an interval has just been closed");
+        let (_, ()) = tokio::join!(async move { sender.send(last).await }, async { drop(probes) });
+    }
+
+    fn selection_has_exited(&self) -> bool {
+        let states =
+            [self.processes.selected_are_alive(), self.gpus.selected_are_in_use(&self.processes)];
+        states.contains(&Some(false)) && !states.contains(&Some(true))
+    }
+
+    /// Records first, so that every owner in them is among the processes read after.
+    fn drain(&mut self) {
+        self.probes.drain_records(|record| self.aggregator.add(record));
+        let now_ns = self.clock.elapsed_ns();
+        let (mut exited, mut any_changed) = (Vec::new(), false);
+        self.probes.drain_process_changes(|process| {
+            any_changed = true;
+            self.processes.update(process, now_ns);
+            exited.extend((process.flags & EXITED != 0).then_some(process.id));
+        });
+        if any_changed {
+            let missed = self.probes.counter(Counter::MissedProcessChanges);
+            if std::mem::replace(&mut self.missed_process_changes, missed) != missed {
+                let all = self.probes.all_processes();
+                exited.extend(
+                    all.iter()
+                        .filter(|process| process.flags & EXITED != 0)
+                        .map(|process| process.id),
+                );
+                self.processes.update_all(all, now_ns);
+            }
+        }
+        exited.into_iter().for_each(|id| self.probes.forget_process(id));
+    }
+
+    fn close(&mut self, is_last: bool) {
+        let end_ns = self.clock.elapsed_ns();
+        let mut interval = Interval {
+            start_ns: std::mem::replace(&mut self.closed_ns, end_ns),
+            end_ns,
+            counts: self.aggregator.take(end_ns),
+            ..Interval::default()
+        };
+        self.gpus.collect(&mut interval, &self.processes, self.clock);
+        let surveys = is_last || end_ns - self.surveyed_ns >= SURVEY_EVERY_NS;
+        if surveys {
+            self.surveyed_ns = end_ns;
+            interval.in_flight = Some(self.probes.flights.look(self.clock));
+            interval.counts.losses = self.new_losses();
+        }
+        self.name_owners_and_devices(&mut interval);
+        self.note_unseen_throttling(&mut interval);
+        if surveys {
+            self.processes.forget_exited(end_ns);
+        }
+        match &mut self.backlog {
+            Some(backlog) => backlog.merge(interval),
+            None => self.backlog = Some(interval),
+        }
+    }
+
+    /// Only once it matters, since most nodes throttle nothing.
+    fn note_unseen_throttling(&mut self, interval: &mut Interval) {
+        let is_throttled =
+            |cell: &Cell| matches!(cell.owner.kernel_work(), Some((KernelWork::Throttled, _)));
+        if self.owes_throttle_note && interval.counts.io.keys().any(is_throttled) {
+            self.owes_throttle_note = false;
+            let note = "a cgroup limit is holding I/O back, and this kernel refuses the fentry probe that keeps its process and its delay";
+            interval.notes.push(note.into());
+        }
+    }
+
+    fn new_losses(&mut self) -> Losses {
+        let now = self.probes.losses();
+        let before = std::mem::replace(&mut self.losses, now);
+        Losses {
+            requests: now.requests.saturating_sub(before.requests),
+            bios: now.bios.saturating_sub(before.bios),
+            skipped_probe_runs: now.skipped_probe_runs.saturating_sub(before.skipped_probe_runs),
+        }
+    }
+
+    fn name_owners_and_devices(&mut self, interval: &mut Interval) {
+        let cells = interval.counts.io.keys();
+        let hung = interval.in_flight.iter().flat_map(|seen| &seen.hung);
+        let holders = interval.gpu_contexts.iter().map(|context| context.owner);
+        let owners = cells.clone().map(|cell| cell.owner).chain(hung.clone().map(|io| io.owner));
+        interval.owners = self.processes.announce(owners.chain(holders));
+
+        for id in cells.flat_map(|cell| [cell.top, cell.device]).chain(hung.map(|io| io.device)) {
+            if self.named_devices.insert(id)
+                && let Some(kernel_name) = self.probes.disk_name(id)
+            {
+                interval.devices.insert(id, Device { kernel_name, ..Device::default() });
+            }
+        }
+    }
+}

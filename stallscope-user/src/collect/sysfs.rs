@@ -1,0 +1,28 @@
+//! Reads sysfs, where anything may vanish at any moment.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
+
+pub fn attribute(directory: &Path, name: &str) -> Option<String> {
+    let bytes = fs::read(directory.join(name)).ok()?;
+    Some(String::from_utf8_lossy(&bytes).trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+pub fn number<T: FromStr>(directory: &Path, name: &str) -> Option<T> {
+    attribute(directory, name)?.parse().ok()
+}
+
+/// In order of name.
+pub fn children(directory: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+pub fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}

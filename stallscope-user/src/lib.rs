@@ -1,0 +1,36 @@
+//! The `stallscope` command. Its interfaces are its command line and its output, which the manual
+//! describes; this library only holds the code.
+//!
+//! Data flows one way: `collect` makes the intervals of `model`, `analysis` draws conclusions
+//! from them, and `view` shows those.
+
+mod analysis;
+mod cli;
+mod collect;
+mod model;
+#[cfg(test)]
+mod testing;
+mod trace;
+mod view;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::cli::{Cli, Command};
+
+/// Runs the command line of this process.
+#[doc(hidden)]
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    if cli.verbose {
+        env_logger::Builder::new().filter_level(log::LevelFilter::Debug).init();
+    }
+    let result = match cli.command {
+        Command::Trace(arguments) => trace::run(arguments),
+    };
+    result.unwrap_or_else(|error| {
+        view::message(&format!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,32 @@
+//! Block devices and how they are stacked.
+
+use serde::{Deserialize, Serialize};
+
+use super::DeviceId;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    /// As `lsblk` shows it.
+    pub name: String,
+    /// As /proc/diskstats shows it.
+    pub kernel_name: String,
+    pub kind: DeviceKind,
+    pub transport: Option<String>,
+    /// The devices directly below it.
+    pub lower: Vec<DeviceId>,
+    pub model: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DeviceKind {
+    #[default]
+    Disk,
+    Partition,
+    DeviceMapper,
+    Raid,
+    /// An NVMe namespace with native multipath.
+    Namespace,
+    /// One of such a namespace's paths.
+    Path,
+}

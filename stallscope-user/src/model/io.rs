@@ -1,0 +1,142 @@
+//! Counts and times of block I/O.
+
+use serde::{Deserialize, Serialize};
+
+use super::{DeviceId, Histogram, Op, OwnerId};
+
+/// One owner's operations of one kind on one device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Cell {
+    pub owner: OwnerId,
+    /// The device that the owner submitted to. `DeviceId::NONE` for dm-multipath's copies of
+    /// requests, which have no owner and are counted on the device above.
+    pub top: DeviceId,
+    pub device: DeviceId,
+    pub op: Op,
+    /// Its bios are parts of I/Os that are counted on a device above.
+    pub nested: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct IoStats {
+    // Of bios.
+    /// Moved by the bios that succeeded.
+    pub bytes: u64,
+    pub errors: u64,
+    /// Bios that begin where another of this cell ended.
+    pub sequential: u64,
+    pub latency_ns: Histogram,
+    pub queue_ns: Histogram,
+    pub layers: Layers,
+    /// Slowest first.
+    pub slowest: Vec<SlowIo>,
+
+    // Of requests.
+    pub retries: u64,
+    pub request_bytes: Histogram,
+    pub device_ns: Histogram,
+}
+
+impl IoStats {
+    pub const SLOWEST_KEPT: usize = 5;
+
+    pub fn ios(&self) -> u64 {
+        self.latency_ns.count()
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.request_bytes.count()
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.merge_bios(other);
+        self.merge_requests(other);
+    }
+
+    pub fn merge_bios(&mut self, other: &Self) {
+        self.bytes += other.bytes;
+        self.errors += other.errors;
+        self.sequential += other.sequential;
+        self.latency_ns.merge(&other.latency_ns);
+        self.queue_ns.merge(&other.queue_ns);
+        self.layers.add(other.layers);
+        for io in &other.slowest {
+            self.offer_slow(*io);
+        }
+    }
+
+    pub fn merge_requests(&mut self, other: &Self) {
+        self.retries += other.retries;
+        self.request_bytes.merge(&other.request_bytes);
+        self.device_ns.merge(&other.device_ns);
+    }
+
+    #[inline]
+    pub fn is_among_slowest(&self, latency_ns: u64) -> bool {
+        self.slowest.get(Self::SLOWEST_KEPT - 1).is_none_or(|last| latency_ns > last.latency_ns)
+    }
+
+    pub fn offer_slow(&mut self, io: SlowIo) {
+        if self.is_among_slowest(io.latency_ns) {
+            self.slowest.truncate(Self::SLOWEST_KEPT - 1);
+            let place = self.slowest.partition_point(|kept| kept.latency_ns >= io.latency_ns);
+            self.slowest.insert(place, io);
+        }
+    }
+}
+
+/// Where bios spent their time, summed over those that a timed request served. A bio with
+/// several requests is followed through the last one to end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Layers {
+    pub throttle_ns: u64,
+    /// In device-mapper or md, or waiting for a path.
+    pub stacked_ns: u64,
+    /// In the disk's queue: the plug, the scheduler, the wait for a tag.
+    pub scheduler_ns: u64,
+    pub device_ns: u64,
+}
+
+impl Layers {
+    #[inline]
+    pub fn add(&mut self, other: Self) {
+        self.throttle_ns += other.throttle_ns;
+        self.stacked_ns += other.stacked_ns;
+        self.scheduler_ns += other.scheduler_ns;
+        self.device_ns += other.device_ns;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SlowIo {
+    pub ended_ns: u64,
+    pub latency_ns: u64,
+    pub device_ns: Option<u64>,
+    pub device: DeviceId,
+    pub sector: u64,
+    pub bytes: u32,
+    /// A `blk_status_t`.
+    pub status: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PendingIo {
+    pub owner: OwnerId,
+    pub device: DeviceId,
+    pub op: Op,
+    pub sector: u64,
+    pub bytes: u32,
+    pub age_ns: u64,
+    pub stage: Stage,
+}
+
+/// How far an I/O in flight has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Throttled,
+    /// In a stacked driver or the disk's queue.
+    Queued,
+    /// With the driver of this disk.
+    Issued(DeviceId),
+}

@@ -1,0 +1,140 @@
+//! Observations, as plain serializable data. Nothing here is a conclusion, and nothing is a float.
+//!
+//! Times are nanoseconds since the trace began, unless a name says otherwise.
+
+mod device;
+mod gpu;
+mod histogram;
+mod io;
+mod owner;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use device::{Device, DeviceKind};
+pub use gpu::{Gpu, GpuContext, GpuSample, GpuSignal};
+pub use histogram::Histogram;
+pub use io::{Cell, IoStats, Layers, PendingIo, SlowIo, Stage};
+pub use owner::{Owner, ProcessFacts};
+use serde::{Deserialize, Serialize};
+pub use stallscope_common::{DeviceId, KernelWork, Op, OwnerId};
+
+pub const SECOND_NS: u64 = 1_000_000_000;
+
+/// What holds for a whole trace.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Header {
+    pub host: String,
+    pub kernel: String,
+    pub started_unix_ns: u64,
+    pub interval_ns: u64,
+    pub selection: Selection,
+}
+
+/// The selectors that depend on conclusions. The others are in `ProcessFacts::selected`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Selection {
+    /// No process selector was given.
+    pub every_process: bool,
+    pub gpus: BTreeSet<u32>,
+    /// Empty for all devices.
+    pub devices: BTreeSet<DeviceId>,
+    /// The selectors as a user would say them.
+    pub description: String,
+}
+
+/// One slice of time.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Interval {
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub counts: Counts,
+    pub gpu_samples: Vec<GpuSample>,
+    /// The table of I/O in flight, if it was looked at.
+    pub in_flight: Option<InFlight>,
+
+    // Each of these is listed when it first matters, and again when it changes.
+    pub owners: BTreeMap<OwnerId, Owner>,
+    pub devices: BTreeMap<DeviceId, Device>,
+    pub gpus: BTreeMap<u32, Gpu>,
+    pub gpu_contexts: Vec<GpuContext>,
+
+    /// What could not be measured, and why.
+    pub notes: Vec<String>,
+}
+
+impl Interval {
+    /// Extends this interval over the one that follows it.
+    pub fn merge(&mut self, next: Self) {
+        self.end_ns = next.end_ns;
+        self.counts.merge(&next.counts);
+        self.gpu_samples.extend(next.gpu_samples);
+        self.in_flight = next.in_flight.or(self.in_flight.take());
+        self.owners.extend(next.owners);
+        self.devices.extend(next.devices);
+        self.gpus.extend(next.gpus);
+        self.gpu_contexts.extend(next.gpu_contexts);
+        self.notes.extend(next.notes);
+    }
+}
+
+/// The part of an interval that adds up.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counts {
+    #[serde(with = "pairs")]
+    pub io: BTreeMap<Cell, IoStats>,
+    /// The time for which each disk had a request, credited as requests end.
+    pub busy_ns: BTreeMap<DeviceId, u64>,
+    pub losses: Losses,
+}
+
+impl Counts {
+    pub fn merge(&mut self, other: &Self) {
+        for (cell, stats) in &other.io {
+            self.io.entry(*cell).or_default().merge(stats);
+        }
+        for (device, busy_ns) in &other.busy_ns {
+            *self.busy_ns.entry(*device).or_default() += busy_ns;
+        }
+        self.losses.requests += other.losses.requests;
+        self.losses.bios += other.losses.bios;
+        self.losses.skipped_probe_runs += other.losses.skipped_probe_runs;
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Losses {
+    pub requests: u64,
+    pub bios: u64,
+    /// The kernel skips a probe that would interrupt itself.
+    pub skipped_probe_runs: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InFlight {
+    pub seen_at_ns: u64,
+    /// The I/Os in flight on each device.
+    pub ios: BTreeMap<DeviceId, u64>,
+    /// The oldest of those that have taken over a second so far.
+    pub hung: Vec<PendingIo>,
+}
+
+/// JSON's keys are strings, so a map with a compound key goes as a list of pairs.
+mod pairs {
+    use super::*;
+
+    pub fn serialize<K: Serialize, V: Serialize, S: serde::Serializer>(
+        map: &BTreeMap<K, V>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(map)
+    }
+
+    pub fn deserialize<'de, K, V, D>(deserializer: D) -> Result<BTreeMap<K, V>, D::Error>
+    where
+        K: Deserialize<'de> + Ord,
+        V: Deserialize<'de>,
+        D: serde::Deserializer<'de>,
+    {
+        Ok(Vec::deserialize(deserializer)?.into_iter().collect())
+    }
+}

@@ -1,0 +1,35 @@
+//! Who submits I/O.
+
+use serde::{Deserialize, Serialize};
+
+use super::{KernelWork, OwnerId};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Owner {
+    Process(ProcessFacts),
+    Kernel {
+        work: KernelWork,
+        /// The cgroup that the I/O is charged to.
+        cgroup: Option<String>,
+        /// That cgroup is a selected one, or below one.
+        selected: bool,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProcessFacts {
+    pub pid: u32,
+    /// Its PID inside its container.
+    pub namespace_pid: Option<u32>,
+    pub comm: String,
+    /// The process that forked it, or the nearest ancestor still known.
+    pub parent: OwnerId,
+    pub started_unix_ns: u64,
+    pub exited_ns: Option<u64>,
+    /// By `--pid`, `--cgroup` or a COMMAND.
+    pub selected: bool,
+    pub cgroup: Option<String>,
+    /// It leads a process group in its parent's session, as a command typed at a shell does.
+    pub is_shell_job: bool,
+}

@@ -1,0 +1,177 @@
+//! Builds intervals by hand, for the tests of the analysis and the views.
+
+use proptest::test_runner::{Config, RngSeed};
+
+use crate::{analysis::Analysis, model::*};
+
+pub const INTERVAL_NS: u64 = SECOND_NS / 4;
+pub const DISK: DeviceId = DeviceId::new(1, 0);
+
+pub fn seeded() -> Config {
+    Config {
+        cases: 64,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}
+
+pub fn id(pid: u32) -> OwnerId {
+    OwnerId::process(pid, u64::from(pid) << 20)
+}
+
+/// A trace in the making. Each call adds to the open interval, and `close` ends that.
+pub struct Scene {
+    pub analysis: Analysis,
+    pub open: Interval,
+    pub closed: Vec<Interval>,
+}
+
+impl Scene {
+    pub fn new(selection: Selection) -> Self {
+        let selection = Selection { description: "PID 100".into(), ..selection };
+        let header = Header {
+            host: "node".into(),
+            kernel: "6.12.0".into(),
+            started_unix_ns: 1_800_000_000 * SECOND_NS,
+            interval_ns: INTERVAL_NS,
+            selection,
+        };
+        let mut scene = Self {
+            analysis: Analysis::new(header),
+            open: Interval { end_ns: INTERVAL_NS, ..Interval::default() },
+            closed: Vec::new(),
+        };
+        scene.device(DISK, "nvme0n1", &[]);
+        scene
+    }
+
+    pub fn device(&mut self, id: DeviceId, name: &str, lower: &[DeviceId]) {
+        self.open.devices.insert(
+            id,
+            Device {
+                name: name.into(),
+                kernel_name: name.into(),
+                lower: lower.into(),
+                ..Device::default()
+            },
+        );
+    }
+
+    /// A selected process.
+    pub fn process(&mut self, pid: u32, parent: u32, comm: &str) -> &mut ProcessFacts {
+        let facts = ProcessFacts {
+            pid,
+            comm: comm.into(),
+            parent: id(parent),
+            selected: true,
+            ..ProcessFacts::default()
+        };
+        match self.open.owners.entry(id(pid)).insert_entry(Owner::Process(facts)).into_mut() {
+            Owner::Process(facts) => facts,
+            Owner::Kernel { .. } => unreachable!(),
+        }
+    }
+
+    pub fn hold(&mut self, pid: u32, gpu: u32, mebibytes: u64) {
+        self.open.gpus.insert(gpu, Gpu { name: Some("Simulated GPU".into()), ..Gpu::default() });
+        let (seen_ns, memory_bytes) = (self.open.end_ns, Some(mebibytes << 20));
+        self.open.gpu_contexts.push(GpuContext {
+            gpu,
+            owner: id(pid),
+            seen_ns,
+            mig_instance: None,
+            memory_bytes,
+            seen_working: false,
+        });
+    }
+
+    pub fn busy(&mut self, gpu: u32, percent: u64) {
+        let Interval { start_ns, end_ns, .. } = self.open;
+        self.open.gpu_samples.push(GpuSample {
+            gpu,
+            signal: GpuSignal::Utilization,
+            start_ns,
+            end_ns,
+            value: 10 * percent,
+        });
+    }
+
+    /// Reads of 64 KiB down a stack of devices, each a request on the last.
+    pub fn read(&mut self, pid: u32, stack: &[DeviceId], count: usize, latency_ns: u64) {
+        let each = |value: u64| Histogram::from_iter(vec![value; count]);
+        let (queue_ns, device_ns) = (latency_ns / 10, latency_ns - latency_ns / 10);
+        for (depth, &device) in stack.iter().enumerate() {
+            let slowest = SlowIo {
+                ended_ns: self.open.end_ns,
+                latency_ns,
+                device_ns: Some(device_ns),
+                device,
+                sector: 2048,
+                bytes: 65536,
+                status: 0,
+            };
+            let layers = Layers {
+                scheduler_ns: queue_ns * count as u64,
+                device_ns: device_ns * count as u64,
+                ..Layers::default()
+            };
+            let mut stats = IoStats {
+                bytes: 65536 * count as u64,
+                latency_ns: each(latency_ns),
+                queue_ns: each(queue_ns),
+                layers,
+                slowest: vec![slowest],
+                ..IoStats::default()
+            };
+            if depth + 1 == stack.len() {
+                (stats.request_bytes, stats.device_ns) = (each(65536), each(device_ns));
+                self.open.counts.busy_ns.insert(device, INTERVAL_NS / 2);
+            }
+            let cell =
+                Cell { owner: id(pid), top: stack[0], device, op: Op::Read, nested: depth != 0 };
+            self.open.counts.io.entry(cell).or_default().merge(&stats);
+        }
+    }
+
+    pub fn close(&mut self) {
+        let next = Interval {
+            start_ns: self.open.end_ns,
+            end_ns: self.open.end_ns + INTERVAL_NS,
+            ..Interval::default()
+        };
+        self.analysis.absorb(&self.open);
+        self.closed.push(std::mem::replace(&mut self.open, next));
+    }
+
+    /// Twelve seconds of a job whose disk is slow in the middle four, when each epoch also ends.
+    pub fn training(ranks: u32, workers: u32) -> Self {
+        let mut scene = Self::new(Selection::default());
+        scene.process(100, 1, "torchrun");
+        scene.process(90, 1, "backup").selected = false;
+        for tick in 0..48 {
+            let is_slow = (16..32).contains(&tick);
+            for gpu in 0..ranks {
+                scene.process(101 + gpu, 100, "python");
+                scene.hold(101 + gpu, gpu, 30_000);
+                scene.busy(gpu, if is_slow { 35 } else { 98 });
+                for worker in 0..workers {
+                    let epoch = if ranks > 1 { tick / 16 } else { 0 };
+                    let pid = 1000 * (epoch + 1) + gpu * workers + worker;
+                    let exited_ns =
+                        (ranks > 1 && tick % 16 == 15 && tick < 47).then_some(scene.open.end_ns);
+                    scene.process(pid, 101 + gpu, "pt_data_worker").exited_ns = exited_ns;
+                    let (count, latency_ns) =
+                        if is_slow { (20, 12_000_000) } else { (60, 300_000) };
+                    scene.read(pid, &[DISK], count, latency_ns);
+                    scene.read(pid, &[DISK], 2, 3 * latency_ns);
+                }
+            }
+            if is_slow {
+                scene.read(90, &[DISK], 50, 15_000_000);
+            }
+            scene.close();
+        }
+        scene
+    }
+}

@@ -1,0 +1,133 @@
+//! `stallscope trace`: ties the collector, the COMMAND and a view together.
+
+mod command;
+mod invoker;
+mod present;
+
+use std::{
+    fs::File,
+    io::{self, IsTerminal},
+    os::fd::AsFd,
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use clap::{CommandFactory, error::ErrorKind};
+use rustix::process::Signal;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+};
+
+use self::{command::RunningCommand, invoker::Invoker, present::Presenter};
+use crate::{
+    cli::{Cli, Format, TraceArguments},
+    collect,
+    view::message,
+};
+
+pub fn run(arguments: TraceArguments) -> Result<ExitCode> {
+    let has_terminal = io::stdout().is_terminal();
+    let is_watched = has_terminal && arguments.output.is_none() && arguments.command.is_empty();
+    let format = arguments.format.unwrap_or(if is_watched { Format::Tui } else { Format::Text });
+    if format == Format::Tui && !has_terminal {
+        let problem = "--format tui needs a terminal on standard output; use text, json or jsonl";
+        Cli::command().error(ErrorKind::InvalidValue, problem).exit();
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let status = runtime.block_on(trace(arguments, format));
+    // A view that is stuck on a blocked pipe has been given up on.
+    runtime.shutdown_background();
+    status
+}
+
+async fn trace(arguments: TraceArguments, format: Format) -> Result<ExitCode> {
+    let (stop, stopping) = watch::channel(None);
+    for ending in [Signal::INT, Signal::TERM, Signal::HUP] {
+        let (mut arrivals, stop) = (signal(SignalKind::from_raw(ending.as_raw()))?, stop.clone());
+        tokio::spawn(async move {
+            while arrivals.recv().await.is_some() {
+                stop.send_replace(Some(ending));
+            }
+        });
+    }
+    let (header, reader, feed) = collect::start(settings(&arguments))?;
+    let invoker = Invoker::under_sudo();
+    let output = match &arguments.output {
+        Some(path) => invoker::create(invoker.as_ref(), path)
+            .with_context(|| format!("cannot write --output {}", path.display()))?,
+        None => File::from(io::stdout().as_fd().try_clone_to_owned()?),
+    };
+    if format != Format::Tui {
+        let until = match (arguments.duration, arguments.command.is_empty()) {
+            (Some(duration), _) => format!(" for {}", humantime::format_duration(duration)),
+            (None, true) => "; Ctrl-C ends it with a summary".into(),
+            (None, false) => String::new(),
+        };
+        message(&format!("tracing {}{until}", header.selection.description));
+    }
+    let command =
+        match RunningCommand::start(&arguments, format, invoker.as_ref(), stopping.clone()) {
+            Ok(command) => command,
+            Err(failure) => return Ok(failure.report()),
+        };
+
+    let shows_progress = command.is_none() || arguments.output.is_some();
+    let presenter = Presenter { format, output, shows_progress, stop: stop.clone() };
+    let mut view = tokio::task::spawn_blocking(move || presenter.run(header, feed));
+    let mut stopped = stopping.clone();
+    reader.run(async { _ = stopped.changed().await }).await;
+    let shown = tokio::select! {
+        shown = &mut view => shown,
+        () = insistence(stopped) => bail!("the output is blocked, so the summary was not written"),
+    };
+    let shown = match shown.context("the view failed")? {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        shown => shown.context("cannot write the results"),
+    };
+    let status = match command {
+        Some(command) => command.finish().await?,
+        None => ExitCode::SUCCESS,
+    };
+    shown.map(|()| status)
+}
+
+/// Resolves a while after a further signal. One hang-up or `timeout` can send two at once.
+async fn insistence(mut signals: watch::Receiver<Option<Signal>>) {
+    signals.mark_unchanged();
+    while signals.changed().await.is_ok() && signals.borrow().is_none() {}
+    tokio::time::sleep(Duration::from_secs(3)).await;
+}
+
+fn settings(arguments: &TraceArguments) -> collect::Settings {
+    collect::Settings {
+        pids: arguments.pids.clone(),
+        cgroups: arguments.cgroups.clone(),
+        gpus: arguments.gpus.clone(),
+        devices: arguments.devices.clone(),
+        has_command: !arguments.command.is_empty(),
+        description: description(arguments),
+        interval: arguments.interval,
+        duration: arguments.duration,
+        nvml_library: arguments.nvml_lib.clone(),
+    }
+}
+
+/// Names a COMMAND by its program alone: its arguments may hold secrets.
+fn description(arguments: &TraceArguments) -> String {
+    let program =
+        arguments.command.first().map(std::path::Path::new).and_then(|path| path.file_name());
+    let mut selectors: Vec<String> =
+        program.iter().map(|name| name.to_string_lossy().into_owned()).collect();
+    selectors.extend(arguments.pids.iter().map(|pid| format!("PID {pid}")));
+    selectors.extend(arguments.cgroups.iter().map(|path| format!("cgroup {}", path.display())));
+    selectors.extend(arguments.gpus.iter().map(|gpu| format!("GPU {gpu}")));
+    let processes =
+        if selectors.is_empty() { "all processes".into() } else { selectors.join(", ") };
+    if arguments.devices.is_empty() {
+        processes
+    } else {
+        format!("{processes} using {}", arguments.devices.join(", "))
+    }
+}

@@ -1,0 +1,96 @@
+//! Turns the feed into output, on a thread of its own that may block for as long as it likes.
+
+use std::{
+    fs::File,
+    io::{self, BufWriter, Write},
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::Signal,
+};
+use tokio::sync::watch;
+
+use crate::{
+    analysis::{Analysis, Totals},
+    cli::Format,
+    collect::Feed,
+    model::{Header, SECOND_NS},
+    view::{
+        json::{self, Line},
+        message, text, tui,
+    },
+};
+
+pub struct Presenter {
+    pub format: Format,
+    pub output: File,
+    /// Not when a COMMAND writes to the same place.
+    pub shows_progress: bool,
+    /// Ends the trace without a signal.
+    pub stop: watch::Sender<Option<Signal>>,
+}
+
+impl Presenter {
+    pub fn run(self, header: Header, mut feed: Feed) -> io::Result<()> {
+        let mut analysis = Analysis::new(header);
+        let mut output = BufWriter::new(&self.output);
+        if self.format == Format::Tui {
+            let shown = tui::run(&mut analysis, || feed.poll());
+            self.stop.send_replace(None);
+            // A terminal that has hung up leaves the summary to be written to --output.
+            shown.unwrap_or_else(|error| message(&format!("the live view ended: {error}")));
+        }
+        let mut recent = Totals::default();
+        for interval in feed {
+            analysis.absorb(&interval);
+            if self.format != Format::Tui {
+                interval.notes.iter().for_each(|note| message(note));
+            }
+            match self.format {
+                Format::Jsonl => json::write_line(
+                    &mut output,
+                    &Line::Interval(&analysis.summary_of(&Totals::of([&interval]))),
+                )?,
+                Format::Text if self.shows_progress => {
+                    recent.absorb(&interval);
+                    if recent.end_ns / SECOND_NS > recent.start_ns / SECOND_NS {
+                        text::write_progress(
+                            &mut output,
+                            recent.end_ns,
+                            &analysis.brief_of(&std::mem::take(&mut recent)),
+                        )?;
+                    }
+                }
+                _ => {}
+            }
+            output.flush()?;
+            self.check_reader()?;
+        }
+        match self.format {
+            Format::Json => json::write_summary(&mut output, &analysis.summary())?,
+            Format::Jsonl => json::write_line(&mut output, &Line::Summary(&analysis.summary()))?,
+            Format::Text | Format::Tui => {
+                if self.format == Format::Text
+                    && self.shows_progress
+                    && analysis.totals.end_ns >= SECOND_NS
+                {
+                    writeln!(output)?;
+                }
+                text::write_summary(&mut output, &analysis)?;
+            }
+        }
+        output.flush()
+    }
+
+    /// A format that writes only at the end would otherwise trace on for nobody.
+    fn check_reader(&self) -> io::Result<()> {
+        let mut watched = [PollFd::new(&self.output, PollFlags::empty())];
+        _ = poll(&mut watched, Some(&Timespec::default()));
+        if watched[0].revents().contains(PollFlags::ERR) {
+            Err(io::ErrorKind::BrokenPipe.into())
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The frame around the overview or the detail: title, headline, keys and help.
+
+use ratatui::{
+    buffer::Buffer,
+    layout::{Constraint, Layout, Margin, Rect},
+    style::Style,
+    widgets::{Block, Clear, Widget},
+};
+
+use super::{
+    app::{App, KEYS},
+    chart::{Painter, line},
+    detail, overview,
+    series::Series,
+};
+use crate::{
+    analysis::Analysis,
+    view::{sentences, units},
+};
+
+const SMALLEST: (u16, u16) = (60, 16);
+const NOTICE_LINES: usize = 2;
+
+pub fn draw(buffer: &mut Buffer, app: &mut App, analysis: &Analysis) {
+    let screen = buffer.area;
+    let mut painter = Painter { buffer, theme: app.theme };
+    if screen.width < SMALLEST.0 || screen.height < SMALLEST.1 {
+        painter.text(
+            line(screen, 0),
+            &format!("Needs {}x{}; q quits", SMALLEST.0, SMALLEST.1),
+            Style::new(),
+        );
+        return;
+    }
+    let mut list = std::mem::take(&mut app.list);
+    let columns = if app.opened.is_some() {
+        detail::columns(screen.width)
+    } else {
+        overview::columns(screen.width)
+    };
+    let series = Series::new(app, analysis, columns.into());
+    let summary = analysis.brief_of(&series.recent);
+
+    let warnings = sentences::warnings(&summary)
+        .into_iter()
+        .map(|text| (format!("! {text}"), app.theme.warning()));
+    let notes = summary.quality.notes.iter().rev().map(|note| (note.clone(), app.theme.faint()));
+    let notices: Vec<_> = warnings.chain(notes).take(NOTICE_LINES).collect();
+    let heights = [
+        Constraint::Length(1),
+        Constraint::Length(1 + notices.len() as u16),
+        Constraint::Fill(1),
+        Constraint::Length(1),
+    ];
+    let [title, findings, body, keys] = Layout::vertical(heights).areas(screen);
+
+    draw_title(&mut painter, title, app, analysis);
+    let findings = findings.inner(Margin::new(1, 0));
+    let headline = if app.end_ns() == 0 {
+        "Attached; waiting for the first interval".into()
+    } else {
+        sentences::headline(&summary)
+    };
+    painter.text(line(findings, 0), &headline, app.theme.strong());
+    for (index, (text, style)) in notices.iter().enumerate() {
+        painter.text(line(findings, index + 1), text, *style);
+    }
+    match app.opened {
+        Some(subject) => detail::draw(&mut painter, body, &series, subject),
+        None => overview::draw(&mut painter, body, &series, &mut list),
+    }
+    draw_keys(&mut painter, keys, app);
+    if app.shows_help {
+        draw_help(&mut painter, screen);
+    }
+    app.list = list;
+}
+
+fn draw_title(painter: &mut Painter, area: Rect, app: &App, analysis: &Analysis) {
+    let style = app.theme.bar();
+    painter.buffer.set_style(area, style);
+    let state = if app.paused_at_ns.is_some() { "PAUSED" } else { "live" };
+    let right = format!(
+        "  {}s · {} time · {state} {} ",
+        units::op(app.op),
+        app.time.name(),
+        units::clock(app.end_ns())
+    );
+    let rest = painter.text_right(area, &right, style);
+    let rest = painter.text(rest, " stallscope ", style.patch(app.theme.strong()));
+    painter.text(
+        rest,
+        &format!(" {} on {}", analysis.header.selection.description, analysis.header.host),
+        style,
+    );
+}
+
+fn draw_keys(painter: &mut Painter, area: Rect, app: &App) {
+    let first: &[_] = match (app.opened, app.shows_devices) {
+        (Some(_), _) => &[("Esc", "back"), ("↑↓", "next")],
+        (None, false) => &[("Enter", "open"), ("Tab", "devices"), ("s", "sort")],
+        (None, true) => &[("Enter", "open"), ("Tab", "processes")],
+    };
+    let pause = if app.paused_at_ns.is_some() { "resume" } else { "pause" };
+    let mut rest = painter.text_right(area, " ? keys  q quit ", Style::new());
+    for (key, action) in first.iter().chain(&[
+        ("Space", pause),
+        ("r/w", "op"),
+        ("t", "time"),
+        ("←→", "scroll"),
+        ("-+", "zoom"),
+    ]) {
+        if usize::from(rest.width) >= key.chars().count() + action.len() + 3 {
+            rest = painter.text(rest, &format!(" {key}"), app.theme.strong());
+            rest = painter.text(rest, &format!(" {action} "), app.theme.faint());
+        }
+    }
+}
+
+fn draw_help(painter: &mut Painter, screen: Rect) {
+    const MARKS: [&str; 3] = [
+        "Heatmaps: time across, latency up, count as colour.",
+        "GPU lanes: height is utilization; _ idle, - unknown.",
+        "After a PID: † exited, ~ its GPU is inferred.",
+    ];
+    let height = (KEYS.len() + MARKS.len() + 3) as u16;
+    let area = screen.centered(Constraint::Length(57), Constraint::Length(height));
+    Clear.render(area, painter.buffer);
+    Block::bordered().title(" Keys ").render(area, painter.buffer);
+    let inside = area.inner(Margin::new(2, 1));
+    for (index, (key, action)) in KEYS.iter().enumerate() {
+        let rest = painter.text(line(inside, index), &format!("{key:<7}"), painter.theme.strong());
+        painter.text(rest, action, Style::new());
+    }
+    for (index, mark) in MARKS.iter().enumerate() {
+        painter.text(line(inside, KEYS.len() + 1 + index), mark, painter.theme.faint());
+    }
+}

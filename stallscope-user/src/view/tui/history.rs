@@ -1,0 +1,105 @@
+//! The recent intervals, and the stretch of them that is on screen.
+
+use std::{collections::VecDeque, ops::Range};
+
+use crate::model::{Interval, SECOND_NS};
+
+const KEPT_NS: u64 = 600 * SECOND_NS;
+/// With many busy processes this is the tighter limit.
+const KEPT_BYTES: usize = 32 << 20;
+const ALWAYS_KEPT: usize = 64;
+
+#[derive(Default)]
+pub struct History {
+    intervals: VecDeque<Interval>,
+    bytes: usize,
+}
+
+impl History {
+    pub fn push(&mut self, interval: Interval) {
+        let Interval { start_ns, end_ns, counts, gpu_samples, .. } = interval;
+        let interval = Interval { start_ns, end_ns, counts, gpu_samples, ..Interval::default() };
+        self.bytes += size_in_memory(&interval);
+        self.intervals.push_back(interval);
+        while self.intervals.len() > ALWAYS_KEPT
+            && (self.bytes > KEPT_BYTES || end_ns - self.span().start > KEPT_NS)
+        {
+            self.bytes -= self.intervals.pop_front().map_or(0, |oldest| size_in_memory(&oldest));
+        }
+    }
+
+    pub fn span(&self) -> Range<u64> {
+        let (first, last) = (self.intervals.front(), self.intervals.back());
+        first.map_or(0, |first| first.start_ns)..last.map_or(0, |last| last.end_ns)
+    }
+
+    /// Those whose middle lies in `span`, or that cover its start or end.
+    pub fn during(&self, span: Range<u64>) -> impl Iterator<Item = &Interval> + Clone {
+        // An interval closes a moment after its column does.
+        let slack_ns =
+            |interval: &Interval| ((interval.end_ns - interval.start_ns) / 2).min(SECOND_NS / 8);
+        let first = self
+            .intervals
+            .partition_point(|interval| interval.end_ns - slack_ns(interval) <= span.start);
+        self.intervals
+            .range(first..)
+            .take_while(move |interval| interval.start_ns + slack_ns(interval) < span.end)
+    }
+}
+
+fn size_in_memory(interval: &Interval) -> usize {
+    let histograms = interval
+        .counts
+        .io
+        .values()
+        .flat_map(|stats| [&stats.latency_ns, &stats.queue_ns, &stats.device_ns]);
+    let buckets: usize = histograms.map(|histogram| histogram.buckets.capacity()).sum();
+    1024 * interval.counts.io.len() + size_of::<(u16, u64)>() * buckets
+}
+
+/// The columns of every chart on screen.
+#[derive(Clone, Copy)]
+pub struct Window {
+    /// The index of the leftmost column, which is negative early in a trace.
+    pub first: i64,
+    pub columns: usize,
+    pub column_ns: u64,
+}
+
+impl Window {
+    /// Ends with the column in which the time just before `end_ns` lies.
+    pub fn ending(end_ns: u64, columns: usize, interval_ns: u64, zoom: u64) -> Self {
+        let intervals = (end_ns + interval_ns / 2) / interval_ns;
+        Self {
+            first: intervals.div_ceil(zoom) as i64 - columns as i64,
+            columns,
+            column_ns: interval_ns * zoom,
+        }
+    }
+
+    pub fn span(self) -> Range<u64> {
+        let at_ns = |column: i64| column.max(0) as u64 * self.column_ns;
+        at_ns(self.first)..at_ns(self.first + self.columns as i64)
+    }
+
+    /// The columns on screen that `span` touches, each with its own span.
+    pub fn touching(self, span: Range<u64>) -> impl Iterator<Item = (usize, Range<u64>)> {
+        let first = ((span.start / self.column_ns) as i64).max(self.first);
+        let end = (span.end.div_ceil(self.column_ns) as i64).min(self.first + self.columns as i64);
+        (first..end).map(move |column| {
+            let start_ns = column as u64 * self.column_ns;
+            ((column - self.first) as usize, start_ns..start_ns + self.column_ns)
+        })
+    }
+
+    /// The columns that an interval fills, and its weight in each. It is wider than one only if
+    /// several were merged.
+    pub fn place(self, interval: &Interval) -> (Range<usize>, f64) {
+        let length_ns = interval.end_ns - interval.start_ns;
+        let width = ((length_ns + self.column_ns / 2) / self.column_ns).max(1);
+        let first =
+            ((interval.start_ns + length_ns / width / 2) / self.column_ns) as i64 - self.first;
+        let on_screen = |column: i64| column.clamp(0, self.columns as i64) as usize;
+        (on_screen(first)..on_screen(first + width as i64), 1.0 / width as f64)
+    }
+}

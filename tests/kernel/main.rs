@@ -1,0 +1,33 @@
+//! The real binary on the running kernel, held against fio and /proc/diskstats.
+
+/// Declares tests that plain `cargo test` counts as ignored, with the reason.
+macro_rules! needing_root {
+    ($($(#[$attribute:meta])* fn $name:ident() $body:block)*) => {$(
+        $(#[$attribute])*
+        #[test]
+        #[ignore = "needs root: run `cargo xtask test`"]
+        fn $name() $body
+    )*};
+}
+
+mod accuracy;
+mod attribution;
+mod command;
+mod errors;
+mod gpus;
+mod live_view;
+mod output;
+mod pytorch;
+mod selection;
+
+#[track_caller]
+fn assert_close(what: &str, found: f64, expected: f64, tolerance: f64) {
+    assert!(
+        (found - expected).abs() <= tolerance * expected,
+        "{what}: {found}, expected {expected} within {tolerance}"
+    );
+}
+
+fn ms(milliseconds: u64) -> std::time::Duration {
+    std::time::Duration::from_millis(milliseconds)
+}

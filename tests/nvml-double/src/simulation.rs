@@ -1,0 +1,89 @@
+//! The state of the simulated GPUs, which is a folder named by `NVML_DOUBLE_DIR`:
+//!
+//! - `scenario.json`: a `Scenario`, read at each call, so a test can change it mid-run.
+//! - `context-GPU-PID`: the bytes that a process holds on a GPU.
+//! - `busy-GPU`: a line `START END` for each kernel, in nanoseconds of `CLOCK_MONOTONIC`.
+
+use std::{
+    env, fs,
+    io::{Read, Seek, SeekFrom},
+    path::{Path, PathBuf},
+};
+
+use rustix::time::{ClockId, clock_gettime};
+use serde::Deserialize;
+
+/// The driver's shortest sampling period.
+pub const PERIOD_NS: u64 = 166_666_667;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scenario {
+    pub gpus: u32,
+    /// An `nvmlReturn_t` for `nvmlInit`.
+    pub init_error: u32,
+    pub init_hangs: bool,
+    pub lost_gpu: Option<u32>,
+    pub hanging_gpu: Option<u32>,
+    pub mig: bool,
+    /// Like a GPU before Hopper, with no GPM and no PCIe counters.
+    pub old: bool,
+    pub boot_clock: bool,
+    /// Sample buffers also hold impossible times and values, and repeat themselves.
+    pub junk: bool,
+    /// `nvmlDeviceGetSamples` only ever says `NotFound`.
+    pub no_samples: bool,
+}
+
+fn folder() -> PathBuf {
+    env::var_os("NVML_DOUBLE_DIR").expect("NVML_DOUBLE_DIR names the simulation's folder").into()
+}
+
+pub fn scenario() -> Scenario {
+    // The folder is removed at the end of a test, perhaps before the last call.
+    let text = fs::read_to_string(folder().join("scenario.json")).unwrap_or("{}".into());
+    serde_json::from_str(&text).expect("scenario.json is valid")
+}
+
+pub fn now_ns(clock: ClockId) -> u64 {
+    let time = clock_gettime(clock);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// The PID and memory of each live process with a context.
+pub fn contexts(gpu: u32) -> Vec<(u32, u64)> {
+    let context = |entry: fs::DirEntry| {
+        let pid: u32 =
+            entry.file_name().to_str()?.strip_prefix(&format!("context-{gpu}-"))?.parse().ok()?;
+        let bytes = fs::read_to_string(entry.path()).ok()?.parse().ok()?;
+        Path::new(&format!("/proc/{pid}/exe")).exists().then_some((pid, bytes))
+    };
+    fs::read_dir(folder()).into_iter().flatten().flatten().filter_map(context).collect()
+}
+
+/// The recent kernels of one GPU.
+pub struct Kernels(Vec<(u64, u64)>);
+
+impl Kernels {
+    pub fn read(gpu: u32) -> Self {
+        const TAIL_BYTES: u64 = 64 << 10;
+        let mut text = String::new();
+        let mut is_cut = false;
+        if let Ok(mut file) = fs::File::open(folder().join(format!("busy-{gpu}"))) {
+            is_cut = file.seek(SeekFrom::End(-(TAIL_BYTES as i64))).is_ok();
+            file.read_to_string(&mut text).expect("the log is text");
+        }
+        let span = |line: &str| {
+            line.split_once(' ')
+                .and_then(|(start, end)| Some((start.parse().ok()?, end.parse().ok()?)))
+        };
+        Self(text.lines().skip(is_cut.into()).filter_map(span).collect())
+    }
+
+    pub fn busy_percent(&self, from_ns: u64, to_ns: u64) -> u32 {
+        let overlaps =
+            self.0.iter().map(|&(start, end)| end.min(to_ns).saturating_sub(start.max(from_ns)));
+        (100.0 * overlaps.sum::<u64>() as f64 / (to_ns - from_ns).max(1) as f64).round().min(100.0)
+            as u32
+    }
+}

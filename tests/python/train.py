@@ -1,0 +1,63 @@
+"""A real PyTorch DataLoader job, which reads a block device directly.
+
+Usage: train.py DEVICE START_METHOD. With NVML_DOUBLE_DIR set, its GPU is the
+simulated GPU 1; otherwise it is the first real one.
+"""
+
+import mmap
+import os
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+SAMPLE_BYTES = 65536
+
+
+class Samples(torch.utils.data.Dataset):
+    def __init__(self, device):
+        self.device = device
+
+    def __len__(self):
+        return 256
+
+    def __getitem__(self, index):
+        buffer = mmap.mmap(-1, SAMPLE_BYTES)
+        descriptor = os.open(self.device, os.O_RDONLY | os.O_DIRECT)
+        os.preadv(descriptor, [buffer], index * SAMPLE_BYTES)
+        os.close(descriptor)
+        return torch.frombuffer(bytearray(buffer[:256]), dtype=torch.uint8).float()
+
+
+def simulated_step(folder):
+    start = time.monotonic_ns()
+    with (folder / "busy-1").open("a") as log:
+        log.write(f"{start} {start + 20_000_000}\n")
+    time.sleep(0.02)
+
+
+def main(device, start_method):
+    folder = os.environ.get("NVML_DOUBLE_DIR")
+    if folder:
+        Path(folder, f"context-1-{os.getpid()}").write_text(str(30 << 30))
+    place = "cpu" if folder else "cuda"
+    model = torch.nn.Linear(256, 16).to(place)
+    loader = torch.utils.data.DataLoader(
+        Samples(device),
+        batch_size=8,
+        shuffle=True,
+        num_workers=2,
+        multiprocessing_context=start_method,
+    )
+    # Until standard input closes, so that the workers are shut down in order.
+    os.set_blocking(0, False)
+    while sys.stdin.buffer.read(1) != b"":
+        for batch in loader:
+            model(batch.to(place)).sum().backward()
+            if folder:
+                simulated_step(Path(folder))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

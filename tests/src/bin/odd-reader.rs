@@ -1,0 +1,67 @@
+//! Readers that confuse a tracer that goes by thread names or PIDs. Usage: MODE DEVICE.
+
+use std::{
+    env,
+    ffi::CString,
+    fs::OpenOptions,
+    os::unix::fs::{FileExt, OpenOptionsExt},
+    ptr, thread,
+};
+
+#[repr(align(4096))]
+struct Block([u8; 4096]);
+
+fn read(device: &str, first: u64, count: u64) {
+    let file = OpenOptions::new().read(true).custom_flags(libc::O_DIRECT).open(device).unwrap();
+    let mut block = Block([0; 4096]);
+    // Every other block, so that no two reads merge.
+    (first..first + count)
+        .for_each(|index| file.read_exact_at(&mut block.0, 2 * index * 4096).unwrap());
+}
+
+/// Runs `work` in a child with the given PID, or any, and returns the PID when it has exited.
+fn in_child(pid: Option<libc::pid_t>, work: impl FnOnce()) -> libc::pid_t {
+    let (exit_signal, set_tid) =
+        (libc::SIGCHLD as u64, pid.as_ref().map_or(0, |pid| ptr::from_ref(pid) as u64));
+    // `struct clone_args`
+    let arguments: [u64; 10] = [0, 0, 0, 0, exit_signal, 0, 0, 0, set_tid, pid.is_some().into()];
+    // SAFETY: this process has one thread, so the call is an ordinary fork.
+    unsafe {
+        match libc::syscall(libc::SYS_clone3, &arguments, size_of_val(&arguments)) as libc::pid_t {
+            0 => {
+                work();
+                libc::_exit(0)
+            }
+            child => {
+                assert!(child > 0, "clone3: {}", std::io::Error::last_os_error());
+                libc::waitpid(child, ptr::null_mut(), 0)
+            }
+        }
+    }
+}
+
+fn main() {
+    let [_, mode, device] = &env::args().collect::<Vec<_>>()[..] else {
+        panic!("usage: MODE DEVICE")
+    };
+    match mode.as_str() {
+        "renamed-threads" => thread::scope(|threads| {
+            for index in 0..4 {
+                threads.spawn(move || {
+                    rustix::thread::set_name(&CString::new(format!("helper-{index}")).unwrap())
+                        .unwrap();
+                    read(device, 1000 * index, 100);
+                });
+            }
+        }),
+        "pid-used-again" => {
+            let pid = in_child(None, || read(device, 0, 10));
+            in_child(Some(pid), || read(device, 0, 20));
+        }
+        "hostile-name" => {
+            rustix::thread::set_name(c"\x1b[2J\n\xff\"x").unwrap();
+            read(device, 0, 10);
+        }
+        _ => panic!("unknown mode {mode}"),
+    }
+}

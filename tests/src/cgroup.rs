@@ -1,0 +1,67 @@
+//! A cgroup with the I/O controller, in whichever version of the interface has that.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::atomic::{AtomicU32, Ordering},
+};
+
+use crate::{Disk, shell};
+
+pub struct Cgroup {
+    pub directory: PathBuf,
+    /// As /proc/PID/cgroup gives it.
+    pub path: String,
+    pub is_v2: bool,
+}
+
+impl Cgroup {
+    pub fn create() -> Self {
+        static CREATED: AtomicU32 = AtomicU32::new(0);
+        let is_v2 = Path::new("/sys/fs/cgroup/cgroup.controllers").exists();
+        let path = format!(
+            "/stallscope-test-{}-{}",
+            std::process::id(),
+            CREATED.fetch_add(1, Ordering::Relaxed)
+        );
+        Self::at(
+            format!("/sys/fs/cgroup{}{path}", if is_v2 { "" } else { "/blkio" }).into(),
+            path,
+            is_v2,
+        )
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        Self::at(self.directory.join(name), format!("{}/{name}", self.path), self.is_v2)
+    }
+
+    fn at(directory: PathBuf, path: String, is_v2: bool) -> Self {
+        fs::create_dir(&directory).unwrap();
+        Self { directory, path, is_v2 }
+    }
+
+    /// A shell that joins this cgroup, then runs `script`.
+    pub fn shell(&self, script: &str) -> Command {
+        shell(format!("echo $$ > {}/cgroup.procs; {script}", self.directory.display()))
+    }
+
+    pub fn limit_reads_per_second(&self, disk: &Disk, reads: u32) {
+        let number = fs::read_to_string(format!("/sys/class/block/{}/dev", disk.name)).unwrap();
+        let (file, key) =
+            if self.is_v2 { ("io.max", "riops=") } else { ("blkio.throttle.read_iops_device", "") };
+        fs::write(self.directory.join(file), format!("{} {key}{reads}", number.trim())).unwrap();
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        // Workers leave a moment after their parent is killed.
+        for _ in 0..250 {
+            if fs::remove_dir(&self.directory).is_ok() {
+                return;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Sets the NVML double up.
+
+use std::{fs, path::Path, process::Command};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Disk, built, stallscope, wait_until};
+
+pub struct SimulatedGpus(TempDir);
+
+impl SimulatedGpus {
+    /// `scenario` has the fields of the double's `Scenario`.
+    pub fn new(scenario: Value) -> Self {
+        let gpus = Self(TempDir::new().unwrap());
+        gpus.set(scenario);
+        std::os::unix::fs::symlink(
+            built("libnvml_double.so"),
+            gpus.folder().join("libnvidia-ml.so.1"),
+        )
+        .unwrap();
+        gpus
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn set(&self, scenario: Value) {
+        let draft = self.folder().join("draft");
+        fs::write(&draft, scenario.to_string()).unwrap();
+        fs::rename(draft, self.folder().join("scenario.json")).unwrap();
+    }
+
+    /// A tracer that finds the double by the ordinary library search.
+    pub fn tracer(&self, arguments: &str) -> Command {
+        let mut command = stallscope(arguments);
+        command.env("NVML_DOUBLE_DIR", self.folder()).env("LD_LIBRARY_PATH", self.folder());
+        command
+    }
+
+    /// A shell command that becomes the sample loader.
+    pub fn loader(&self, disk: &Disk, options: &str) -> String {
+        let (folder, program) = (self.folder().display(), built("sample-loader"));
+        format!(
+            "NVML_DOUBLE_DIR={folder} exec {} --data {} {options}",
+            program.display(),
+            disk.path()
+        )
+    }
+
+    pub fn wait_for_first_step(&self, gpu: u32) {
+        wait_until("the job takes a step", || self.busy_spans(gpu).len() > 1);
+    }
+
+    /// The truth: the start and end of each kernel, on `CLOCK_MONOTONIC`.
+    pub fn busy_spans(&self, gpu: u32) -> Vec<(u64, u64)> {
+        let log = fs::read_to_string(self.folder().join(format!("busy-{gpu}"))).unwrap_or_default();
+        log.lines()
+            .filter_map(|line| line.split_once(' '))
+            .map(|(start, end)| (start.parse().unwrap(), end.parse().unwrap()))
+            .collect()
+    }
+}

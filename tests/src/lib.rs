@@ -1,0 +1,19 @@
+//! Devices, workloads and oracles for the kernel tests, the demo and the benchmark.
+//!
+//! Everything made here removes itself when dropped. A failure panics with its cause.
+
+mod cgroup;
+mod disk;
+mod fio;
+mod gpu;
+mod process;
+mod slow_disk;
+mod tracer;
+
+pub use cgroup::Cgroup;
+pub use disk::{Disk, DiskStats, LoopDevice, Mount};
+pub use fio::Fio;
+pub use gpu::SimulatedGpus;
+pub use process::{Running, built, run, shell, wait_until};
+pub use slow_disk::SlowDisk;
+pub use tracer::{Report, Tracer, stallscope};

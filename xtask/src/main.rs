@@ -1,0 +1,53 @@
+//! Builds, tests, measures and demonstrates stallscope. Each task installs what it lacks.
+
+mod ebpf;
+mod lint;
+mod test;
+mod tools;
+mod workspace;
+
+use std::path::Path;
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::Shell;
+
+use crate::workspace::Profile;
+
+#[derive(Parser)]
+#[command(name = "cargo xtask")]
+enum Task {
+    /// Trace a sample job whose disk turns slow and recovers, beside a simulated GPU
+    #[command(disable_help_flag = true)]
+    Demo {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Run the linters and every test
+    Test(test::Options),
+    /// Rebuild the committed eBPF object
+    Ebpf,
+    /// Measure the CPU time of tracing a request, beside biolatency's
+    Bench,
+}
+
+fn main() -> Result<()> {
+    let sh = Shell::new()?;
+    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    match Task::parse() {
+        Task::Demo { arguments } => {
+            let demo = workspace::build(&sh, Profile::Dev)?.join("demo");
+            // Unlike xshell, this leaves the terminal's keys to the child.
+            let status =
+                std::process::Command::from(tools::as_root(&sh, demo).args(arguments)).status()?;
+            anyhow::ensure!(status.success(), "the demo failed");
+            Ok(())
+        }
+        Task::Test(options) => test::run(&sh, &options),
+        Task::Ebpf => ebpf::rebuild(&sh),
+        Task::Bench => {
+            tools::debian_packages(&sh, &["fio", "libbpf-tools"])?;
+            Ok(tools::as_root(&sh, workspace::build(&sh, Profile::Release)?.join("bench")).run()?)
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Installs what a fresh machine lacks.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use xshell::{Cmd, Shell, cmd};
+
+/// Paths end up in the eBPF object's symbols, so the tools live at the same one everywhere.
+const TOOLS_DIR: &str = "/opt/stallscope-tools";
+
+pub const RUST_VERSION: &str = "1.95.0";
+pub const LINKER_VERSION: &str = "0.13.0";
+pub const LLVM_BIN: &str = "/usr/lib/llvm-22/bin";
+
+/// A command that runs as root, through sudo where needed.
+pub fn as_root<'a>(sh: &'a Shell, program: impl AsRef<Path>) -> Cmd<'a> {
+    let program = program.as_ref();
+    if rustix::process::geteuid().is_root() { sh.cmd(program) } else { cmd!(sh, "sudo {program}") }
+}
+
+pub fn exists(sh: &Shell, program: &str) -> bool {
+    cmd!(sh, "sh -c 'command -v $0' {program}").quiet().ignore_stdout().run().is_ok()
+}
+
+/// The tools' folder, which belongs to the user who runs the tasks.
+pub fn dir(sh: &Shell) -> Result<PathBuf> {
+    if rustix::fs::access(TOOLS_DIR, rustix::fs::Access::WRITE_OK).is_err() {
+        let user = rustix::process::geteuid().as_raw().to_string();
+        as_root(sh, "install").args(["-d", "-o", &user, TOOLS_DIR]).run()?;
+    }
+    Ok(TOOLS_DIR.into())
+}
+
+pub fn debian_packages(sh: &Shell, packages: &[&str]) -> Result<()> {
+    let format = "${db:Status-Status}";
+    let is_installed = |package: &str| {
+        let status = cmd!(sh, "dpkg-query -W -f {format} {package}").quiet().ignore_stderr().read();
+        status.is_ok_and(|status| status == "installed")
+    };
+    let missing: Vec<&str> = packages.iter().copied().filter(|name| !is_installed(name)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    if !exists(sh, "apt-get") {
+        bail!("this task installs Debian packages; run it on Debian 12 (it needs {missing:?})");
+    }
+    update_package_lists(sh)?;
+    as_root(sh, "env")
+        .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-y", "-qq"])
+        .arg("--no-install-recommends")
+        .args(missing)
+        .run()?;
+    Ok(())
+}
+
+pub fn update_package_lists(sh: &Shell) -> Result<()> {
+    Ok(as_root(sh, "apt-get").args(["update", "-qq"]).run()?)
+}
+
+/// Makes `name` in the tools' folder unless an earlier run finished making it.
+pub fn install_once(
+    sh: &Shell,
+    name: &str,
+    install: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let path = dir(sh)?.join(name);
+    let finished = path.join(".installed");
+    if !finished.exists() {
+        sh.remove_path(&path)?;
+        install(&path).with_context(|| format!("cannot install {name}"))?;
+        sh.write_file(finished, "")?;
+    }
+    Ok(path)
+}
+
+pub fn rust_version(sh: &Shell) -> Result<String> {
+    let line = cmd!(sh, "rustc --version").quiet().read()?;
+    Ok(line.split(' ').nth(1).context("rustc printed no version")?.to_owned())
+}
+
+/// The `library` folder of the source that matches the compiler.
+pub fn rust_source(sh: &Shell) -> Result<PathBuf> {
+    const SOURCE: &str = "lib/rustlib/src/rust";
+    let version = rust_version(sh)?;
+    let root = install_once(sh, &format!("rust-src-{version}"), |root| {
+        if cmd!(sh, "rustup component add rust-src").ignore_stderr().run().is_ok() {
+            let sysroot = PathBuf::from(cmd!(sh, "rustc --print sysroot").read()?);
+            let (from, to) = (sysroot.join(SOURCE), sh.create_dir(root.join(SOURCE))?);
+            cmd!(sh, "cp -rT {from} {to}").run()?;
+        } else {
+            cmd!(sh, "micromamba create -qy -p {root} -c conda-forge --no-deps rust-src={version}")
+                .run()
+                .context("rustup cannot add rust-src, so it has to come from micromamba")?;
+        }
+        Ok(())
+    })?;
+    Ok(root.join(SOURCE).join("library"))
+}
+
+pub fn bpf_linker(sh: &Shell) -> Result<PathBuf> {
+    debian_packages(sh, &["llvm-22-dev", "libpolly-22-dev", "libzstd-dev"])?;
+    let root = install_once(sh, &format!("bpf-linker-{LINKER_VERSION}"), |root| {
+        cmd!(sh, "cargo install bpf-linker@{LINKER_VERSION} --locked --root {root}")
+            .args(["--no-default-features", "--features", "llvm-22"])
+            .env("PATH", format!("{LLVM_BIN}:{}", sh.var("PATH")?))
+            .run()?;
+        Ok(())
+    })?;
+    Ok(root.join("bin/bpf-linker"))
+}
