@@ -65,4 +65,6 @@ pub mod flight_flags {
     pub const NVME: u16 = 1 << 8;
     /// A request that is a copy of one on a device above.
     pub const COPY: u16 = 1 << 9;
+    /// A command in the NVMe target; neither a bio nor a request.
+    pub const TARGET: u16 = 1 << 10;
 }

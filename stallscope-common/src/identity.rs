@@ -71,7 +71,7 @@ pub enum KernelWork {
     Throttled = 7,
 }
 
-/// A disk or one of its partitions.
+/// A disk, one of its partitions, or an NVMe controller.
 ///
 /// Disks go by the kernel's sequence number, which is never used again. Device numbers are
 /// reused, and the hidden paths of an NVMe namespace have none.
@@ -80,13 +80,25 @@ pub enum KernelWork {
 #[cfg_attr(feature = "user", derive(serde::Serialize, serde::Deserialize))]
 pub struct DeviceId(pub u32);
 
+const CONTROLLER_BIT: u32 = 1 << 31;
+
 impl DeviceId {
     /// A queue that has no disk.
     pub const NONE: Self = Self(0);
 
     #[inline(always)]
     pub const fn new(diskseq: u64, partition: u8) -> Self {
-        Self((diskseq as u32) << 8 | partition as u32)
+        Self(((diskseq as u32) << 8 | partition as u32) & !CONTROLLER_BIT)
+    }
+
+    /// The admin queue of `/dev/nvme{instance}`.
+    #[inline(always)]
+    pub const fn controller(instance: u32) -> Self {
+        Self(CONTROLLER_BIT | instance << 8)
+    }
+
+    pub const fn controller_instance(self) -> Option<u32> {
+        if self.0 & CONTROLLER_BIT == 0 { None } else { Some((self.0 & !CONTROLLER_BIT) >> 8) }
     }
 
     #[inline(always)]

@@ -8,12 +8,14 @@
 pub mod bucket;
 mod flight;
 mod identity;
+mod nvme;
 mod record;
 mod settings;
 
 pub use flight::{Flight, flight_flags};
 pub use identity::{DeviceId, Disk, KernelWork, OwnerId, Process, process_flags};
-pub use record::{Op, Record, record_flags, status};
+pub use nvme::{NvmeHostLayout, NvmeTargetLayout, TargetController};
+pub use record::{Op, Record, RecordKind, record_flags, status};
 pub use settings::{CgroupKey, Counter, Layout, MAX_RINGS, Settings};
 
 #[cfg(feature = "user")]
@@ -28,4 +30,5 @@ mod pod {
     }
 
     plain_old_data!(CgroupKey, DeviceId, Disk, Flight, Layout, OwnerId, Process, Record, Settings);
+    plain_old_data!(NvmeHostLayout, NvmeTargetLayout, TargetController);
 }

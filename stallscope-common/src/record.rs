@@ -37,6 +37,22 @@ pub struct Record {
     /// A `blk_status_t`.
     pub status: u8,
     pub retries: u8,
+    /// A `RecordKind`.
+    pub kind: u8,
+    pub padding: [u8; 7],
+}
+
+const _: () = assert!(size_of::<Record>() == 96);
+
+#[repr(u8)]
+pub enum RecordKind {
+    Block,
+    /// The request gave its bios back, for another path.
+    Failover,
+    /// A controller, in `request_device`, reported the event in `detail`.
+    AsyncEvent,
+    /// The target served a command. `device` is its controller's key, and `detail` its namespace.
+    TargetCommand,
 }
 
 pub mod record_flags {
@@ -50,10 +66,10 @@ pub mod record_flags {
     pub const TIMED: u8 = 8;
     /// `nvme_status` was read.
     pub const NVME: u8 = 16;
-    /// The request gave its bios back, for another path.
-    pub const FAILOVER: u8 = 32;
     /// The request is a copy of one that is counted on a device above.
-    pub const COPY: u8 = 64;
+    pub const COPY: u8 = 32;
+    /// Its end was not seen, so it has no times and no status.
+    pub const UNSEEN: u8 = 64;
 }
 
 /// Values of `blk_status_t`, which are macros and so not in BTF.

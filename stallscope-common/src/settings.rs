@@ -62,6 +62,7 @@ pub struct Layout {
     pub request_hctx: u32,
     pub request_cmd_flags: u32,
     pub request_rq_flags: u32,
+    pub request_state: u32,
     pub request_tag: u32,
     pub request_internal_tag: u32,
     pub request_data_len: u32,
@@ -112,6 +113,7 @@ pub struct Layout {
     pub kernfs_id: u32,
 
     pub flag_bio_cloned: u32,
+    pub flag_bio_chain: u32,
     pub flag_bio_queued: u32,
     pub flag_preflush: u32,
     pub flag_flush_sequence: u32,

@@ -16,6 +16,7 @@ mod output;
 mod owner;
 mod probes;
 mod settings;
+mod unseen;
 
 /// A global function's pointer argument. BTF cannot describe an `Option<&mut T>` to the verifier.
 #[inline(always)]

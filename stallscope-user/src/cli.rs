@@ -28,6 +28,26 @@ pub enum Command {
     /// Trace the block I/O of running processes, beside their GPUs' activity
     #[command(after_help = EXAMPLES)]
     Trace(TraceArguments),
+
+    /// Say what this node supports and lacks, and map its mounts to devices and paths
+    Doctor(DoctorArguments),
+}
+
+#[derive(Args)]
+pub struct DoctorArguments {
+    /// How to print the findings
+    #[arg(short, long, default_value = "text")]
+    pub format: DoctorFormat,
+
+    /// NVIDIA's management library, if it is not in a usual place
+    #[arg(long, value_name = "PATH")]
+    pub nvml_lib: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum DoctorFormat {
+    Text,
+    Json,
 }
 
 #[derive(Args)]

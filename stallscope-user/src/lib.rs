@@ -7,6 +7,7 @@
 mod analysis;
 mod cli;
 mod collect;
+mod doctor;
 mod model;
 #[cfg(test)]
 mod testing;
@@ -28,6 +29,7 @@ pub fn main() -> ExitCode {
     }
     let result = match cli.command {
         Command::Trace(arguments) => trace::run(arguments),
+        Command::Doctor(arguments) => doctor::run(arguments),
     };
     result.unwrap_or_else(|error| {
         view::message(&format!("{error:#}"));

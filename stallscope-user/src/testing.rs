@@ -110,6 +110,7 @@ impl Scene {
                 sector: 2048,
                 bytes: 65536,
                 status: 0,
+                request: None,
             };
             let layers = Layers {
                 scheduler_ns: queue_ns * count as u64,

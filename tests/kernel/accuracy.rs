@@ -2,7 +2,7 @@
 
 use stallscope_tests::*;
 
-use crate::{assert_close, attribution::traced, ms};
+use crate::attribution::traced;
 
 needing_root! {
     fn percentiles_on_a_10_ms_device_are_within_5_percent_of_fios() {

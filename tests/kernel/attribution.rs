@@ -4,8 +4,6 @@ use std::thread;
 
 use stallscope_tests::*;
 
-use crate::{assert_close, ms};
-
 /// Traces `script` as the COMMAND, and returns what /proc/diskstats counted meanwhile too.
 #[track_caller]
 pub fn traced(disk: &Disk, script: &str) -> (Report, DiskStats) {

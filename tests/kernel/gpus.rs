@@ -6,8 +6,6 @@ use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 use stallscope_tests::*;
 
-use crate::{assert_close, ms};
-
 /// A running job on simulated GPUs. The fields drop in this order.
 struct Training {
     job: Running,

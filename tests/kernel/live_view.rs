@@ -6,8 +6,6 @@ use serde_json::json;
 use stallscope_tests::*;
 use tempfile::TempDir;
 
-use crate::ms;
-
 /// A tmux server of its own, with one window of 80x24.
 struct Terminal(TempDir);
 

@@ -13,21 +13,10 @@ macro_rules! needing_root {
 mod accuracy;
 mod attribution;
 mod command;
+mod doctor;
 mod errors;
 mod gpus;
 mod live_view;
 mod output;
 mod pytorch;
 mod selection;
-
-#[track_caller]
-fn assert_close(what: &str, found: f64, expected: f64, tolerance: f64) {
-    assert!(
-        (found - expected).abs() <= tolerance * expected,
-        "{what}: {found}, expected {expected} within {tolerance}"
-    );
-}
-
-fn ms(milliseconds: u64) -> std::time::Duration {
-    std::time::Duration::from_millis(milliseconds)
-}

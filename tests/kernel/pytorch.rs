@@ -9,8 +9,6 @@ use std::{
 use serde_json::{Value, json};
 use stallscope_tests::*;
 
-use crate::ms;
-
 /// Traces a job until a second epoch's workers have read, and returns its PID and the summary.
 fn trace_epochs(start_method: &str, gpus: Option<&SimulatedGpus>) -> (u32, Report) {
     let disk = SlowDisk::parallel(ms(1));

@@ -17,8 +17,7 @@ impl Fio {
     /// Direct random reads of 4 KiB, unless `options` says otherwise.
     pub fn new(disk: &Disk, options: &str) -> Self {
         let results = NamedTempFile::new().unwrap();
-        let common =
-            "--direct=1 --rw=randread --bs=4k --norandommap --lat_percentiles=1 --disk_util=0";
+        let common = "--direct=1 --rw=randread --bs=4k --norandommap --lat_percentiles=1 --disk_util=0 --eta=never";
         let (output, device) = (results.path().display(), disk.path());
         Self {
             script: format!(

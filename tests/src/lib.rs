@@ -14,6 +14,18 @@ pub use cgroup::Cgroup;
 pub use disk::{Disk, DiskStats, LoopDevice, Mount};
 pub use fio::Fio;
 pub use gpu::SimulatedGpus;
-pub use process::{Running, built, run, shell, wait_until};
+pub use process::{Running, built, run, sh, shell, wait_until};
 pub use slow_disk::SlowDisk;
 pub use tracer::{Report, Tracer, stallscope};
+
+#[track_caller]
+pub fn assert_close(what: &str, found: f64, expected: f64, tolerance: f64) {
+    assert!(
+        (found - expected).abs() <= tolerance * expected,
+        "{what}: {found}, expected {expected} within {tolerance}"
+    );
+}
+
+pub fn ms(milliseconds: u64) -> std::time::Duration {
+    std::time::Duration::from_millis(milliseconds)
+}

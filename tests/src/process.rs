@@ -38,6 +38,12 @@ pub fn run(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
 }
 
+/// Runs a script, and returns its standard output.
+#[track_caller]
+pub fn sh(script: &str) -> String {
+    run(&mut shell(script))
+}
+
 pub fn shell(script: impl AsRef<str>) -> Command {
     let mut command = Command::new("sh");
     command.args(["-ec", script.as_ref()]).stdin(Stdio::null());

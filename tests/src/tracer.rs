@@ -30,7 +30,8 @@ impl Tracer {
     /// Returns once the probes are attached.
     #[track_caller]
     pub fn start(selectors: &str) -> Self {
-        Self::spawn(&mut stallscope(&format!("trace --format json {selectors}")))
+        let format = if selectors.contains("--format") { "" } else { "--format json" };
+        Self::spawn(&mut stallscope(&format!("trace {format} {selectors}")))
     }
 
     #[track_caller]

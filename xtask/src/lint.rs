@@ -13,7 +13,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     ebpf::lint(sh)?;
 
     tools::debian_packages(sh, &["shellcheck", "python3-venv"])?;
-    cmd!(sh, "shellcheck .ci/run").run()?;
+    cmd!(sh, "shellcheck .ci/run tests/guest/init").run()?;
     let environment = tools::install_once(sh, &format!("ruff-{RUFF_VERSION}"), |root| {
         cmd!(sh, "/usr/bin/python3 -m venv {root}").run()?;
         Ok(cmd!(sh, "{root}/bin/pip install --quiet ruff=={RUFF_VERSION}").run()?)

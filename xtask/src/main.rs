@@ -1,6 +1,7 @@
 //! Builds, tests, measures and demonstrates stallscope. Each task installs what it lacks.
 
 mod ebpf;
+mod guest;
 mod lint;
 mod test;
 mod tools;

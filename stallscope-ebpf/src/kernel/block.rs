@@ -54,10 +54,15 @@ impl<P: Pointer> Bio<P> {
         self.has_flag(layout!(flag_bio_cloned))
     }
 
-    /// Whether `block_bio_queue` has fired for it, which happens only once.
+    /// Whether `block_bio_queue` has fired for it, which happens only once, and it has not ended.
     #[inline(always)]
     pub fn was_queued(self) -> bool {
         self.has_flag(layout!(flag_bio_queued))
+    }
+
+    #[inline(always)]
+    pub fn waits_for_parts(self) -> bool {
+        self.has_flag(layout!(flag_bio_chain))
     }
 
     #[inline(always)]
@@ -136,6 +141,12 @@ impl<P: Pointer> Request<P> {
     #[inline(always)]
     pub fn in_flush_sequence(self) -> bool {
         self.0.read::<u32>(layout!(request_rq_flags)) & layout!(flag_flush_sequence) != 0
+    }
+
+    /// Whether no driver has it.
+    #[inline(always)]
+    pub fn is_idle(self) -> bool {
+        self.0.read::<u32>(layout!(request_state)) == 0
     }
 
     /// Null for a queue that has no disk.

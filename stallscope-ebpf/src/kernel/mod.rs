@@ -6,13 +6,15 @@ mod task;
 pub use block::{Bio, Gendisk, Request};
 pub use task::{Cgroup, Task};
 
-use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_probe_read_kernel};
+use core::mem::MaybeUninit;
+
+use aya_ebpf::helpers::{bpf_ktime_get_ns, generated::bpf_probe_read_kernel};
 
 /// A pointer into kernel memory. A read through a null or bad one gives zero.
 pub trait Pointer: Copy {
     fn new(raw: u64) -> Self;
     fn raw(self) -> u64;
-    fn read<T: Copy + Default>(self, offset: u32) -> T;
+    fn read<T: Copy>(self, offset: u32) -> T;
 
     #[inline(always)]
     fn follow(self, offset: u32) -> Self {
@@ -57,7 +59,7 @@ impl Pointer for Typed {
     }
 
     #[inline(always)]
-    fn read<T: Copy + Default>(self, offset: u32) -> T {
+    fn read<T: Copy>(self, offset: u32) -> T {
         // SAFETY: the verifier checks the offset against the type, and the kernel handles faults.
         unsafe { ((self.0 + u64::from(offset)) as *const T).read_volatile() }
     }
@@ -79,10 +81,15 @@ impl Pointer for Untyped {
     }
 
     #[inline(always)]
-    fn read<T: Copy + Default>(self, offset: u32) -> T {
-        // SAFETY: the helper checks the address.
-        unsafe { bpf_probe_read_kernel((self.0 + u64::from(offset)) as *const T) }
-            .unwrap_or_default()
+    fn read<T: Copy>(self, offset: u32) -> T {
+        let mut value = MaybeUninit::<T>::uninit();
+        let from = (self.0 + u64::from(offset)) as *const _;
+        // SAFETY: the helper checks the address, and fills in zeroes if it is bad. Testing its
+        // result would double the paths that the verifier walks.
+        unsafe {
+            bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, from);
+            value.assume_init()
+        }
     }
 }
 

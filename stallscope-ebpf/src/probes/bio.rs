@@ -19,6 +19,7 @@ use crate::{
     lineage::{self, Origin},
     output::count,
     owner, passed,
+    unseen::settle_if_stale,
 };
 
 #[btf_tracepoint(function = "block_bio_queue")]
@@ -138,6 +139,7 @@ fn submit(bio: Bio<Typed>, now: u64) -> Option<Entry> {
 
 #[inline(always)]
 fn begin<P: Pointer>(flight: &mut Flight, bio: Bio<P>, owner: OwnerId, now: u64) {
+    settle_if_stale(flight);
     flight.owner = owner;
     flight.started_ns = now;
     flight.queued_ns = now;

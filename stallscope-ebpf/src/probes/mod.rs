@@ -1,6 +1,8 @@
 //! One module for each family of probes.
 
 mod bio;
+mod nvme;
+mod nvmet;
 mod process;
 mod request;
 

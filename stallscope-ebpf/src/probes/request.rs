@@ -1,10 +1,11 @@
 //! Requests: what a disk's driver is given, and how long it takes.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_log_ebpf::debug;
 use stallscope_common::{
-    Counter, DeviceId, Flight, Op, OwnerId, Record,
+    DeviceId, Flight, Op, OwnerId, Record, RecordKind,
     flight_flags::{self, COPY, EARLY, REQUEST, REQUEUED},
-    record_flags::{self, BIO, FAILOVER, TIMED},
+    record_flags::{self, BIO, TIMED},
     status,
 };
 
@@ -14,12 +15,14 @@ use crate::{
     ending::{end_bio, note_service},
     flights,
     kernel::{Bio, Pointer, Request, Task, Typed, Untyped, now_ns},
-    output::{count, send},
+    output::send,
     owner, passed,
+    unseen::settle_if_stale,
 };
 
-/// 4 MiB, the kernel's largest default request, in bios of one page.
-const MAX_BIOS_PER_REQUEST: u32 = 1024;
+/// As many batches make 1,024 bios: 4 MiB, the kernel's largest default request, in single pages.
+/// Two short loops cost the verifier far less than one long one.
+const BIOS_PER_BATCH: u32 = 32;
 
 #[btf_tracepoint(function = "block_rq_issue")]
 pub fn block_rq_issue(context: BtfTracePointContext) {
@@ -32,6 +35,7 @@ pub fn block_rq_issue(context: BtfTracePointContext) {
     }
     let op = request.op();
     if noted & EARLY == 0 {
+        settle_if_stale(flight);
         flight.flags = REQUEST;
         flight.device = disks::identify(request.disk());
     }
@@ -81,6 +85,7 @@ pub fn block_rq_merge(context: BtfTracePointContext) {
 pub fn block_rq_remap(context: BtfTracePointContext) {
     let request = Request::<Typed>(pointer(&context, 0));
     if let Some(flight) = flights::claim(request.key()) {
+        settle_if_stale(flight);
         flight.flags = REQUEST | EARLY | COPY;
         flight.device = disks::identify(request.disk());
         flight.started_ns = now_ns();
@@ -188,7 +193,8 @@ pub fn end_request_alone(bio: u64, record: *mut Record) -> u32 {
         record.device = record.request_device;
     } else if bio == 0 && record.op != Op::Flush as u8 {
         // `nvme_failover_req` takes the bios away and reports a success of no bytes.
-        record.flags = record.flags & !record_flags::REQUEST | FAILOVER;
+        record.flags &= !record_flags::REQUEST;
+        record.kind = RecordKind::Failover as u8;
     } else if let Some(flight) = flights::find(bio) {
         record.scheduler_ns = (record.ended_ns - record.device_ns).saturating_sub(flight.queued_ns);
         note_service(flight, record);
@@ -209,13 +215,17 @@ pub struct MergedBios {
 pub fn end_merged_bios(next: u64, done_bytes: u32, request: *mut Record) -> u32 {
     let Some(&mut request) = passed(request) else { return 0 };
     let mut bios = MergedBios { next, done_bytes: done_bytes.into(), request };
-    for _ in 1..MAX_BIOS_PER_REQUEST {
-        if end_next_bio(&mut bios) == 0 {
-            return 0;
-        }
+    if (0..BIOS_PER_BATCH).all(|_| end_bio_batch(&mut bios) != 0) {
+        debug!((), "a request has too many bios to follow; the rest go untimed");
     }
-    count(Counter::LostBios);
     0
+}
+
+/// Returns 1 if another bio follows.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn end_bio_batch(bios: *mut MergedBios) -> u32 {
+    (0..BIOS_PER_BATCH).all(|_| end_next_bio(bios) != 0).into()
 }
 
 /// Returns 1 if another bio follows.

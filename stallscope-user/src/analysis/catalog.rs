@@ -6,7 +6,8 @@ use std::{
 };
 
 use crate::model::{
-    Device, DeviceId, Gpu, GpuContext, InFlight, Interval, KernelWork, Owner, OwnerId, ProcessFacts,
+    Device, DeviceId, Gpu, GpuContext, InFlight, Interval, KernelWork, Owner, OwnerId,
+    ProcessFacts, TargetController,
 };
 
 #[derive(Default)]
@@ -16,6 +17,7 @@ pub struct Catalog {
     pub gpus: BTreeMap<u32, Gpu>,
     /// By process, then GPU.
     pub holdings: BTreeMap<OwnerId, BTreeMap<u32, Holding>>,
+    pub target_controllers: BTreeMap<u32, TargetController>,
     pub in_flight: InFlight,
     pub notes: Vec<String>,
 }
@@ -58,6 +60,7 @@ impl Catalog {
             }
         }
         self.devices.extend(interval.devices.clone());
+        self.target_controllers.extend(interval.target_controllers.clone());
         self.gpus.extend(interval.gpus.clone());
         interval.gpu_contexts.iter().for_each(|context| self.absorb_context(context));
         if let Some(in_flight) = &interval.in_flight {
@@ -129,6 +132,11 @@ impl Catalog {
 
     pub fn device_name(&self, id: DeviceId) -> &str {
         self.devices.get(&id).map_or("?", |device| &device.name)
+    }
+
+    pub fn controller_of(&self, id: DeviceId) -> Option<DeviceId> {
+        let name = self.devices.get(&id)?.nvme.as_ref()?.controller.as_ref()?;
+        Some(DeviceId::controller(name.strip_prefix("nvme")?.parse().ok()?))
     }
 
     /// Brings the exited processes down to `kept`, in batches. Holders of a GPU stay.

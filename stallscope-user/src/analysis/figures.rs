@@ -43,10 +43,10 @@ impl Percentiles {
         [self.p50, self.p95, self.p99, self.max]
     }
 
-    fn in_microseconds(self) -> Self {
-        let [p50, p95, p99, max, mean] =
-            [self.p50, self.p95, self.p99, self.max, self.mean].map(microseconds);
-        Self { p50, p95, p99, max, mean }
+    pub fn in_microseconds_of(times_ns: &Histogram) -> Option<Self> {
+        let Self { p50, p95, p99, max, mean } = Self::of(times_ns)?;
+        let [p50, p95, p99, max, mean] = [p50, p95, p99, max, mean].map(microseconds);
+        Some(Self { p50, p95, p99, max, mean })
     }
 }
 
@@ -89,7 +89,7 @@ pub struct LayerMeans {
 impl OpFigures {
     pub fn new(stats: &IoStats, duration_ns: u64) -> Self {
         let per_second = |amount: u64| amount as f64 * 1e9 / duration_ns.max(1) as f64;
-        let times = |histogram| Percentiles::of(histogram).map(Percentiles::in_microseconds);
+        let times = Percentiles::in_microseconds_of;
         let (requests, ios, timed) = (stats.requests(), stats.ios(), stats.queue_ns.count());
         let mean_us = |sum_ns: u64| microseconds(sum_ns / timed);
         Self {

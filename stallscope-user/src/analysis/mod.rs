@@ -1,6 +1,7 @@
 //! Conclusions from intervals. Nothing here needs root, or knows where the intervals come from.
 
 mod catalog;
+pub mod codes;
 mod figures;
 mod jobs;
 mod scope;
@@ -15,9 +16,9 @@ pub use scope::{Scope, Subject};
 pub use summary::Summary;
 pub use ties::TieKind;
 pub use timeline::Timeline;
-pub use totals::{Mean, Totals};
+pub use totals::{Mean, Reading, Totals};
 
-use crate::model::{DeviceId, Header, Interval, IoStats, Op, OwnerId};
+use crate::model::{DeviceId, Event, Header, Interval, IoStats, Op, OwnerId};
 
 /// Past this many exited processes, the oldest fold into one row.
 pub const EXITED_PROCESSES_KEPT: usize = 4096;
@@ -77,6 +78,16 @@ impl Analysis {
         self.totals.counts.busy_ns.get(&device)?;
         let busy_ns = totals.counts.busy_ns.get(&device).copied().unwrap_or(0);
         Some((busy_ns as f64 / totals.duration_ns().max(1) as f64).min(1.0))
+    }
+
+    /// Whether an event concerns a device that is shown, or the controller of one.
+    pub fn shows_event(&self, event: &Event) -> bool {
+        let selection = &self.header.selection;
+        let concerns = |id: &DeviceId| {
+            *id == event.device || self.catalog.controller_of(*id) == Some(event.device)
+        };
+        selection.every_process && selection.devices.is_empty()
+            || self.scope.devices.iter().any(concerns)
     }
 
     pub fn stats(&self, subject: Subject, op: Op) -> IoStats {

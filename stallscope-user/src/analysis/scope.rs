@@ -146,6 +146,16 @@ impl Scope {
         sum
     }
 
+    /// All the paths of the device that this path belongs to, itself included.
+    pub fn siblings(&self, path: DeviceId) -> Vec<DeviceId> {
+        let above = self
+            .below
+            .values()
+            .filter(|lower| lower.contains(&path))
+            .min_by_key(|lower| lower.len());
+        above.into_iter().flatten().copied().filter(|id| self.paths.contains(id)).collect()
+    }
+
     /// A path sees only requests, so its latency is their device time.
     pub fn is_path(&self, subject: Subject) -> bool {
         matches!(subject, Subject::Device(id) if self.paths.contains(&id))

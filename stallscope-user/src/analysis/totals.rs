@@ -1,14 +1,19 @@
 //! The sum of consecutive intervals.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
-use crate::model::{Counts, GpuSample, GpuSignal, Interval};
+use crate::model::{Counts, Event, GpuSample, GpuSignal, Interval, Signal};
+
+const EVENTS_KEPT: usize = 4096;
 
 #[derive(Default)]
 pub struct Totals {
     pub start_ns: u64,
     pub end_ns: u64,
     pub counts: Counts,
+    pub readings: BTreeMap<Signal, Reading>,
+    /// The latest ones.
+    pub events: VecDeque<Event>,
     gpu_means: BTreeMap<(u32, GpuSignal), Mean>,
 }
 
@@ -25,6 +30,15 @@ impl Totals {
         }
         self.end_ns = interval.end_ns;
         self.counts.merge(&interval.counts);
+        self.events.extend(interval.events.iter().cloned());
+        self.events.drain(..self.events.len().saturating_sub(EVENTS_KEPT));
+        for sample in &interval.samples {
+            let reading = self.readings.entry(sample.signal.clone()).or_default();
+            reading.sum += sample.value;
+            reading.samples += 1;
+            reading.covered_ns += sample.end_ns - sample.start_ns;
+            reading.last = sample.value;
+        }
         for sample in &interval.gpu_samples {
             self.gpu_means.entry((sample.gpu, sample.signal)).or_default().add(sample, 0, u64::MAX);
         }
@@ -32,6 +46,10 @@ impl Totals {
 
     pub fn duration_ns(&self) -> u64 {
         self.end_ns - self.start_ns
+    }
+
+    pub fn reading(&self, signal: &Signal) -> Option<Reading> {
+        self.readings.get(signal).copied()
     }
 
     pub fn gpu_mean(&self, gpu: u32, signal: GpuSignal) -> Option<f64> {
@@ -70,5 +88,26 @@ impl Mean {
 
     pub fn share(self) -> Option<f64> {
         self.value().map(|thousandths| thousandths / 1000.0)
+    }
+}
+
+/// The samples of one of the node's signals.
+#[derive(Clone, Copy, Default)]
+pub struct Reading {
+    pub sum: u64,
+    pub last: u64,
+    samples: u64,
+    covered_ns: u64,
+}
+
+impl Reading {
+    /// Of a counter.
+    pub fn per_second(self) -> Option<f64> {
+        (self.covered_ns != 0).then(|| self.sum as f64 * 1e9 / self.covered_ns as f64)
+    }
+
+    /// Of a gauge.
+    pub fn mean(self) -> Option<u64> {
+        self.sum.checked_div(self.samples)
     }
 }

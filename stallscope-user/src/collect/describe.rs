@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use procfs::process::Process;
 
-use super::{cgroups, cgroups::Cgroups, devices, sysfs::file_name};
-use crate::model::{DeviceId, Interval, Owner, OwnerId, ProcessFacts};
+use super::{cgroups, cgroups::Cgroups, devices, survey::Surveys, sysfs::file_name};
+use crate::model::{Device, DeviceId, Interval, Owner, OwnerId, ProcessFacts};
 
 pub struct Describer {
     cgroups: Cgroups,
@@ -13,11 +13,26 @@ pub struct Describer {
     /// Devices to describe though they may see no I/O.
     wanted_devices: Vec<DeviceId>,
     kernel_owners: BTreeSet<OwnerId>,
+    surveys: Surveys,
+    /// For the first interval.
+    notes: Vec<String>,
 }
 
 impl Describer {
-    pub fn new(cgroups: Cgroups, wanted_devices: Vec<DeviceId>) -> Self {
-        Self { cgroups, devices: BTreeSet::new(), wanted_devices, kernel_owners: BTreeSet::new() }
+    pub fn new(
+        cgroups: Cgroups,
+        wanted_devices: Vec<DeviceId>,
+        surveys: Surveys,
+        notes: Vec<String>,
+    ) -> Self {
+        Self {
+            cgroups,
+            devices: BTreeSet::new(),
+            wanted_devices,
+            kernel_owners: BTreeSet::new(),
+            surveys,
+            notes,
+        }
     }
 
     pub fn describe(&mut self, interval: &mut Interval) {
@@ -29,7 +44,12 @@ impl Describer {
             }
         }
         self.describe_kernel_owners(interval);
-        self.describe_devices(interval);
+        // The survey of NVMe devices has the better word on those that have changed or gone.
+        let named = std::mem::take(&mut interval.devices);
+        self.surveys.collect(interval);
+        self.devices.extend(interval.devices.keys());
+        self.describe_devices(named, interval);
+        interval.notes.append(&mut self.notes);
     }
 
     fn describe_kernel_owners(&mut self, interval: &mut Interval) {
@@ -50,18 +70,15 @@ impl Describer {
     }
 
     /// The reader lists each new device under the name of its disk. Those below are added here.
-    fn describe_devices(&mut self, interval: &mut Interval) {
-        let mut pending: Vec<DeviceId> = interval.devices.keys().copied().collect();
+    fn describe_devices(&mut self, named: BTreeMap<DeviceId, Device>, interval: &mut Interval) {
+        let mut pending: Vec<DeviceId> = named.keys().copied().collect();
         pending.append(&mut self.wanted_devices);
         if pending.is_empty() {
             return;
         }
         let mut disk_names: BTreeMap<DeviceId, String> =
             devices::present().into_iter().map(|(id, path)| (id, file_name(&path))).collect();
-        for (id, device) in std::mem::take(&mut interval.devices) {
-            disk_names.insert(id.disk(), device.kernel_name);
-            self.devices.remove(&id);
-        }
+        disk_names.extend(named.into_iter().map(|(id, device)| (id.disk(), device.kernel_name)));
         while let Some(id) = pending.pop() {
             if let Some(disk_name) = disk_names.get(&id.disk())
                 && self.devices.insert(id)

@@ -10,11 +10,12 @@ use super::{
     Error,
     sysfs::{attribute, children, file_name, number},
 };
-use crate::model::{Device, DeviceId, DeviceKind};
+use crate::model::{Device, DeviceId, DeviceKind, NvmeFacts};
 
 const ALL_DEVICES: &str = "/sys/class/block";
+const CONTROLLERS: &str = "/sys/class/nvme";
 
-pub fn directory(kernel_name: &str) -> PathBuf {
+fn directory(kernel_name: &str) -> PathBuf {
     Path::new(ALL_DEVICES).join(kernel_name.replace('/', "!"))
 }
 
@@ -26,7 +27,69 @@ pub fn present() -> Vec<(DeviceId, PathBuf)> {
         .collect()
 }
 
-fn id_of(directory: &Path) -> Option<DeviceId> {
+pub fn controllers() -> Vec<(DeviceId, PathBuf)> {
+    let id = |path: &Path| {
+        Some(DeviceId::controller(file_name(path).strip_prefix("nvme")?.parse().ok()?))
+    };
+    children(Path::new(CONTROLLERS))
+        .into_iter()
+        .filter_map(|path| Some((id(&path)?, path)))
+        .collect()
+}
+
+/// Every NVMe controller, namespace and path, with its name and directory.
+pub fn nvme() -> Vec<(DeviceId, String, PathBuf)> {
+    let disks = children(Path::new("/sys/block"))
+        .into_iter()
+        .filter(|path| file_name(path).starts_with("nvme"));
+    let disks = disks.filter_map(|path| Some((id_of(&path)?, path)));
+    controllers().into_iter().chain(disks).map(|(id, path)| (id, file_name(&path), path)).collect()
+}
+
+/// A multipath namespace has none of its own.
+pub fn nvme_state(id: DeviceId, directory: &Path) -> Option<String> {
+    attribute(directory, if id.controller_instance().is_some() { "state" } else { "device/state" })
+}
+
+/// `parent` is a controller or, for a multipath namespace, a subsystem.
+fn nvme_facts(own: &Path, parent: &Path) -> NvmeFacts {
+    let state = attribute(parent, "state");
+    NvmeFacts {
+        controller: fs::canonicalize(parent)
+            .ok()
+            .filter(|_| state.is_some())
+            .map(|path| file_name(&path)),
+        controller_id: number(parent, "cntlid"),
+        nsid: number(own, "nsid"),
+        serial: attribute(parent, "serial"),
+        firmware: attribute(parent, "firmware_rev"),
+        nqn: attribute(parent, "subsysnqn"),
+        host_nqn: attribute(parent, "hostnqn"),
+        // It blocks while the controller connects.
+        address: state
+            .as_ref()
+            .filter(|state| *state == "live")
+            .and_then(|_| attribute(parent, "address")),
+        state,
+        ana_state: attribute(own, "ana_state"),
+        io_policy: attribute(parent, "iopolicy"),
+    }
+}
+
+fn describe_controller(name: &str) -> Device {
+    let directory = Path::new(CONTROLLERS).join(name);
+    Device {
+        name: name.to_owned(),
+        kernel_name: name.to_owned(),
+        kind: DeviceKind::Controller,
+        transport: attribute(&directory, "transport"),
+        lower: Vec::new(),
+        model: attribute(&directory, "model"),
+        nvme: Some(nvme_facts(&directory, &directory)),
+    }
+}
+
+pub fn id_of(directory: &Path) -> Option<DeviceId> {
     match number::<u8>(directory, "partition") {
         Some(partition) => Some(DeviceId::new(number(directory, "../diskseq")?, partition)),
         None => Some(DeviceId::new(number(directory, "diskseq")?, 0)),
@@ -40,7 +103,7 @@ pub fn find(name: &str) -> Result<DeviceId, Error> {
         let (major, minor) = (rustix::fs::major(node.rdev()), rustix::fs::minor(node.rdev()));
         id_of(Path::new(&format!("/sys/dev/block/{major}:{minor}")))
     });
-    let present = present();
+    let present = [present(), controllers()].concat();
     let by_name =
         present.iter().find(|(_, path)| file_name(path) == name || lsblk_name(path) == name);
     by_number.or(by_name.map(|(id, _)| *id)).ok_or_else(|| {
@@ -57,6 +120,9 @@ fn lsblk_name(directory: &Path) -> String {
 /// Describes a device. `disk_name` is the kernel's name for its disk, which is all that is left
 /// of one that is gone.
 pub fn describe(id: DeviceId, disk_name: &str) -> Device {
+    if id.controller_instance().is_some() {
+        return describe_controller(disk_name);
+    }
     let kernel_name = match id.partition() {
         0 => disk_name.to_owned(),
         number if disk_name.ends_with(|last: char| last.is_ascii_digit()) => {
@@ -77,6 +143,8 @@ pub fn describe(id: DeviceId, disk_name: &str) -> Device {
     } else if id_of(&disk) == Some(id) {
         device.name = lsblk_name(&disk);
         device.model = attribute(&disk, "device/model");
+        device.nvme =
+            disk_name.starts_with("nvme").then(|| nvme_facts(&disk, &disk.join("device")));
         let below = if device.kind == DeviceKind::Namespace {
             paths(disk_name)
         } else {
@@ -104,7 +172,7 @@ fn kind(id: DeviceId, disk_name: &str, disk: &Path) -> DeviceKind {
 }
 
 /// `nvme1n2` for the path `nvme1c3n2`.
-pub fn namespace_of_path(name: &str) -> Option<String> {
+fn namespace_of_path(name: &str) -> Option<String> {
     let (subsystem, rest) = name.strip_prefix("nvme")?.split_once('c')?;
     Some(format!("nvme{subsystem}n{}", rest.split_once('n')?.1))
 }

@@ -6,15 +6,18 @@ mod clock;
 mod describe;
 mod devices;
 mod error;
+mod examine;
 mod gpu;
 mod kernel;
 mod processes;
 mod reader;
+mod survey;
 mod sysfs;
 
 use std::{collections::BTreeSet, path::PathBuf, task::Poll, time::Duration};
 
 pub use error::Error;
+pub use examine::examine;
 use procfs::process::{Process, StatFlags};
 pub use reader::Reader;
 use tokio::sync::mpsc::{self, error::TryRecvError};
@@ -25,6 +28,7 @@ use self::{
     describe::Describer,
     gpu::GpuFeed,
     kernel::{Probes, preflight},
+    survey::Surveys,
 };
 use crate::model::{Header, Interval, Selection};
 
@@ -59,6 +63,9 @@ pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
     let mut gpu_feed = GpuFeed::start(settings.nvml_library);
     let gpus = gpu_feed.select(&settings.gpus)?;
     let probes = Probes::attach(&cgroup_keys)?;
+    let mut nvme = probes.nvme();
+    let mut notes = nvme.attach_new();
+    notes.extend(nvme.note_waiting());
 
     let clock = Clock::now();
     let (sender, intervals) = mpsc::channel(QUEUED_INTERVALS);
@@ -67,11 +74,16 @@ pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
     for &pid in &pids {
         reader.select_tree(pid)?;
     }
-    let describer = Describer::new(cgroups, devices.iter().copied().collect());
-    let system = rustix::system::uname();
+    let describer = Describer::new(
+        cgroups,
+        devices.iter().copied().collect(),
+        Surveys::start(nvme, clock),
+        notes,
+    );
+    let (host, kernel) = host_and_kernel();
     let header = Header {
-        host: system.nodename().to_string_lossy().into_owned(),
-        kernel: system.release().to_string_lossy().into_owned(),
+        host,
+        kernel,
         started_unix_ns: clock.unix_ns,
         interval_ns: settings.interval.as_nanos() as u64,
         selection: Selection {
@@ -85,6 +97,14 @@ pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
         },
     };
     Ok((header, reader, Feed { intervals, describer }))
+}
+
+fn host_and_kernel() -> (String, String) {
+    let system = rustix::system::uname();
+    (
+        system.nodename().to_string_lossy().into_owned(),
+        system.release().to_string_lossy().into_owned(),
+    )
 }
 
 /// `top -H` shows threads' ids, which stand for their process here.

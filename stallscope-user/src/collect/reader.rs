@@ -29,6 +29,7 @@ pub struct Reader {
     processes: ProcessTable,
     missed_process_changes: u64,
     named_devices: BTreeSet<DeviceId>,
+    named_target_controllers: BTreeSet<u32>,
     owes_throttle_note: bool,
     losses: Losses,
     closed_ns: u64,
@@ -59,6 +60,7 @@ impl Reader {
             processes: ProcessTable::new(clock, std::process::id()),
             missed_process_changes: 0,
             named_devices: BTreeSet::new(),
+            named_target_controllers: BTreeSet::new(),
             closed_ns: 0,
             surveyed_ns: 0,
             sender,
@@ -104,7 +106,6 @@ impl Reader {
                 place.send(self.backlog.take().expect("checked above"));
             }
         }
-        self.drain();
         self.close(true);
         let Self { sender, backlog, probes, gpus, .. } = self;
         // Detaching takes a while, and a blocked output must not keep the probes attached.
@@ -145,18 +146,16 @@ impl Reader {
     }
 
     fn close(&mut self, is_last: bool) {
+        let surveys = is_last || self.clock.elapsed_ns() - self.surveyed_ns >= SURVEY_EVERY_NS;
+        let in_flight = surveys.then(|| self.probes.in_flight(self.clock)).flatten();
+        self.drain();
         let end_ns = self.clock.elapsed_ns();
-        let mut interval = Interval {
-            start_ns: std::mem::replace(&mut self.closed_ns, end_ns),
-            end_ns,
-            counts: self.aggregator.take(end_ns),
-            ..Interval::default()
-        };
+        let start_ns = std::mem::replace(&mut self.closed_ns, end_ns);
+        let mut interval = Interval { start_ns, end_ns, in_flight, ..Interval::default() };
+        self.aggregator.move_into(&mut interval);
         self.gpus.collect(&mut interval, &self.processes, self.clock);
-        let surveys = is_last || end_ns - self.surveyed_ns >= SURVEY_EVERY_NS;
         if surveys {
             self.surveyed_ns = end_ns;
-            interval.in_flight = Some(self.probes.flights.look(self.clock));
             interval.counts.losses = self.new_losses();
         }
         self.name_owners_and_devices(&mut interval);
@@ -198,7 +197,16 @@ impl Reader {
         let owners = cells.clone().map(|cell| cell.owner).chain(hung.clone().map(|io| io.owner));
         interval.owners = self.processes.announce(owners.chain(holders));
 
-        for id in cells.flat_map(|cell| [cell.top, cell.device]).chain(hung.map(|io| io.device)) {
+        for key in interval.counts.target.keys().map(|cell| cell.controller) {
+            if self.named_target_controllers.insert(key) {
+                interval
+                    .target_controllers
+                    .extend(self.probes.target_controller(key).map(|names| (key, names)));
+            }
+        }
+        let others =
+            hung.map(|io| io.device).chain(interval.events.iter().map(|event| event.device));
+        for id in cells.flat_map(|cell| [cell.top, cell.device]).chain(others) {
             if self.named_devices.insert(id)
                 && let Some(kernel_name) = self.probes.disk_name(id)
             {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::DeviceId;
+use super::{DeviceId, NvmeFacts};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Device {
@@ -15,6 +15,16 @@ pub struct Device {
     /// The devices directly below it.
     pub lower: Vec<DeviceId>,
     pub model: Option<String>,
+    pub nvme: Option<NvmeFacts>,
+}
+
+impl Device {
+    /// Whether it is one connection to a remote namespace.
+    pub fn is_over_fabric(&self) -> bool {
+        self.nvme.is_some()
+            && matches!(self.kind, DeviceKind::Disk | DeviceKind::Path)
+            && matches!(self.transport.as_deref(), Some("tcp" | "rdma" | "fc" | "loop"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,4 +39,6 @@ pub enum DeviceKind {
     Namespace,
     /// One of such a namespace's paths.
     Path,
+    /// An NVMe controller, which takes the admin commands.
+    Controller,
 }

@@ -23,6 +23,8 @@ pub struct IoStats {
     /// Moved by the bios that succeeded.
     pub bytes: u64,
     pub errors: u64,
+    /// Bios whose end was not seen. They count as successes, and are in no histogram.
+    pub untimed: u64,
     /// Bios that begin where another of this cell ended.
     pub sequential: u64,
     pub latency_ns: Histogram,
@@ -41,7 +43,7 @@ impl IoStats {
     pub const SLOWEST_KEPT: usize = 5;
 
     pub fn ios(&self) -> u64 {
-        self.latency_ns.count()
+        self.latency_ns.count() + self.untimed
     }
 
     pub fn requests(&self) -> u64 {
@@ -56,6 +58,7 @@ impl IoStats {
     pub fn merge_bios(&mut self, other: &Self) {
         self.bytes += other.bytes;
         self.errors += other.errors;
+        self.untimed += other.untimed;
         self.sequential += other.sequential;
         self.latency_ns.merge(&other.latency_ns);
         self.queue_ns.merge(&other.queue_ns);
@@ -117,6 +120,17 @@ pub struct SlowIo {
     pub bytes: u32,
     /// A `blk_status_t`.
     pub status: u8,
+    /// The request that ended it, unless a stacked driver came between.
+    pub request: Option<ServedBy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServedBy {
+    pub device: DeviceId,
+    /// The block layer's number, which is one less than NVMe's.
+    pub queue: u16,
+    pub retries: u8,
+    pub nvme_status: Option<u16>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

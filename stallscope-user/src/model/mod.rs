@@ -4,16 +4,22 @@
 
 mod device;
 mod gpu;
+mod health;
 mod histogram;
 mod io;
+mod node;
+mod nvme;
 mod owner;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use device::{Device, DeviceKind};
 pub use gpu::{Gpu, GpuContext, GpuSample, GpuSignal};
+pub use health::{LinkSignal, Sample, Signal};
 pub use histogram::Histogram;
-pub use io::{Cell, IoStats, Layers, PendingIo, SlowIo, Stage};
+pub use io::{Cell, IoStats, Layers, PendingIo, ServedBy, SlowIo, Stage};
+pub use node::{Check, CheckStatus, Examination, Mount};
+pub use nvme::{Event, EventKind, Failure, NvmeFacts, TargetCell, TargetController, TargetStats};
 pub use owner::{Owner, ProcessFacts};
 use serde::{Deserialize, Serialize};
 pub use stallscope_common::{DeviceId, KernelWork, Op, OwnerId};
@@ -49,6 +55,8 @@ pub struct Interval {
     pub end_ns: u64,
     pub counts: Counts,
     pub gpu_samples: Vec<GpuSample>,
+    pub samples: Vec<Sample>,
+    pub events: Vec<Event>,
     /// The table of I/O in flight, if it was looked at.
     pub in_flight: Option<InFlight>,
 
@@ -57,6 +65,7 @@ pub struct Interval {
     pub devices: BTreeMap<DeviceId, Device>,
     pub gpus: BTreeMap<u32, Gpu>,
     pub gpu_contexts: Vec<GpuContext>,
+    pub target_controllers: BTreeMap<u32, TargetController>,
 
     /// What could not be measured, and why.
     pub notes: Vec<String>,
@@ -73,6 +82,9 @@ impl Interval {
         self.devices.extend(next.devices);
         self.gpus.extend(next.gpus);
         self.gpu_contexts.extend(next.gpu_contexts);
+        self.target_controllers.extend(next.target_controllers);
+        self.samples.extend(next.samples);
+        self.events.extend(next.events);
         self.notes.extend(next.notes);
     }
 }
@@ -84,17 +96,35 @@ pub struct Counts {
     pub io: BTreeMap<Cell, IoStats>,
     /// The time for which each disk had a request, credited as requests end.
     pub busy_ns: BTreeMap<DeviceId, u64>,
+    /// By NVMe queue.
+    #[serde(with = "pairs")]
+    pub queue_device_ns: BTreeMap<(DeviceId, u16), Histogram>,
+    #[serde(with = "pairs")]
+    pub failures: BTreeMap<Failure, u64>,
+    /// NVMe passthrough and admin commands, by opcode.
+    #[serde(with = "pairs")]
+    pub commands: BTreeMap<(DeviceId, u8), u64>,
+    #[serde(with = "pairs")]
+    pub target: BTreeMap<TargetCell, TargetStats>,
     pub losses: Losses,
 }
 
 impl Counts {
     pub fn merge(&mut self, other: &Self) {
-        for (cell, stats) in &other.io {
-            self.io.entry(*cell).or_default().merge(stats);
+        fn merge<K: Ord + Copy, V: Default>(
+            sums: &mut BTreeMap<K, V>,
+            more: &BTreeMap<K, V>,
+            add: impl Fn(&mut V, &V),
+        ) {
+            more.iter().for_each(|(key, value)| add(sums.entry(*key).or_default(), value));
         }
-        for (device, busy_ns) in &other.busy_ns {
-            *self.busy_ns.entry(*device).or_default() += busy_ns;
-        }
+        let add = |sum: &mut u64, count: &u64| *sum += count;
+        merge(&mut self.io, &other.io, IoStats::merge);
+        merge(&mut self.busy_ns, &other.busy_ns, add);
+        merge(&mut self.queue_device_ns, &other.queue_device_ns, Histogram::merge);
+        merge(&mut self.failures, &other.failures, add);
+        merge(&mut self.commands, &other.commands, add);
+        merge(&mut self.target, &other.target, TargetStats::merge);
         self.losses.requests += other.losses.requests;
         self.losses.bios += other.losses.bios;
         self.losses.skipped_probe_runs += other.losses.skipped_probe_runs;

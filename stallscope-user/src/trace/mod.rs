@@ -24,7 +24,7 @@ use self::{command::RunningCommand, invoker::Invoker, present::Presenter};
 use crate::{
     cli::{Cli, Format, TraceArguments},
     collect,
-    view::message,
+    view::{message, unless_pipe_closed},
 };
 
 pub fn run(arguments: TraceArguments) -> Result<ExitCode> {
@@ -82,10 +82,8 @@ async fn trace(arguments: TraceArguments, format: Format) -> Result<ExitCode> {
         shown = &mut view => shown,
         () = insistence(stopped) => bail!("the output is blocked, so the summary was not written"),
     };
-    let shown = match shown.context("the view failed")? {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        shown => shown.context("cannot write the results"),
-    };
+    let shown =
+        unless_pipe_closed(shown.context("the view failed")?).context("cannot write the results");
     let status = match command {
         Some(command) => command.finish().await?,
         None => ExitCode::SUCCESS,

@@ -68,7 +68,7 @@ impl Presenter {
             self.check_reader()?;
         }
         match self.format {
-            Format::Json => json::write_summary(&mut output, &analysis.summary())?,
+            Format::Json => json::write_pretty(&mut output, &analysis.summary())?,
             Format::Jsonl => json::write_line(&mut output, &Line::Summary(&analysis.summary()))?,
             Format::Text | Format::Tui => {
                 if self.format == Format::Text

@@ -18,7 +18,7 @@ pub fn write_line(output: &mut dyn Write, line: &Line) -> io::Result<()> {
     writeln!(output)
 }
 
-pub fn write_summary(output: &mut dyn Write, summary: &Summary) -> io::Result<()> {
-    serde_json::to_writer_pretty(&mut *output, summary)?;
+pub fn write_pretty(output: &mut dyn Write, report: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *output, report)?;
     writeln!(output)
 }

@@ -1,5 +1,7 @@
 //! Shows what the analysis found.
 
+pub mod doctor;
+mod fabric;
 mod heatmap;
 pub mod json;
 mod sentences;
@@ -13,4 +15,11 @@ use std::io::{self, Write};
 /// Prints a message for the user. A closed standard error is no reason to stop.
 pub fn message(text: &str) {
     _ = writeln!(io::stderr(), "stallscope: {}", units::printable(text));
+}
+
+/// A reader that has gone, such as `head`, is no failure.
+pub fn unless_pipe_closed(written: io::Result<()>) -> io::Result<()> {
+    written.or_else(
+        |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) },
+    )
 }

@@ -38,6 +38,20 @@ pub fn warnings(summary: &Summary) -> Vec<String> {
     if errors != 0 {
         warnings.push(format!("{} failed", plural(errors, "I/O")));
     }
+    for device in &summary.devices {
+        let Some(nvme) = &device.nvme else { continue };
+        if let Some(factor) = nvme.slower_by {
+            warnings.push(format!(
+                "the path {} is {factor:.1} times as slow as its fastest sibling",
+                device.name
+            ));
+        }
+        if let Some(state) =
+            nvme.facts.state.as_ref().filter(|state| !["live", "removed"].contains(&state.as_str()))
+        {
+            warnings.push(format!("{} is {state}", device.name));
+        }
+    }
     let quality = &summary.quality;
     if quality.lost_requests + quality.lost_ios != 0 {
         let lost = plural(quality.lost_requests.max(quality.lost_ios), "request");

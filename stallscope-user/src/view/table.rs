@@ -23,6 +23,12 @@ impl Table {
         }
     }
 
+    pub fn without_first_column(mut self) -> Self {
+        self.left_aligned.remove(0);
+        self.rows.iter_mut().for_each(|row| drop(row.remove(0)));
+        self
+    }
+
     pub fn tight(self) -> Self {
         Self { gap: " ", ..self }
     }

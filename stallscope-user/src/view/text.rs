@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::{
+    fabric,
     heatmap::{self, LatencyAxis, SHADES},
     sentences,
     table::Table,
@@ -29,7 +30,8 @@ pub fn write_progress(output: &mut dyn Write, elapsed_ns: u64, recent: &Summary)
     if !recent.hung.is_empty() {
         write!(output, "; {}", printable(&sentences::warnings(recent)[0]))?;
     }
-    writeln!(output)
+    writeln!(output)?;
+    recent.events.iter().try_for_each(|event| writeln!(output, " {}", fabric::event(event)))
 }
 
 pub fn write_summary(output: &mut dyn Write, analysis: &Analysis) -> io::Result<()> {
@@ -62,6 +64,13 @@ pub fn write_summary(output: &mut dyn Write, analysis: &Analysis) -> io::Result<
         (Some("The kernel's own I/O, whose process is not known"), kernel_work(&summary)),
         (Some("Devices, for all their users"), devices(&summary.devices)),
         (Some("Mean time in each layer"), layers(&summary.devices)),
+        (Some("NVMe"), fabric::nvme(&summary)),
+        (Some("Device time on the deepest NVMe queues"), fabric::queues(&summary.devices).lines()),
+        (Some("Requests that failed or were retried"), fabric::failures(&summary)),
+        (Some("Mean time over the fabric"), fabric::fabric_time(&summary)),
+        (Some("Service time of this node's NVMe target"), fabric::target(&summary)),
+        (Some("Events"), fabric::events(&summary)),
+        (Some("Node"), fabric::health(&summary)),
         (Some("GPUs"), gpus(&summary)),
         (None, quality(&summary)),
     ];
@@ -252,8 +261,8 @@ fn gpus(summary: &Summary) -> Vec<String> {
 fn quality(summary: &Summary) -> Vec<String> {
     let quality = &summary.quality;
     let counts = format!(
-        "Requests unattributed: {}. Lost: {}.",
-        quality.unattributed_requests, quality.lost_requests
+        "Requests unattributed: {}. Untimed: {}. Lost: {}.",
+        quality.unattributed_requests, quality.untimed_requests, quality.lost_requests
     );
     quality.notes.iter().map(|note| printable(&format!("Note: {note}."))).chain([counts]).collect()
 }

@@ -107,22 +107,6 @@ pub fn op(op: Op) -> &'static str {
     }
 }
 
-pub fn status(code: u8) -> &'static str {
-    use stallscope_common::status::*;
-    match code {
-        OK => "ok",
-        NOT_SUPPORTED => "not supported",
-        TIMEOUT => "timeout",
-        NO_SPACE => "no space",
-        TRANSPORT => "transport error",
-        TARGET => "target error",
-        RESERVATION => "reservation conflict",
-        MEDIUM => "medium error",
-        PROTECTION => "protection error",
-        _ => "I/O error",
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

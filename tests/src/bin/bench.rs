@@ -70,7 +70,8 @@ fn stallscope(disk: &LoopDevice) -> Cost {
     let mut tracer = Tracer::start("");
     let (cost, requests) = measure(disk, Some(tracer.process.pid()));
     // A tracer that drops requests would look cheap.
-    assert_eq!(tracer.stop().device(&disk.name).count("read/requests"), requests);
+    let report = tracer.stop();
+    assert_eq!(report.device(&disk.name).count("read/requests"), requests, "{}", report["quality"]);
     cost
 }
 

@@ -2,13 +2,16 @@
 
 use serde::Serialize;
 
+use super::nvme::{self, NvmeRow};
 use crate::{
-    analysis::{Analysis, Operations, Subject, Totals, figures::rounded},
+    analysis::{Analysis, Operations, Subject, Totals, codes, figures::rounded},
     model::{DeviceId, DeviceKind},
 };
 
 #[derive(Serialize)]
 pub struct DeviceRow {
+    #[serde(skip)]
+    pub id: DeviceId,
     pub name: String,
     pub kernel_name: String,
     pub host: String,
@@ -20,8 +23,28 @@ pub struct DeviceRow {
     pub busy: Option<f64>,
     pub queue_depth: f64,
     pub in_flight: u64,
+    pub failures: Vec<FailureRow>,
+    pub nvme: Option<NvmeRow>,
     #[serde(flatten)]
     pub io: Operations,
+}
+
+#[derive(Serialize)]
+pub struct FailureRow {
+    pub requests: u64,
+    /// Null if a retry or another path made up for it.
+    pub error: Option<&'static str>,
+    pub nvme_status: Option<String>,
+}
+
+fn failures(totals: &Totals, id: DeviceId) -> Vec<FailureRow> {
+    let own = totals.counts.failures.iter().filter(|(failure, _)| failure.device == id);
+    let rows = own.map(|(failure, &requests)| FailureRow {
+        requests,
+        error: codes::block_error(failure.status),
+        nvme_status: failure.nvme_status.map(codes::nvme_status),
+    });
+    rows.collect()
 }
 
 pub fn rows(analysis: &Analysis, totals: &Totals) -> Vec<DeviceRow> {
@@ -32,6 +55,7 @@ pub fn rows(analysis: &Analysis, totals: &Totals) -> Vec<DeviceRow> {
         let in_flight =
             catalog.in_flight.ios.iter().filter(|(on, _)| **on == id || on.disk() == id);
         Some(DeviceRow {
+            id,
             name: device.name.clone(),
             kernel_name: device.kernel_name.clone(),
             host: header.host.clone(),
@@ -48,6 +72,8 @@ pub fn rows(analysis: &Analysis, totals: &Totals) -> Vec<DeviceRow> {
                 io.present().fold(0.0, |sum, (_, figures)| sum + figures.queue_depth),
             ),
             in_flight: in_flight.map(|(_, count)| count).sum(),
+            failures: failures(totals, id),
+            nvme: nvme::row(analysis, totals, id, device),
             io,
         })
     };

@@ -1,14 +1,19 @@
 //! The report, in the shape of its JSON. docs/json.md describes each field.
 
 mod devices;
+mod events;
 mod gpus;
+mod health;
+mod nvme;
 mod owners;
 mod quality;
 
 use std::time::{Duration, UNIX_EPOCH};
 
 pub use devices::DeviceRow;
+pub use events::EventRow;
 pub use gpus::{GpuRow, JobRow, Verdict};
+pub use nvme::QueueRow;
 pub use owners::{KernelRow, OtherRow, ProcessRow};
 pub use quality::{HungRow, Quality};
 use serde::Serialize;
@@ -42,6 +47,10 @@ pub struct Summary {
     pub other_neighbours: Option<OtherRow>,
     pub kernel_io: Vec<KernelRow>,
     pub devices: Vec<DeviceRow>,
+    pub fabric: Vec<nvme::FabricRow>,
+    pub target: Vec<nvme::TargetRow>,
+    pub events: Vec<EventRow>,
+    pub health: health::Health,
     /// Not measured, so always null.
     pub mounts: (),
     pub peers: (),
@@ -80,6 +89,10 @@ impl Summary {
             other_neighbours: owners::others(analysis, totals, OTHER_NEIGHBOURS, None),
             kernel_io: owners::kernel_work(analysis, totals),
             devices: devices::rows(analysis, totals),
+            fabric: nvme::fabric(analysis, totals),
+            target: nvme::target(analysis, totals),
+            events: events::rows(analysis, totals),
+            health: health::Health::new(totals),
             mounts: (),
             peers: (),
             gpus: gpus::rows(analysis, totals),

@@ -12,6 +12,8 @@ use crate::{
 pub struct Quality {
     /// On the devices shown.
     pub unattributed_requests: u64,
+    /// Counted, but with no times: in flight at the attach, or missed by a probe.
+    pub untimed_requests: u64,
     /// The rest are for the whole node, since what is lost has no device.
     pub lost_requests: u64,
     pub lost_ios: u64,
@@ -23,9 +25,17 @@ impl Quality {
     pub fn new(analysis: &Analysis, totals: &Totals) -> Self {
         let unattributed =
             analysis.scope.keyed_cells(&totals.counts, Subject::Owner(OwnerId::UNKNOWN));
+        let on_shown_devices = totals
+            .counts
+            .io
+            .iter()
+            .filter(|(cell, _)| analysis.scope.devices.contains(&cell.device));
         let losses = totals.counts.losses;
         Self {
             unattributed_requests: unattributed.map(|(_, stats, _)| stats.requests()).sum(),
+            untimed_requests: on_shown_devices
+                .map(|(_, stats)| stats.requests() - stats.device_ns.count())
+                .sum(),
             lost_requests: losses.requests,
             lost_ios: losses.bios,
             skipped_probe_runs: losses.skipped_probe_runs,

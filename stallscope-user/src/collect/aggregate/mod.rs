@@ -1,19 +1,22 @@
 //! Folds the kernel's records into one interval's counts. This is user space's hot path.
 
 mod busy;
+mod nvme;
 mod sequential;
 mod tally;
 
 use rustc_hash::FxHashMap;
 use stallscope_common::{
-    Record,
-    record_flags::{BIO, COPY, NESTED, REQUEST, TIMED},
+    Record, RecordKind,
+    record_flags::{BIO, COPY, NESTED, REQUEST, TIMED, UNSEEN},
     status,
 };
 
-use self::{busy::BusyTime, sequential::Streams, tally::Tally};
+use self::{busy::BusyTime, nvme::NvmeAggregator, sequential::Streams, tally::Tally};
 use super::clock::Clock;
-use crate::model::{Cell, Counts, DeviceId, IoStats, Layers, Op, SECOND_NS, SlowIo};
+use crate::model::{
+    Cell, DeviceId, EventKind, Interval, IoStats, Layers, Op, SECOND_NS, ServedBy, SlowIo,
+};
 
 /// How long a cell remembers where its I/O ended, for a reader that is slow but sequential.
 const IDLE_CELL_NS: u64 = 5 * SECOND_NS;
@@ -22,6 +25,7 @@ pub struct Aggregator {
     clock: Clock,
     cells: FxHashMap<Cell, Box<OpenCell>>,
     disks: FxHashMap<DeviceId, BusyTime>,
+    nvme: NvmeAggregator,
 }
 
 #[derive(Default)]
@@ -37,11 +41,30 @@ struct OpenCell {
 
 impl Aggregator {
     pub fn new(clock: Clock) -> Self {
-        Self { clock, cells: FxHashMap::default(), disks: FxHashMap::default() }
+        Self {
+            clock,
+            cells: FxHashMap::default(),
+            disks: FxHashMap::default(),
+            nvme: NvmeAggregator::default(),
+        }
     }
 
     #[inline]
     pub fn add(&mut self, record: &Record) {
+        const BLOCK: u8 = RecordKind::Block as u8;
+        const FAILOVER: u8 = RecordKind::Failover as u8;
+        const ASYNC_EVENT: u8 = RecordKind::AsyncEvent as u8;
+        let at_ns = self.clock.since_start(record.ended_ns);
+        match record.kind {
+            BLOCK => self.add_block(record),
+            FAILOVER => self.nvme.add_failover(record, at_ns),
+            ASYNC_EVENT => self.nvme.add_event(record, at_ns, EventKind::AsyncEvent(record.detail)),
+            _ => self.nvme.add_target_command(record),
+        }
+    }
+
+    #[inline]
+    fn add_block(&mut self, record: &Record) {
         let has = |flag: u8| record.flags & flag != 0;
         let bio_cell = Cell {
             owner: record.owner,
@@ -50,6 +73,9 @@ impl Aggregator {
             op: Op::from_code(record.op),
             nested: has(NESTED),
         };
+        if has(REQUEST) {
+            self.nvme.add_request(record);
+        }
         if has(REQUEST) && has(TIMED) {
             let issued_ns = record.ended_ns.saturating_sub(record.device_ns);
             self.disks.entry(record.request_device).or_default().add(issued_ns, record.ended_ns);
@@ -79,9 +105,10 @@ impl Aggregator {
         self.cells.entry(cell).or_default().add_request(record);
     }
 
-    /// Takes what has been added since the last call.
-    pub fn take(&mut self, now_ns: u64) -> Counts {
-        let mut counts = Counts::default();
+    /// Moves what has been added since the last call into a new interval.
+    pub fn move_into(&mut self, interval: &mut Interval) {
+        self.nvme.move_into(interval);
+        let (counts, now_ns) = (&mut interval.counts, interval.end_ns);
         self.cells.retain(|cell, open| {
             let stats = open.take();
             if stats.ios() + stats.requests() != 0 {
@@ -95,7 +122,6 @@ impl Aggregator {
                 counts.busy_ns.insert(*disk, busy_ns);
             }
         }
-        counts
     }
 }
 
@@ -109,6 +135,10 @@ impl OpenCell {
             stats.errors += 1;
         }
         stats.sequential += self.streams.add(record.sector, record.bytes);
+        if record.flags & UNSEEN != 0 {
+            stats.untimed += 1;
+            return;
+        }
         self.latency_ns.add(record.latency_ns);
         let layers = (record.flags & TIMED != 0).then(|| layers(record));
         if let Some(layers) = layers {
@@ -124,6 +154,12 @@ impl OpenCell {
                 sector: record.sector,
                 bytes: record.bytes,
                 status: record.status,
+                request: (record.request_device != DeviceId::NONE).then(|| ServedBy {
+                    device: record.request_device,
+                    queue: record.queue,
+                    retries: record.retries,
+                    nvme_status: nvme::nvme_status(record),
+                }),
             });
         }
     }

@@ -22,9 +22,7 @@ const OTHER_PLACES: [&str; 4] = [
 ];
 
 pub fn run(chosen: Option<PathBuf>, reports: &SyncSender<Report>) {
-    let started = load(chosen.as_deref())
-        .and_then(|nvml| Ok((nvml.device_count().map_err(|error| explain(&error))?, nvml)));
-    let (count, nvml) = match started {
+    let (count, nvml) = match start(chosen.as_deref()) {
         Ok(started) => started,
         Err(reason) => return reports.send(Report::Unavailable(reason)).unwrap_or(()),
     };
@@ -57,7 +55,17 @@ pub fn run(chosen: Option<PathBuf>, reports: &SyncSender<Report>) {
     std::mem::forget(nvml);
 }
 
-pub fn load(chosen: Option<&Path>) -> Result<Nvml, String> {
+/// The number of GPUs, or why NVML cannot say.
+pub fn count(chosen: Option<&Path>) -> Result<u32, String> {
+    start(chosen).map(|(count, _)| count)
+}
+
+fn start(chosen: Option<&Path>) -> Result<(u32, Nvml), String> {
+    let nvml = load(chosen)?;
+    Ok((nvml.device_count().map_err(|error| explain(&error))?, nvml))
+}
+
+fn load(chosen: Option<&Path>) -> Result<Nvml, String> {
     let open = |path: &Path| Nvml::builder().lib_path(path.as_os_str()).init();
     if let Some(path) = chosen {
         // A bare file name would otherwise be searched for, not opened.

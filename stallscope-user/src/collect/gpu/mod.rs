@@ -12,6 +12,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use library::count;
+
 use super::{Error, clock::Clock, processes::ProcessTable};
 use crate::model::{Gpu, GpuContext, GpuSample, Interval, OwnerId};
 

@@ -1,12 +1,12 @@
 //! Looks into the kernel side's table, where an I/O that hangs is visible before it ends.
 
-use std::{cmp::Reverse, io, os::fd::AsFd, ptr};
+use std::{io, os::fd::AsFd, ptr};
 
 use aya::maps::{Array, HashMap, IterableMap, MapData};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use stallscope_common::{
     Flight, Op,
-    flight_flags::{EARLY, NESTED, PART, REQUEST, THROTTLED},
+    flight_flags::{EARLY, NESTED, PART, REQUEST, TARGET, THROTTLED},
 };
 
 use crate::{
@@ -16,8 +16,10 @@ use crate::{
 
 const HUNG_AFTER_NS: u64 = SECOND_NS;
 const HUNG_LISTED: usize = 64;
-/// Each of these costs two system calls.
-const SPILLED_READ: usize = 2048;
+/// By then the kernel has long marked a new bio or request as its own.
+const CHECKED_AFTER_NS: u64 = SECOND_NS / 4;
+/// The most entries that one look reads from the spill map, or checks.
+const SYSTEM_CALLS: usize = 1024;
 
 pub struct FlightTable {
     slots: *const Flight,
@@ -54,13 +56,26 @@ impl FlightTable {
         }
     }
 
-    pub fn look(&self, clock: Clock) -> InFlight {
+    /// `has_ended` takes an entry's key and `started_ns`, and asks the kernel.
+    pub fn look(&self, clock: Clock, has_ended: impl Fn(u64, u64) -> bool) -> InFlight {
         let now_ns = clock.elapsed_ns();
-        let spilled = self.spilled.iter().take(SPILLED_READ).flatten().map(|(_, flight)| flight);
-        let flights = (0..self.length).filter_map(|index| self.slot(index));
-        let flights: Vec<Flight> =
-            flights.chain(spilled.filter(|flight| flight.started_ns != 0)).collect();
         let age_ns = |flight: &Flight| now_ns.saturating_sub(clock.since_start(flight.started_ns));
+        let spilled = self
+            .spilled
+            .iter()
+            .take(SYSTEM_CALLS)
+            .flatten()
+            .map(|(key, flight)| Flight { key, ..flight });
+        let flights = (0..self.length).filter_map(|index| self.slot(index));
+        let mut flights: Vec<Flight> =
+            flights.chain(spilled.filter(|flight| flight.started_ns != 0)).collect();
+        flights.sort_by_key(|flight| flight.started_ns);
+        let mut checks = 0..SYSTEM_CALLS;
+        flights.retain(|flight| {
+            age_ns(flight) < CHECKED_AFTER_NS
+                || checks.next().is_none()
+                || !has_ended(flight.key, flight.started_ns)
+        });
 
         let mut seen = InFlight { seen_at_ns: now_ns, ..InFlight::default() };
         let mut ios: Vec<&Flight> = flights.iter().filter(|flight| is_io(flight)).collect();
@@ -68,7 +83,6 @@ impl FlightTable {
             *seen.ios.entry(io.device).or_default() += 1;
         }
         ios.retain(|io| age_ns(io) >= HUNG_AFTER_NS);
-        ios.sort_by_key(|io| Reverse(age_ns(io)));
         for io in ios.into_iter().take(HUNG_LISTED) {
             seen.hung.push(PendingIo {
                 owner: io.owner,
@@ -92,8 +106,9 @@ impl Drop for FlightTable {
 }
 
 fn is_io(flight: &Flight) -> bool {
-    flight.flags & (REQUEST | NESTED | PART) == 0
-        || flight.flags & EARLY == 0 && flight.op == Op::Passthrough as u8
+    let is_command =
+        flight.flags & (REQUEST | EARLY) == REQUEST && flight.op == Op::Passthrough as u8;
+    is_command || flight.flags & (REQUEST | NESTED | PART | TARGET) == 0
 }
 
 fn stage(io: &Flight, flights: &[Flight]) -> Stage {

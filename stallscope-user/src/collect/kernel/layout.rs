@@ -1,6 +1,6 @@
 //! Every difference between kernels that the programs have to know.
 
-use stallscope_common::Layout;
+use stallscope_common::{Layout, NvmeHostLayout, NvmeTargetLayout};
 
 use super::btf::Btf;
 use crate::collect::Error;
@@ -34,6 +34,7 @@ pub fn read(btf: &Btf) -> Result<Layout, Error> {
         request_hctx: at("request.mq_hctx")?,
         request_cmd_flags: at("request.cmd_flags")?,
         request_rq_flags: at("request.rq_flags")?,
+        request_state: at("request.state")?,
         request_tag: at("request.tag")?,
         request_internal_tag: at("request.internal_tag")?,
         request_data_len: at("request.__data_len")?,
@@ -86,6 +87,7 @@ pub fn read(btf: &Btf) -> Result<Layout, Error> {
         kernfs_id: at("kernfs_node.id")?,
 
         flag_bio_cloned: 1 << constant("BIO_CLONED")?,
+        flag_bio_chain: 1 << constant("BIO_CHAIN")?,
         flag_bio_queued: 1 << constant("BIO_TRACE_COMPLETION")?,
         flag_preflush: 1 << constant("__REQ_PREFLUSH")?,
         // It was a macro, for bit 4, until it moved and became an enumerator.
@@ -98,4 +100,34 @@ pub fn read(btf: &Btf) -> Result<Layout, Error> {
 /// The function that holds a bio back under a cgroup's limit. It was renamed in 5.16.
 pub fn throttle_function(btf: &Btf) -> Option<&'static str> {
     ["__blk_throtl_bio", "blk_throtl_bio"].into_iter().find(|name| btf.has_function(name))
+}
+
+fn module_field(btf: &Btf, path: &str) -> Result<u32, String> {
+    btf.offset(path).ok_or_else(|| format!("the driver has no field {path}"))
+}
+
+pub fn nvme_host(btf: &Btf) -> Result<NvmeHostLayout, String> {
+    let at = |path: &str| module_field(btf, path);
+    let request_size = btf.struct_size("request").ok_or("the kernel has no struct request")?;
+    Ok(NvmeHostLayout {
+        request_status: request_size + at("nvme_request.status")?,
+        request_controller: request_size + at("nvme_request.ctrl")?,
+        controller_instance: at("nvme_ctrl.instance")?,
+    })
+}
+
+pub fn nvme_target(btf: &Btf) -> Result<NvmeTargetLayout, String> {
+    let at = |path: &str| module_field(btf, path);
+    Ok(NvmeTargetLayout {
+        request_completion: at("nvmet_req.cqe")?,
+        request_queue: at("nvmet_req.sq")?,
+        request_bytes: at("nvmet_req.transfer_len")?,
+        queue_id: at("nvmet_sq.qid")?,
+        queue_controller: at("nvmet_sq.ctrl")?,
+        controller_id: at("nvmet_ctrl.cntlid")?,
+        controller_host_id: at("nvmet_ctrl.hostid")?,
+        controller_host_nqn: at("nvmet_ctrl.hostnqn")?,
+        controller_subsystem: at("nvmet_ctrl.subsys")?,
+        subsystem_nqn: at("nvmet_subsys.subsysnqn")?,
+    })
 }

@@ -3,10 +3,12 @@
 mod btf;
 mod in_flight;
 mod layout;
+mod nvme;
 pub mod preflight;
 mod probes;
 
-pub use probes::Probes;
+pub use nvme::{Driver, NvmeProbes};
+pub use probes::{Probes, check_features};
 
 /// A C string from the kernel, as text.
 pub fn c_text(bytes: &[u8]) -> String {

@@ -3,22 +3,30 @@
 use std::{
     fs,
     io::Read,
-    os::fd::{AsFd, AsRawFd},
+    os::fd::{AsFd, AsRawFd, RawFd},
+    sync::{Arc, Mutex},
     thread,
 };
 
 use aya::{
     Ebpf, EbpfLoader, Pod,
     maps::{HashMap, Map, MapData, MapError, PerCpuArray, RingBuf},
-    programs::{BtfTracePoint, FEntry, Iter, Program, ProgramError},
+    programs::{
+        BtfTracePoint, FEntry, Iter, Program, ProgramError, RawTracePoint, RawTracePointRunOptions,
+        TestRun,
+    },
 };
 use aya_log::EbpfLogger;
 use stallscope_common::{
-    CgroupKey, Counter, DeviceId, Disk, MAX_RINGS, OwnerId, Process, Record, Settings,
+    CgroupKey, Counter, DeviceId, Disk, Layout, MAX_RINGS, OwnerId, Process, Record, Settings,
+    TargetController,
 };
 
-use super::{btf::Btf, c_text, in_flight::FlightTable, layout};
-use crate::{collect::Error, model::Losses};
+use super::{btf::Btf, c_text, in_flight::FlightTable, layout, nvme::NvmeProbes};
+use crate::{
+    collect::{Error, clock::Clock},
+    model::{self, InFlight, Losses},
+};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/stallscope.bpf.o");
 
@@ -38,20 +46,27 @@ const BLOCK_TRACEPOINTS: [&str; 9] = [
     "block_bio_remap",
 ];
 
+/// Never attached: the reader runs it.
+const SETTLE_PROGRAM: &str = "settle_if_ended";
+
 const CPUS_PER_RING: u32 = 4;
 const MAX_RING_BYTES: u32 = 8 << 20;
 const ALL_RINGS_BYTES: u32 = 32 << 20;
 
 /// The attached programs. Dropping this, or the death of the process, removes them.
 pub struct Probes {
-    ebpf: Ebpf,
+    /// Shared with the thread that attaches to modules as they appear.
+    ebpf: Arc<Mutex<Ebpf>>,
+    /// Of `BLOCK_TRACEPOINTS`, in order.
+    block_programs: Vec<RawFd>,
     logger: EbpfLogger<&'static dyn log::Log>,
     rings: Vec<RingBuf<MapData>>,
     process_changes: RingBuf<MapData>,
     processes: HashMap<MapData, OwnerId, Process>,
     disks: HashMap<MapData, DeviceId, Disk>,
+    target_controllers: HashMap<MapData, u32, TargetController>,
     counters: PerCpuArray<MapData, u64>,
-    pub flights: FlightTable,
+    flights: FlightTable,
     /// False if the kernel throttles but refuses the probe for that.
     pub sees_throttling: bool,
 }
@@ -61,31 +76,37 @@ impl Probes {
         // aya parses the BTF twice over; the second core takes one of them.
         let aya_btf = thread::spawn(aya::Btf::from_sys_fs);
         let btf = Btf::kernel()?;
-        let mut tracepoints = PROCESS_TRACEPOINTS.iter().chain(&BLOCK_TRACEPOINTS);
-        if let Some(name) = tracepoints.find(|name| !btf.has_tracepoint(name)) {
-            return Err(Error::MissingFeature(format!("the tracepoint {name}")));
-        }
-        let mut probes = Self::load(&btf, cgroups)?;
+        let mut probes = Self::load(required_layout(&btf)?, cgroups)?;
         let aya_btf = aya_btf.join().expect("parsing BTF does not panic");
         let aya_btf = aya_btf.map_err(Error::bpf("parse the kernel's BTF"))?;
 
-        for name in PROCESS_TRACEPOINTS.into_iter().chain(BLOCK_TRACEPOINTS) {
-            probes
-                .attach_tracepoint(name, &aya_btf)
-                .map_err(Error::bpf(&format!("attach to {name}")))?;
-        }
+        let mut ebpf = probes.ebpf.lock().expect("nothing shares it yet");
+        let mut attach = |name| {
+            attach_tracepoint(&mut ebpf, name, &aya_btf)
+                .map_err(Error::bpf(&format!("attach to {name}")))
+        };
+        PROCESS_TRACEPOINTS.into_iter().try_for_each(|name| attach(name).map(drop))?;
+        probes.block_programs =
+            BLOCK_TRACEPOINTS.into_iter().map(attach).collect::<Result<_, _>>()?;
         if let Some(function) = layout::throttle_function(&btf)
-            && let Err(error) = probes.attach_throttle(function, &aya_btf)
+            && let Err(error) = attach_throttle(&mut ebpf, function, &aya_btf)
         {
             log::warn!("cannot attach to {function}: {error}");
             probes.sees_throttling = false;
         }
-        probes.list_existing_tasks(&aya_btf).map_err(Error::bpf("list the running processes"))?;
+        let settle = <&mut RawTracePoint>::try_from(program(&mut ebpf, SETTLE_PROGRAM));
+        settle.and_then(RawTracePoint::load).map_err(Error::bpf("load the check for ended I/O"))?;
+        list_existing_tasks(&mut ebpf, &aya_btf)
+            .map_err(Error::bpf("list the running processes"))?;
+        drop(ebpf);
         Ok(probes)
     }
 
-    fn load(btf: &Btf, cgroups: &[CgroupKey]) -> Result<Self, Error> {
-        let layout = layout::read(btf)?;
+    pub fn nvme(&self) -> NvmeProbes {
+        NvmeProbes::new(Arc::downgrade(&self.ebpf))
+    }
+
+    fn load(layout: Layout, cgroups: &[CgroupKey]) -> Result<Self, Error> {
         let cpus = aya::util::nr_cpus().unwrap_or(1) as u32;
         let ring_count = cpus.div_ceil(CPUS_PER_RING).next_power_of_two().min(MAX_RINGS);
         let flight_slots = (cpus * 1024).next_power_of_two().clamp(1 << 14, 1 << 17);
@@ -123,6 +144,7 @@ impl Probes {
             process_changes: take(&mut ebpf, "PROCESS_CHANGES")?,
             processes: take(&mut ebpf, "PROCESSES")?,
             disks: take(&mut ebpf, "DISKS")?,
+            target_controllers: take(&mut ebpf, "TARGET_CONTROLLERS")?,
             counters: take(&mut ebpf, "COUNTERS")?,
             flights: FlightTable::new(
                 take(&mut ebpf, "FLIGHTS")?,
@@ -130,35 +152,9 @@ impl Probes {
             )
             .map_err(Error::bpf("map the table of I/O in flight"))?,
             sees_throttling: true,
-            ebpf,
+            block_programs: Vec::new(),
+            ebpf: Arc::new(Mutex::new(ebpf)),
         })
-    }
-
-    fn program(&mut self, name: &str) -> &mut Program {
-        self.ebpf.program_mut(name).expect("the object has this program")
-    }
-
-    fn attach_tracepoint(&mut self, name: &str, btf: &aya::Btf) -> Result<(), ProgramError> {
-        let program: &mut BtfTracePoint = self.program(name).try_into()?;
-        program.load(name, btf)?;
-        program.attach()?;
-        log::debug!("attached to {name}");
-        Ok(())
-    }
-
-    fn attach_throttle(&mut self, function: &str, btf: &aya::Btf) -> Result<(), ProgramError> {
-        let program: &mut FEntry = self.program("blk_throtl_bio").try_into()?;
-        program.load(function, btf)?;
-        program.attach().map(drop)
-    }
-
-    fn list_existing_tasks(&mut self, btf: &aya::Btf) -> anyhow::Result<()> {
-        let program: &mut Iter = self.program("existing_tasks").try_into()?;
-        program.load("task", btf)?;
-        let link = program.attach()?;
-        // The program prints nothing; reading is what runs it.
-        program.take_link(link)?.into_file()?.read_to_end(&mut Vec::new())?;
-        Ok(())
     }
 
     pub fn drain_records(&mut self, mut handle: impl FnMut(&Record)) {
@@ -172,6 +168,21 @@ impl Probes {
         drain(&mut self.process_changes, &mut handle);
     }
 
+    /// Looks at what is in flight. Whatever turns out to have ended unseen goes to the rings.
+    pub fn in_flight(&self, clock: Clock) -> Option<InFlight> {
+        // Busy only while probes are being attached to a new module.
+        let ebpf = self.ebpf.try_lock().ok()?;
+        let settle: &RawTracePoint = ebpf.program(SETTLE_PROGRAM)?.try_into().ok()?;
+        Some(self.flights.look(clock, |key, started_ns| {
+            let mut options = RawTracePointRunOptions::new();
+            options.args[..2].copy_from_slice(&[key, started_ns]);
+            settle
+                .test_run(options)
+                .inspect_err(|error| log::debug!("{error}"))
+                .is_ok_and(|run| run.return_value == 1)
+        }))
+    }
+
     pub fn all_processes(&self) -> Vec<Process> {
         self.processes.iter().flatten().map(|(_, process)| process).collect()
     }
@@ -182,7 +193,19 @@ impl Probes {
     }
 
     pub fn disk_name(&self, id: DeviceId) -> Option<String> {
+        if let Some(instance) = id.controller_instance() {
+            return Some(format!("nvme{instance}"));
+        }
         self.disks.get(&id.disk(), 0).ok().map(|disk| c_text(&disk.name))
+    }
+
+    pub fn target_controller(&self, key: u32) -> Option<model::TargetController> {
+        let names = self.target_controllers.get(&key, 0).ok()?;
+        Some(model::TargetController {
+            nqn: c_text(&names.subsystem_nqn),
+            host_nqn: c_text(&names.host_nqn),
+            controller_id: names.controller_id as u16,
+        })
     }
 
     pub fn counter(&self, counter: Counter) -> u64 {
@@ -191,20 +214,62 @@ impl Probes {
 
     /// Since the attach.
     pub fn losses(&self) -> Losses {
-        let skipped = BLOCK_TRACEPOINTS.map(|name| self.skipped_runs(name).unwrap_or(0));
-        let [skipped_request_ends, skipped_bio_ends, ..] = skipped;
+        let skipped: Vec<u64> =
+            self.block_programs.iter().map(|fd| skipped_runs(*fd).unwrap_or(0)).collect();
+        // A skipped end is made up for later, without its times. A skipped submission is not.
+        let submissions =
+            BLOCK_TRACEPOINTS.iter().zip(&skipped).filter(|(name, _)| **name == "block_bio_queue");
         Losses {
-            requests: self.counter(Counter::LostRequests) + skipped_request_ends,
-            bios: self.counter(Counter::LostBios) + skipped_request_ends + skipped_bio_ends,
+            requests: self.counter(Counter::LostRequests),
+            bios: self.counter(Counter::LostBios) + submissions.map(|(_, runs)| runs).sum::<u64>(),
             skipped_probe_runs: skipped.iter().sum(),
         }
     }
+}
 
-    fn skipped_runs(&self, name: &str) -> Option<u64> {
-        let descriptor = self.ebpf.program(name)?.fd().ok()?.as_fd().as_raw_fd();
-        let info = fs::read_to_string(format!("/proc/self/fdinfo/{descriptor}")).ok()?;
-        info.lines().find_map(|line| line.strip_prefix("recursion_misses:"))?.trim().parse().ok()
+/// Whether this kernel has all that the probes need, which takes no privileges to say.
+pub fn check_features() -> Result<(), Error> {
+    required_layout(&Btf::kernel()?).map(drop)
+}
+
+fn required_layout(btf: &Btf) -> Result<Layout, Error> {
+    let mut tracepoints = PROCESS_TRACEPOINTS.iter().chain(&BLOCK_TRACEPOINTS);
+    match tracepoints.find(|name| !btf.has_tracepoint(name)) {
+        Some(name) => Err(Error::MissingFeature(format!("the tracepoint {name}"))),
+        None => layout::read(btf),
     }
+}
+
+fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> &'a mut Program {
+    ebpf.program_mut(name).expect("the object has this program")
+}
+
+fn attach_tracepoint(ebpf: &mut Ebpf, name: &str, btf: &aya::Btf) -> Result<RawFd, ProgramError> {
+    let program: &mut BtfTracePoint = program(ebpf, name).try_into()?;
+    program.load(name, btf)?;
+    program.attach()?;
+    log::debug!("attached to {name}");
+    Ok(program.fd()?.as_fd().as_raw_fd())
+}
+
+fn attach_throttle(ebpf: &mut Ebpf, function: &str, btf: &aya::Btf) -> Result<(), ProgramError> {
+    let program: &mut FEntry = program(ebpf, "blk_throtl_bio").try_into()?;
+    program.load(function, btf)?;
+    program.attach().map(drop)
+}
+
+fn list_existing_tasks(ebpf: &mut Ebpf, btf: &aya::Btf) -> anyhow::Result<()> {
+    let program: &mut Iter = program(ebpf, "existing_tasks").try_into()?;
+    program.load("task", btf)?;
+    let link = program.attach()?;
+    // The program prints nothing; reading is what runs it.
+    program.take_link(link)?.into_file()?.read_to_end(&mut Vec::new())?;
+    Ok(())
+}
+
+fn skipped_runs(program: RawFd) -> Option<u64> {
+    let info = fs::read_to_string(format!("/proc/self/fdinfo/{program}")).ok()?;
+    info.lines().find_map(|line| line.strip_prefix("recursion_misses:"))?.trim().parse().ok()
 }
 
 fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M, Error> {

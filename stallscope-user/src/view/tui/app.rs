@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     analysis::Subject,
-    model::{Histogram, IoStats, Op},
+    model::{Histogram, Interval, IoStats, Op},
 };
 
 const SCROLL_COLUMNS: u64 = 8;
@@ -21,7 +21,7 @@ pub const KEYS: [(&str, &str); 12] = [
     ("↑ ↓", "move; also j k, PgUp PgDn"),
     ("Enter", "open a process or device; unfold a group"),
     ("Esc", "go back; fold a group"),
-    ("Tab", "switch between processes and devices"),
+    ("Tab", "show processes, devices, or node and fabric"),
     ("Space", "pause or resume; tracing goes on"),
     ("← →", "scroll back and forth in time; Home End"),
     ("- +", "zoom out and in"),
@@ -63,8 +63,17 @@ impl Sort {
     const ALL: [Self; 4] = [Self::Pid, Self::P99, Self::Throughput, Self::Iops];
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Page {
+    Processes,
+    Devices,
+    Node,
+}
+
 pub struct App {
     pub history: History,
+    /// Each with the time at which it came.
+    pub notes: Vec<(u64, String)>,
     pub theme: Theme,
     pub interval_ns: u64,
     pub op: Op,
@@ -74,7 +83,7 @@ pub struct App {
     pub zoom: u64,
     /// The right edge, while paused.
     pub paused_at_ns: Option<u64>,
-    pub shows_devices: bool,
+    pub page: Page,
     pub shows_help: bool,
     pub opened: Option<Subject>,
     pub unfolded: BTreeSet<Group>,
@@ -109,6 +118,7 @@ impl App {
     pub fn new(interval_ns: u64, theme: Theme) -> Self {
         Self {
             history: History::default(),
+            notes: Vec::new(),
             theme,
             interval_ns,
             op: Op::Read,
@@ -116,12 +126,17 @@ impl App {
             sort: Sort::Pid,
             zoom: 1,
             paused_at_ns: None,
-            shows_devices: false,
+            page: Page::Processes,
             shows_help: false,
             opened: None,
             unfolded: BTreeSet::new(),
             list: List::default(),
         }
+    }
+
+    pub fn push(&mut self, interval: Interval) {
+        self.notes.extend(interval.notes.iter().map(|note| (interval.end_ns, note.clone())));
+        self.history.push(interval);
     }
 
     /// The time at the charts' right edge.
@@ -151,8 +166,8 @@ impl App {
             KeyCode::Enter => self.open(),
             KeyCode::Esc | KeyCode::Backspace => self.go_back(),
             KeyCode::Tab => {
-                (self.shows_devices, self.opened, self.list) =
-                    (!self.shows_devices, None, List::default())
+                self.page = [Page::Devices, Page::Node, Page::Processes][self.page as usize];
+                (self.opened, self.list) = (None, List::default());
             }
             KeyCode::Char(' ' | 'p') => self.paused_at_ns = self.paused_at_ns.xor(Some(now_ns)),
             KeyCode::Left | KeyCode::Char('h') => {
@@ -176,6 +191,9 @@ impl App {
 
     /// With a row open, moves to the next that can be opened.
     fn step(&mut self, rows: isize) {
+        if self.page == Page::Node {
+            self.list.first_shown = self.list.first_shown.saturating_add_signed(rows);
+        }
         self.list.step(rows);
         if self.opened.is_some() {
             let onward = (0..self.list.rows.len() as isize).map_while(|steps| {

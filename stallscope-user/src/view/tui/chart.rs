@@ -3,7 +3,11 @@
 use ratatui::{buffer::Buffer, layout::Rect, style::Style};
 use unicode_width::UnicodeWidthStr;
 
-use super::{history::Window, series::Grid, theme::Theme};
+use super::{
+    history::Window,
+    series::{Grid, Series},
+    theme::Theme,
+};
 use crate::view::{
     heatmap::{self, LatencyAxis, SHADES},
     units,
@@ -104,6 +108,14 @@ impl Painter<'_> {
         }
     }
 
+    /// A line of shares, blank where there is none.
+    pub fn bars(&mut self, area: Rect, shares: impl Iterator<Item = Option<f64>>) {
+        let bars: String = shares
+            .map(|share| share.map_or(' ', |share| heatmap::bar(share * 0.875, 0, 1)))
+            .collect();
+        self.text(area, &bars, self.theme.lane(1.0));
+    }
+
     /// To the left of `chart`.
     pub fn latency_axis(&mut self, chart: Rect, axis: LatencyAxis) {
         if chart.is_empty() {
@@ -124,9 +136,19 @@ impl Painter<'_> {
         }
     }
 
-    pub fn time_axis(&mut self, area: Rect, window: Window) {
+    pub fn time_axis(&mut self, area: Rect, series: &Series) {
+        let window = series.window;
         let axis = heatmap::time_axis(window.first, window.columns, window.column_ns);
         self.text(area, &axis, self.theme.faint());
+        for (column, _) in
+            series.events().flat_map(|event| window.touching(event.at_ns..event.at_ns + 1))
+        {
+            self.text(
+                Rect { x: area.x + column as u16, width: 1, ..area },
+                "▲",
+                self.theme.warning(),
+            );
+        }
     }
 
     pub fn legend(&mut self, area: Rect, most: f64, window: Window) {

@@ -12,9 +12,10 @@ use super::{
     series::{Series, most},
 };
 use crate::{
-    analysis::{Analysis, OpFigures, Percentiles, Subject, TieKind},
-    model::{DeviceId, IoStats},
+    analysis::{Analysis, OpFigures, Percentiles, Subject, TieKind, codes},
+    model::{Device, DeviceId, IoStats},
     view::{
+        fabric,
         table::Table,
         units::{self, list, or_dash},
     },
@@ -31,13 +32,14 @@ pub fn draw(painter: &mut Painter, area: Rect, series: &Series, subject: Subject
     let (stats, gpus) = (series.analysis.stats(subject, series.app.op), series.gpus(subject));
     let figures = OpFigures::new(&stats, series.analysis.totals.duration_ns());
     let (mut left, slowest) = (percentiles(&stats), slowest(series.analysis, &stats));
-    left.extend(devices(series, subject));
+    let (about, queues) = about_device(series, subject).unwrap_or_default();
+    left.extend(if queues.is_empty() { devices(series, subject) } else { queues });
     let tables_height = left.len().max(slowest.len()) as u16;
 
     let lane_height = if gpus.is_empty() { 0 } else { 1 + u16::from(area.height >= 26) };
     let fixed = Constraint::Length;
     let heights = [
-        fixed(1),
+        fixed(1 + about.len() as u16),
         Constraint::Min(4),
         fixed(lane_height),
         fixed(1),
@@ -50,14 +52,17 @@ pub fn draw(painter: &mut Painter, area: Rect, series: &Series, subject: Subject
         |area: Rect| Rect { x: area.x + AXIS_WIDTH, width: area.width - AXIS_WIDTH, ..area };
 
     let (name, facts) = describe(series, subject);
-    let rest = painter.text(title, &name, theme.strong());
+    for (index, text) in about.iter().enumerate() {
+        painter.text(line(title, index + 1), text, theme.faint());
+    }
+    let rest = painter.text(line(title, 0), &name, theme.strong());
     painter.text(rest, &format!("  {}", facts.join(" · ")), theme.faint());
     let axis = series.axis(&[subject]);
     let grid = series.grid(&[subject], axis, bands(heat.height, theme));
     painter.heatmap(chart(heat), &grid, most([&grid]));
     painter.latency_axis(chart(heat), axis);
     painter.labelled_lane(chart(lane), &series.lane(&gpus));
-    painter.time_axis(chart(time), series.window);
+    painter.time_axis(chart(time), series);
     let rest = painter.text_right(legend, &gpu_signals(series, subject), theme.faint());
     painter.legend(chart(rest), most([&grid]), series.window);
 
@@ -68,7 +73,7 @@ pub fn draw(painter: &mut Painter, area: Rect, series: &Series, subject: Subject
         Layout::horizontal([fixed(36), Constraint::Fill(1)]).spacing(2).areas(tables);
     for (area, lines) in [(left_area, left), (right_area, slowest)] {
         for (index, text) in lines.iter().enumerate() {
-            let is_heading = index == 0 || text.starts_with("DEVICE");
+            let is_heading = index == 0 || text.starts_with("DEVICE") || text.starts_with("QUEUE");
             painter.text(
                 line(area, index),
                 &format!("{text:<0$}", area.width.into()),
@@ -83,12 +88,13 @@ fn describe(series: &Series, subject: Subject) -> (String, Vec<String>) {
     match subject {
         Subject::Selected => ("All selected processes".into(), Vec::new()),
         Subject::Device(id) => {
-            let facts = catalog
-                .devices
-                .get(&id)
-                .into_iter()
-                .flat_map(|device| [device.transport.clone(), device.model.clone()]);
-            (catalog.device_name(id).to_owned(), facts.flatten().collect())
+            let connection = |device: &Device| {
+                fabric::connection(&device.transport, &device.nvme.clone().unwrap_or_default())
+            };
+            (
+                catalog.device_name(id).to_owned(),
+                catalog.devices.get(&id).map(connection).unwrap_or_default(),
+            )
         }
         Subject::Owner(id) => {
             let process = catalog.process(id);
@@ -112,6 +118,22 @@ fn describe(series: &Series, subject: Subject) -> (String, Vec<String>) {
             (owner_label(series, id), facts.into_iter().flatten().collect())
         }
     }
+}
+
+/// Lines that describe a device, and a table of its NVMe queues.
+fn about_device(series: &Series, subject: Subject) -> Option<(Vec<String>, Vec<String>)> {
+    let Subject::Device(id) = subject else { return None };
+    let summary = series.analysis.brief_of(&series.analysis.totals);
+    let row = summary.devices.iter().find(|row| row.id == id)?;
+    let identity = fabric::identity(
+        &row.model,
+        &row.nvme.as_ref().map(|nvme| nvme.facts.clone()).unwrap_or_default(),
+    );
+    let lines = [identity, fabric::measurements(row)].into_iter().filter(|parts| !parts.is_empty());
+    Some((
+        lines.map(|parts| parts.join(" · ")).collect(),
+        fabric::queues([row]).without_first_column().tight().lines(),
+    ))
 }
 
 /// What else the driver says of the subject's GPU.
@@ -179,17 +201,20 @@ fn devices(series: &Series, subject: Subject) -> Vec<String> {
 fn slowest(analysis: &Analysis, stats: &IoStats) -> Vec<String> {
     let mut table = Table::new("SLOWEST AT SIZE SECTOR <ON").tight();
     for io in &stats.slowest {
-        let outcome = if io.status == 0 {
-            analysis.catalog.device_name(io.device)
-        } else {
-            units::status(io.status)
-        };
+        let nvme_error =
+            io.request.and_then(|request| request.nvme_status).filter(|&status| status != 0);
+        let served_on =
+            analysis.catalog.device_name(io.request.map_or(io.device, |request| request.device));
+        let outcome = nvme_error.map_or(
+            codes::block_error(io.status).unwrap_or(served_on).to_owned(),
+            codes::nvme_status,
+        );
         table.add([
             units::time_ns(io.latency_ns),
             units::clock(io.ended_ns),
             units::bytes(io.bytes.into()),
             io.sector.to_string(),
-            outcome.to_owned(),
+            outcome,
         ]);
     }
     table.lines()

@@ -8,18 +8,21 @@ use ratatui::{
 };
 
 use super::{
-    app::{App, KEYS},
+    app::{App, KEYS, Page},
     chart::{Painter, line},
-    detail, overview,
+    detail, node, overview,
     series::Series,
 };
 use crate::{
-    analysis::Analysis,
-    view::{sentences, units},
+    analysis::{Analysis, summary::EventRow},
+    model::SECOND_NS,
+    view::{fabric, sentences, units},
 };
 
 const SMALLEST: (u16, u16) = (60, 16);
 const NOTICE_LINES: usize = 2;
+/// The summary repeats every note.
+const NOTE_SHOWN_NS: u64 = 8 * SECOND_NS;
 
 pub fn draw(buffer: &mut Buffer, app: &mut App, analysis: &Analysis) {
     let screen = buffer.area;
@@ -44,8 +47,16 @@ pub fn draw(buffer: &mut Buffer, app: &mut App, analysis: &Analysis) {
     let warnings = sentences::warnings(&summary)
         .into_iter()
         .map(|text| (format!("! {text}"), app.theme.warning()));
-    let notes = summary.quality.notes.iter().rev().map(|note| (note.clone(), app.theme.faint()));
-    let notices: Vec<_> = warnings.chain(notes).take(NOTICE_LINES).collect();
+    let event = series.events().last().map(|event| {
+        (format!("▲ {}", fabric::event(&EventRow::new(analysis, event))), Style::new())
+    });
+    let fresh_notes = app
+        .notes
+        .iter()
+        .rev()
+        .filter(|(at_ns, _)| (*at_ns..at_ns + NOTE_SHOWN_NS).contains(&app.end_ns()));
+    let notes = fresh_notes.map(|(_, note)| (note.clone(), app.theme.faint()));
+    let notices: Vec<_> = warnings.chain(event).chain(notes).take(NOTICE_LINES).collect();
     let heights = [
         Constraint::Length(1),
         Constraint::Length(1 + notices.len() as u16),
@@ -67,6 +78,9 @@ pub fn draw(buffer: &mut Buffer, app: &mut App, analysis: &Analysis) {
     }
     match app.opened {
         Some(subject) => detail::draw(&mut painter, body, &series, subject),
+        None if app.page == Page::Node => {
+            node::draw(&mut painter, body, &series, &summary, &mut list.first_shown)
+        }
         None => overview::draw(&mut painter, body, &series, &mut list),
     }
     draw_keys(&mut painter, keys, app);
@@ -96,10 +110,11 @@ fn draw_title(painter: &mut Painter, area: Rect, app: &App, analysis: &Analysis)
 }
 
 fn draw_keys(painter: &mut Painter, area: Rect, app: &App) {
-    let first: &[_] = match (app.opened, app.shows_devices) {
+    let first: &[_] = match (app.opened, app.page) {
         (Some(_), _) => &[("Esc", "back"), ("↑↓", "next")],
-        (None, false) => &[("Enter", "open"), ("Tab", "devices"), ("s", "sort")],
-        (None, true) => &[("Enter", "open"), ("Tab", "processes")],
+        (None, Page::Processes) => &[("Enter", "open"), ("Tab", "devices"), ("s", "sort")],
+        (None, Page::Devices) => &[("Enter", "open"), ("Tab", "node")],
+        (None, Page::Node) => &[("Tab", "processes")],
     };
     let pause = if app.paused_at_ns.is_some() { "resume" } else { "pause" };
     let mut rest = painter.text_right(area, " ? keys  q quit ", Style::new());
@@ -118,9 +133,10 @@ fn draw_keys(painter: &mut Painter, area: Rect, app: &App) {
 }
 
 fn draw_help(painter: &mut Painter, screen: Rect) {
-    const MARKS: [&str; 3] = [
+    const MARKS: [&str; 4] = [
         "Heatmaps: time across, latency up, count as colour.",
         "GPU lanes: height is utilization; _ idle, - unknown.",
+        "▲ on the time axis: an event on an NVMe path.",
         "After a PID: † exited, ~ its GPU is inferred.",
     ];
     let height = (KEYS.len() + MARKS.len() + 3) as u16;

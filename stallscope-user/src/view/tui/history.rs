@@ -17,8 +17,9 @@ pub struct History {
 
 impl History {
     pub fn push(&mut self, interval: Interval) {
-        let Interval { start_ns, end_ns, counts, gpu_samples, .. } = interval;
-        let interval = Interval { start_ns, end_ns, counts, gpu_samples, ..Interval::default() };
+        let Interval { start_ns, end_ns, counts, gpu_samples, samples, .. } = interval;
+        let interval =
+            Interval { start_ns, end_ns, counts, gpu_samples, samples, ..Interval::default() };
         self.bytes += size_in_memory(&interval);
         self.intervals.push_back(interval);
         while self.intervals.len() > ALWAYS_KEPT
@@ -53,8 +54,11 @@ fn size_in_memory(interval: &Interval) -> usize {
         .io
         .values()
         .flat_map(|stats| [&stats.latency_ns, &stats.queue_ns, &stats.device_ns]);
+    let histograms = histograms.chain(interval.counts.queue_device_ns.values());
     let buckets: usize = histograms.map(|histogram| histogram.buckets.capacity()).sum();
-    1024 * interval.counts.io.len() + size_of::<(u16, u64)>() * buckets
+    1024 * interval.counts.io.len()
+        + 128 * interval.samples.len()
+        + size_of::<(u16, u64)>() * buckets
 }
 
 /// The columns of every chart on screen.

@@ -5,6 +5,7 @@ mod chart;
 mod detail;
 mod draw;
 mod history;
+mod node;
 mod overview;
 mod rows;
 mod series;
@@ -33,7 +34,7 @@ pub fn run(
         while let Poll::Ready(interval) = next() {
             let Some(interval) = interval else { return Ok(()) };
             analysis.absorb(&interval);
-            app.history.push(interval);
+            app.push(interval);
             is_stale = true;
         }
         if std::mem::take(&mut is_stale) {

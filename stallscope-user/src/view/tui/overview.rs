@@ -6,7 +6,7 @@ use ratatui::{
 };
 
 use super::{
-    app::{List, Sort},
+    app::{List, Page, Sort},
     chart::{AXIS_WIDTH, Painter, bands, line},
     rows::{self, Row},
     series::{Grid, RECENT_NS, Series, most},
@@ -38,7 +38,7 @@ pub fn columns(width: u16) -> u16 {
 }
 
 /// A stretch of lines, parted into its figures and its chart.
-fn halves(area: Rect) -> (Rect, Rect) {
+pub fn halves(area: Rect) -> (Rect, Rect) {
     let gutter = gutter(area.width);
     (
         Rect { x: area.x + 1, width: gutter - 2, ..area },
@@ -48,7 +48,8 @@ fn halves(area: Rect) -> (Rect, Rect) {
 
 pub fn draw(painter: &mut Painter, area: Rect, series: &Series, state: &mut List) {
     let groups = rows::groups(series);
-    let needed = if series.app.shows_devices { 0 } else { rows::fewest_lines(&groups) as u16 };
+    let needed =
+        if series.app.page == Page::Devices { 0 } else { rows::fewest_lines(&groups) as u16 };
     // Seeing every GPU at once matters more than the large heatmap.
     let spare = area.height.saturating_sub(2 + needed);
     let focus_height = if spare < FOCUS_LINES {
@@ -64,7 +65,7 @@ pub fn draw(painter: &mut Painter, area: Rect, series: &Series, state: &mut List
     ];
     let [focus, headings, body, axis_line] = Layout::vertical(heights).areas(area);
 
-    let rows = if series.app.shows_devices {
+    let rows = if series.app.page == Page::Devices {
         rows::devices(series)
     } else {
         rows::processes(series, &groups, body.height.into())
@@ -110,7 +111,7 @@ pub fn draw(painter: &mut Painter, area: Rect, series: &Series, state: &mut List
     draw_headings(painter, headings, series, axis, hidden);
     let (figures, chart) = halves(axis_line);
     painter.legend(figures, most, series.window);
-    painter.time_axis(chart, series.window);
+    painter.time_axis(chart, series);
 }
 
 /// The rows that fit and their places, scrolled to keep the cursor in view.
@@ -153,10 +154,14 @@ fn draw_headings(
     let style = app.theme.bar();
     painter.buffer.set_style(area, style);
     let marked = |name: &str, sort| {
-        if app.sort == sort && !app.shows_devices { format!("▾{name}") } else { name.to_owned() }
+        if app.sort == sort && app.page == Page::Processes {
+            format!("▾{name}")
+        } else {
+            name.to_owned()
+        }
     };
     let (name, second) =
-        if app.shows_devices { ("DEVICE", "BUSY") } else { ("PID NAME", "DEVICE") };
+        if app.page == Page::Devices { ("DEVICE", "BUSY") } else { ("PID NAME", "DEVICE") };
     let cells = [
         second,
         &marked("IOPS", Sort::Iops),
@@ -164,7 +169,8 @@ fn draw_headings(
         &marked("P99", Sort::P99),
     ];
     let rest = painter.text_right(figures, &fitted(figures.width, cells), style);
-    let has_no_column = app.sort == Sort::Throughput && figures.width < 50 && !app.shows_devices;
+    let has_no_column =
+        app.sort == Sort::Throughput && figures.width < 50 && app.page == Page::Processes;
     painter.text(
         rest,
         &if has_no_column { format!("{name} ▾bytes") } else { marked(name, Sort::Pid) },
@@ -241,7 +247,7 @@ fn draw_focus(painter: &mut Painter, area: Rect, series: &Series, row: &Row, axi
     painter.heatmap(heat, &grid, most([&grid]));
     painter.latency_axis(heat, axis);
     painter.labelled_lane(lane, &series.lane(&row.gpus));
-    painter.time_axis(time, series.window);
+    painter.time_axis(time, series);
 
     let figures = Rect { width: figures.width - AXIS_WIDTH, ..figures };
     painter.legend(Rect { y: time.y, height: 1, ..figures }, most([&grid]), series.window);

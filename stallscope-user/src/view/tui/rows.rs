@@ -210,11 +210,24 @@ pub fn devices(series: &Series) -> Vec<Row> {
         }
         pending.extend(lower(&id).iter().rev().map(|lower| (*lower, depth + 1)));
         let subject = Subject::Device(id);
+        // A path's transport or, if it cannot be used, why not.
+        let route =
+            catalog.devices.get(&id).filter(|device| device.is_over_fabric()).and_then(|device| {
+                match device.nvme.as_ref()? {
+                    facts if facts.is_usable() => device.transport.as_ref(),
+                    facts => facts
+                        .state
+                        .as_ref()
+                        .filter(|state| *state != "live")
+                        .or(facts.ana_state.as_ref()),
+                }
+            });
+        let route = route.map_or(String::new(), |route| format!(" {route}"));
         rows.push(Row {
             id: RowId::One(subject),
             group: None,
             label: format!(
-                "{:>depth$}{}",
+                "{:>depth$}{}{route}",
                 if depth == 0 { "" } else { "└" },
                 catalog.device_name(id)
             ),

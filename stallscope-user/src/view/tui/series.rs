@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     analysis::{Analysis, Mean, OpFigures, Subject, Totals},
-    model::{GpuSignal, Histogram, Interval, IoStats, SECOND_NS},
+    model::{Event, GpuSignal, Histogram, Interval, IoStats, SECOND_NS, Signal},
     view::heatmap::LatencyAxis,
 };
 
@@ -106,6 +106,38 @@ impl<'a> Series<'a> {
             lane[column].get_or_insert(None);
         }
         lane
+    }
+
+    /// One of the node's signals in each column: a counter's rate, or a gauge's value.
+    pub fn signal(&self, signal: &Signal) -> Vec<Option<f64>> {
+        let (span, mut values) = (self.window.span(), vec![None; self.window.columns]);
+        let samples = self
+            .app
+            .history
+            .during(span.start..span.end + SAMPLE_DELAY_NS)
+            .flat_map(|interval| &interval.samples);
+        for sample in samples.filter(|sample| sample.signal == *signal) {
+            let seconds = if matches!(signal, Signal::RoundTripUs(_)) {
+                1.0
+            } else {
+                (sample.end_ns - sample.start_ns).max(1) as f64 / 1e9
+            };
+            for (column, _) in self.window.touching(sample.start_ns..sample.end_ns) {
+                values[column] =
+                    Some((sample.value as f64 / seconds).max(values[column].unwrap_or(0.0)));
+            }
+        }
+        values
+    }
+
+    /// Those on screen.
+    pub fn events(&self) -> impl Iterator<Item = &'a Event> {
+        let (span, analysis) = (self.window.span(), self.analysis);
+        analysis
+            .totals
+            .events
+            .iter()
+            .filter(move |event| span.contains(&event.at_ns) && analysis.shows_event(event))
     }
 
     pub fn recent_stats(&self, subjects: &[Subject]) -> IoStats {

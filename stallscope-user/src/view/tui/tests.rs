@@ -16,7 +16,7 @@ fn screen(
     keys: &[KeyCode],
 ) -> Buffer {
     let mut app = App::new(INTERVAL_NS, Theme::new(has_colour));
-    scene.closed.iter().for_each(|interval| app.history.push(interval.clone()));
+    scene.closed.iter().for_each(|interval| app.push(interval.clone()));
     let mut buffer = Buffer::empty(Rect::new(0, 0, width, height));
     draw::draw(&mut buffer, &mut app, &scene.analysis);
     for key in keys {

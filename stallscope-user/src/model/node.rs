@@ -1,0 +1,45 @@
+//! What `doctor` finds.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{Device, DeviceId};
+
+pub struct Examination {
+    pub host: String,
+    pub kernel: String,
+    pub checks: Vec<Check>,
+    pub mounts: Vec<Mount>,
+    pub devices: BTreeMap<DeviceId, Device>,
+}
+
+#[derive(Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub status: CheckStatus,
+    pub finding: String,
+    /// What a trace lacks as a result.
+    pub cost: Option<&'static str>,
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CheckStatus {
+    Ok,
+    /// Tracing works without it.
+    Missing,
+    /// Tracing does not.
+    Failed,
+    /// It takes privileges to find out.
+    Unknown,
+}
+
+pub struct Mount {
+    pub path: String,
+    pub filesystem: String,
+    pub source: String,
+    /// None for a network or FUSE filesystem.
+    pub device: Option<DeviceId>,
+}
