@@ -11,7 +11,7 @@ pub struct Flight {
     pub owner: OwnerId,
     /// A bio's submission, or a request's first issue; 0 while the slot is free.
     pub started_ns: u64,
-    /// When a bio reached its latest queue.
+    /// When a bio reached its latest queue, or a request was last issued.
     pub queued_ns: u64,
     pub sector: u64,
     pub bytes: u32,
@@ -67,4 +67,6 @@ pub mod flight_flags {
     pub const COPY: u16 = 1 << 9;
     /// A command in the NVMe target; neither a bio nor a request.
     pub const TARGET: u16 = 1 << 10;
+    /// A bio that a completion has touched but not ended. The kernel's flags no longer tell.
+    pub const LINGERS: u16 = 1 << 11;
 }

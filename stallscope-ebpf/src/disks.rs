@@ -1,9 +1,8 @@
 //! The name of each disk, noted at its first I/O.
 
 use aya_ebpf::{
-    bindings::BPF_F_NO_PREALLOC,
     macros::map,
-    maps::{Array, HashMap},
+    maps::{Array, LruHashMap},
 };
 use aya_log_ebpf::debug;
 use stallscope_common::{DeviceId, Disk};
@@ -16,7 +15,7 @@ use crate::{
 const RECENT_DISKS: u32 = 1024;
 
 #[map]
-static DISKS: HashMap<DeviceId, Disk> = HashMap::with_max_entries(1 << 14, BPF_F_NO_PREALLOC);
+static DISKS: LruHashMap<DeviceId, Disk> = LruHashMap::with_max_entries(4096, 0);
 
 /// Spares each I/O a lookup in `DISKS`.
 #[map]

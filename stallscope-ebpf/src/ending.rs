@@ -50,6 +50,7 @@ pub fn end_part(mut key: u64, record: *mut Record, mut whole: u32) -> u32 {
         (key, whole) = (parent, 0);
     }
     let Some(flight) = flights::find(key) else { return 0 };
+    record.device = flight.device;
     note_service(flight, record);
     if record.status != status::OK {
         flight.status = record.status;

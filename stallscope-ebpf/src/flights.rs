@@ -6,7 +6,7 @@
 use core::intrinsics::{AtomicOrdering::SeqCst, atomic_cxchg, atomic_xadd, atomic_xchg};
 
 use aya_ebpf::{
-    bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC, BPF_NOEXIST},
+    bindings::{BPF_F_MMAPABLE, BPF_NOEXIST},
     macros::map,
     maps::{Array, HashMap},
 };
@@ -20,9 +20,10 @@ const SLOTS_TRIED: u32 = 3;
 #[map]
 static FLIGHTS: Array<Flight> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
+/// The loader sets the size. Like every map that a raw tracepoint uses it is preallocated, since
+/// kernels before 6.1 warn otherwise.
 #[map]
-static SPILLED_FLIGHTS: HashMap<u64, Flight> =
-    HashMap::with_max_entries(1 << 17, BPF_F_NO_PREALLOC);
+static SPILLED_FLIGHTS: HashMap<u64, Flight> = HashMap::with_max_entries(1, 0);
 
 static mut SPILLED_COUNT: u64 = 0;
 
@@ -67,7 +68,7 @@ pub fn find(key: u64) -> Option<Entry> {
     spilled(key)
 }
 
-/// An entry for `key`, for the caller to fill. It hides any stale one that lies further on.
+/// An entry for `key`, for the caller to fill. It hides any other that lies further on.
 #[inline(always)]
 pub fn claim(key: u64) -> Option<Entry> {
     for attempt in 0..SLOTS_TRIED {
@@ -84,6 +85,11 @@ pub fn claim(key: u64) -> Option<Entry> {
     }
     // A spilled entry's own `key` stays 0, which is how `release` knows it.
     spilled(key)
+}
+
+#[inline(always)]
+pub fn find_or_claim(key: u64) -> Option<Entry> {
+    find(key).or_else(|| claim(key))
 }
 
 #[inline(always)]

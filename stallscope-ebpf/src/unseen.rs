@@ -6,7 +6,7 @@
 use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use stallscope_common::{
     Flight, Record,
-    flight_flags::{COPY, EARLY, NESTED, PART, REQUEST, REQUEUED, SERVED, SPLIT, TARGET},
+    flight_flags::{COPY, EARLY, LINGERS, NESTED, PART, REQUEST, REQUEUED, TARGET},
     record_flags,
 };
 
@@ -51,11 +51,11 @@ pub fn settle(flight: *mut Flight) -> u32 {
     })
 }
 
-/// User space runs this on each entry that has grown old, with its key and `started_ns`, to tell
-/// one that hangs from one that has ended. Returns 1 if it has ended.
+/// User space runs this on each entry that has grown old, to tell one that hangs from one that
+/// has ended. It passes the key, `started_ns`, and the time before which is old. Returns 1 if it has ended.
 #[raw_tracepoint]
 pub fn settle_if_ended(context: RawTracePointContext) -> u32 {
-    let (key, started_ns) = (context.arg::<u64>(0), context.arg::<u64>(1));
+    let [key, started_ns, issued_before_ns] = [0, 1, 2].map(|index| context.arg::<u64>(index));
     // The kernel's state first: it changes only after the probe that would remove the entry.
     let (bio, request) = (Bio(Untyped(key)), Request(Untyped(key)));
     let (bio_is_pending, request_is_idle) =
@@ -64,10 +64,10 @@ pub fn settle_if_ended(context: RawTracePointContext) -> u32 {
         return 1;
     };
     let has_ended = match flight.flags {
-        flags if flags & (EARLY | REQUEUED | TARGET) != 0 => false,
-        flags if flags & REQUEST != 0 => request_is_idle,
-        // A write that waits for the flush after it looks as if it had ended.
-        flags => !bio_is_pending && flags & (SERVED | SPLIT) != SERVED,
+        flags if flags & (EARLY | REQUEUED | TARGET | LINGERS) != 0 => false,
+        // A driver's hold on a request begins a moment after its issue.
+        flags if flags & REQUEST != 0 => request_is_idle && flight.queued_ns < issued_before_ns,
+        _ => !bio_is_pending,
     };
     if has_ended {
         settle(flight);

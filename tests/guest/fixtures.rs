@@ -108,12 +108,14 @@ pub struct Fabric {
     _connections: Undo,
     _target: Undo,
     _link: Option<Undo>,
+    _modules: Undo,
     _backing: Device,
 }
 
 impl Fabric {
     pub fn new(second_transport: &str, disk_delay_ms: u32) -> Self {
         let backing = Device::null(1, disk_delay_ms);
+        let modules = Undo("modprobe -r nvme_fabrics nvmet; modprobe -r nvme_core".into());
         let is_rdma = second_transport == "rdma";
         let link = is_rdma.then(|| {
             let up = format!("modprobe -a dummy rdma_rxe nvmet_rdma nvme_rdma; ip link add fabric0 type dummy; ip addr add {RDMA_ADDRESS}/24 dev fabric0; ip link set fabric0 up");
@@ -151,7 +153,13 @@ impl Fabric {
         });
         sh("echo round-robin > /sys/block/nvme0n1/device/iopolicy");
         wait_for_partition_scan();
-        Self { _connections: connections, _target: target, _link: link, _backing: backing }
+        Self {
+            _connections: connections,
+            _target: target,
+            _link: link,
+            _modules: modules,
+            _backing: backing,
+        }
     }
 
     pub fn namespace() -> Disk {

@@ -21,6 +21,19 @@ fn reads_of(report: &Report, comm: &str, field: &str) -> Vec<u64> {
         .collect()
 }
 
+fn proc_file(process: &Running, name: &str) -> String {
+    std::fs::read_to_string(format!("/proc/{}/{name}", process.pid())).unwrap()
+}
+
+fn submitted_bytes(process: &Running) -> u64 {
+    proc_file(process, "io")
+        .lines()
+        .find_map(|line| line.strip_prefix("read_bytes: "))
+        .unwrap()
+        .parse()
+        .unwrap()
+}
+
 needing_root! {
     fn two_readers_under_mq_deadline_keep_their_own_requests() {
         let disk = LoopDevice::in_memory(64);
@@ -68,13 +81,14 @@ needing_root! {
         let (before, mut tracer) = (disk.stats(), Tracer::start(&format!("--device {}", disk.name)));
         // With every tag of the driver taken, later reads wait in the scheduler and can merge.
         disk.hold();
-        let blocker = Fio::new(&disk, "--ioengine=libaio --iodepth=140 --number_ios=140 --rw=read:4k --offset=1G");
+        let blocker = Fio::new(&disk, "--thread --ioengine=libaio --iodepth=140 --number_ios=140 --rw=read:4k --offset=1G");
         let mut running = vec![Running::start(&mut blocker.command())];
-        let queued = || (disk.stats() - before).in_flight + (disk.stats() - before).reads_merged;
-        wait_until("the device is full", || queued() == 140);
+        wait_until("the device is full", || disk.stats().in_flight >= 128 && submitted_bytes(&running[0]) >= 140 * 4096);
         for block in [10, 11, 500, 500] {
-            running.push(Running::start(&mut shell(format!("exec {}", disk.dd(block, 1)))));
-            wait_until("the read is queued", || queued() == 139 + running.len() as u64);
+            let reader = Running::start(&mut shell(format!("exec {}", disk.dd(block, 1))));
+            let is_asleep = || proc_file(&reader, "stat").contains("(dd) D") && proc_file(&reader, "syscall").starts_with(&format!("{} 0x0 ", libc::SYS_read));
+            wait_until("the read is queued", is_asleep);
+            running.push(reader);
         }
         disk.set_delay(ms(0));
         running.iter_mut().for_each(|child| assert!(child.wait().success()));
@@ -178,6 +192,7 @@ needing_root! {
         let mut early = Running::start(&mut fio.command());
         wait_until("the reads are in flight", || disk.stats().in_flight == 8);
         let mut tracer = Tracer::start(&format!("--device {}", disk.name));
+        wait_until("it says so", || tracer.messages().contains(&format!("{} may hang: of 8 in flight", disk.name)));
         disk.set_delay(ms(0));
         early.wait();
         let report = tracer.stop();
@@ -221,7 +236,7 @@ needing_root! {
         let (alone, _) = traced(&disk, &loader.script);
         let neighbour = Fio::new(&disk, "--thread --ioengine=libaio --iodepth=200 --time_based --runtime=300");
         let neighbour = Running::start(&mut neighbour.command());
-        wait_until("the queue is deep", || disk.stats().in_flight > 150);
+        wait_until("the queue is deep", || disk.stats().in_flight >= 128);
         thread::sleep(ms(100));
         let crowded = Tracer::around(&format!("--device {}", disk.name), &loader.script);
 

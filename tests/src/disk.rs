@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
+use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
 use tempfile::TempDir;
 
 use crate::{run, shell, wait_until};
@@ -106,9 +106,10 @@ fn loop_control(request: libc::Ioctl, number: libc::c_ulong) -> bool {
 }
 
 impl LoopDevice {
+    /// Takes memory only for what is written.
     pub fn in_memory(mebibytes: u64) -> Self {
         let memory = memfd_create("disk", MemfdFlags::CLOEXEC).unwrap();
-        fallocate(&memory, FallocateFlags::empty(), 0, mebibytes << 20).unwrap();
+        ftruncate(&memory, mebibytes << 20).unwrap();
         Self::over(
             Path::new(&format!("/proc/{}/fd/{}", std::process::id(), memory.as_raw_fd())),
             &[],

@@ -11,7 +11,7 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 
 /// Only a guard against hanging, and long enough for an emulated guest.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A file that `cargo build --workspace` put beside this program.
 pub fn built(name: &str) -> PathBuf {

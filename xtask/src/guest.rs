@@ -167,7 +167,7 @@ impl Kernel {
         )?;
         // The fabrics drivers ask for these checksums by an alias that nothing else resolves.
         let prepare = "modprobe -qa crc32c_generic crc32_generic loop fuse ext4";
-        sh.write_file(tree.join("command"), format!("{prepare}\n({script})\necho \"{VERDICT} $?\"\necho o > /proc/sysrq-trigger\nsleep 60\n"))?;
+        sh.write_file(tree.join("command"), format!("{prepare}\n({script})\necho \"{VERDICT} $?\"\necho o > /proc/sysrq-trigger\nwhile :; do :; done\n"))?;
 
         let needed =
             cmd!(sh, "/sbin/modprobe -d {root} -S {version} --show-depends -a {BOOT_MODULES...}")

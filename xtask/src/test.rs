@@ -119,7 +119,7 @@ fn in_guests(sh: &Shell, options: &Options) -> Result<()> {
     let run = |suite, default_names| -> Result<String> {
         let names = if names.is_empty() { default_names } else { names.as_str() };
         Ok(format!(
-            "'{}' --ignored --test-threads=1 --color=never {names} || failed=1",
+            "'{}' --ignored --test-threads=1 --color=never --nocapture {names} || failed=1",
             workspace::suite(sh, suite)?.display()
         ))
     };

@@ -49,7 +49,10 @@ pub fn blk_throtl_bio(context: FEntryContext) {
         return;
     }
     let now = now_ns();
-    if let Some(flight) = seen_early(bio).or_else(|| submit(bio, now)) {
+    // Older kernels send a bio that they release through here again.
+    if let Some(flight) = seen_early(bio).or_else(|| submit(bio, now))
+        && flight.flags & THROTTLED == 0
+    {
         flight.flags |= EARLY | THROTTLED;
         flight.queued_ns = now;
         flight.throttle_ns = 0;

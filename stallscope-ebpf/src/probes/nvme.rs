@@ -8,6 +8,7 @@ use aya_ebpf::{
 use stallscope_common::{
     DeviceId, NvmeHostLayout, Op, Record, RecordKind,
     flight_flags::{EARLY, NVME, REQUEST, REQUEUED},
+    status,
 };
 
 use super::{argument, pointer};
@@ -33,7 +34,8 @@ pub fn nvme_setup_cmd(context: RawTracePointContext) {
     if request.op() != Op::Passthrough {
         return;
     }
-    let (Some(layout), Some(flight)) = (NVME_HOST_LAYOUT.get(0), flights::claim(request.key()))
+    let (Some(layout), Some(flight)) =
+        (NVME_HOST_LAYOUT.get(0), flights::find_or_claim(request.key()))
     else {
         return;
     };
@@ -61,6 +63,10 @@ pub fn nvme_complete_rq(context: RawTracePointContext) {
     flight.flags |= NVME;
     if let status @ 1.. = request.read::<u16>(layout.request_status) {
         flight.nvme_status = status;
+        // The block layer may call this a success, since the caller is given the status itself.
+        if flight.op == Op::Passthrough as u8 {
+            flight.status = status::IO_ERROR;
+        }
     }
 }
 

@@ -1,10 +1,10 @@
 //! The NVMe-oF target: how long it takes to serve each command.
 
 use aya_ebpf::{
-    bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST},
+    bindings::BPF_NOEXIST,
     helpers::bpf_probe_read_kernel_str_bytes,
     macros::{map, raw_tracepoint},
-    maps::{Array, HashMap},
+    maps::{Array, LruHashMap},
     programs::RawTracePointContext,
 };
 use stallscope_common::{
@@ -27,8 +27,8 @@ const FABRICS_OPCODE: u8 = 0x7f;
 static NVME_TARGET_LAYOUT: Array<NvmeTargetLayout> = Array::with_max_entries(1, 0);
 
 #[map]
-static TARGET_CONTROLLERS: HashMap<u32, TargetController> =
-    HashMap::with_max_entries(1 << 14, BPF_F_NO_PREALLOC);
+static TARGET_CONTROLLERS: LruHashMap<u32, TargetController> =
+    LruHashMap::with_max_entries(4096, 0);
 
 // Too large for the stack.
 // SAFETY: the struct holds only integers.

@@ -4,7 +4,7 @@ use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use aya_log_ebpf::debug;
 use stallscope_common::{
     DeviceId, Flight, Op, OwnerId, Record, RecordKind,
-    flight_flags::{self, COPY, EARLY, REQUEST, REQUEUED},
+    flight_flags::{self, COPY, EARLY, LINGERS, REQUEST, REQUEUED},
     record_flags::{self, BIO, TIMED},
     status,
 };
@@ -27,9 +27,10 @@ const BIOS_PER_BATCH: u32 = 32;
 #[btf_tracepoint(function = "block_rq_issue")]
 pub fn block_rq_issue(context: BtfTracePointContext) {
     let request = Request::<Typed>(pointer(&context, 0));
-    let Some(flight) = flights::claim(request.key()) else { return };
+    let Some(flight) = flights::find_or_claim(request.key()) else { return };
     let noted = if flight.started_ns == 0 { 0 } else { flight.flags };
     if noted & REQUEUED != 0 {
+        flight.queued_ns = now_ns();
         flight.flags &= !REQUEUED;
         return;
     }
@@ -47,12 +48,13 @@ pub fn block_rq_issue(context: BtfTracePointContext) {
     flight.nvme_status = 0;
     flight.retries = 0;
     (flight.owner, flight.top) = match op {
-        // These have no bio that passed `block_bio_queue`, and are issued by their caller.
+        // These have no bio that passed `block_bio_queue`, and are mostly issued by their caller.
         Op::Passthrough => (owner::current(Task::current(), Bio(Untyped(0))), flight.device),
         Op::Flush => origin(request.flushed_bio(), flight.device),
         _ => origin(request.bio().key(), flight.device),
     };
-    flight.started_ns = now_ns();
+    let now = now_ns();
+    (flight.queued_ns, flight.started_ns) = (now, now);
 }
 
 /// The owner of a bio on `disk`, and the device that its I/O was submitted to.
@@ -84,7 +86,7 @@ pub fn block_rq_merge(context: BtfTracePointContext) {
 #[btf_tracepoint(function = "block_rq_remap")]
 pub fn block_rq_remap(context: BtfTracePointContext) {
     let request = Request::<Typed>(pointer(&context, 0));
-    if let Some(flight) = flights::claim(request.key()) {
+    if let Some(flight) = flights::find_or_claim(request.key()) {
         settle_if_stale(flight);
         flight.flags = REQUEST | EARLY | COPY;
         flight.device = disks::identify(request.disk());
@@ -99,18 +101,20 @@ pub fn block_rq_complete(context: BtfTracePointContext) {
     let done_bytes = argument(&context, 2) as u32;
     let is_last = done_bytes >= request.bytes();
     let (op, bio) = (request.op(), request.bio());
-    let mut record = Record {
+    let record = Record {
         ended_ns: now_ns(),
         queue: request.hardware_queue(),
         op: op as u8,
         status: status::from_tracepoint(argument(&context, 1) as i32),
         ..Record::default()
     };
+    let mut completion = Completion { record, ..Completion::default() };
+    let record = &mut completion.record;
     let status = record.status;
 
     match flights::find(request.key()) {
         Some(flight) if flight.flags & EARLY == 0 => {
-            describe(flight, &mut record, is_last);
+            describe(flight, record, is_last);
             if is_last {
                 flights::release(request.key(), flight);
             }
@@ -131,20 +135,24 @@ pub fn block_rq_complete(context: BtfTracePointContext) {
     }
 
     if op == Op::Passthrough || bio.0.is_null() || request.in_flush_sequence() {
-        end_request_alone(bio.key(), &mut record);
+        end_request_alone(bio.key(), record);
         return;
     }
     let first_bytes = bio.bytes();
     if first_bytes > done_bytes {
+        linger(bio.key());
         return;
     }
     let timed = record.flags & TIMED;
     record.status = if status == status::OK { bio.status() } else { status };
-    end_bio(bio.key(), &mut record, 0);
+    end_bio(bio.key(), record, 0);
     if !bio.next().0.is_null() {
-        record.flags = timed;
-        record.status = status;
-        end_merged_bios(bio.next().key(), done_bytes - first_bytes, &mut record);
+        completion.next_bio = bio.next().key();
+        completion.done_bytes = done_bytes - first_bytes;
+        (completion.flags, completion.status) = (timed, status);
+        if (0..BIOS_PER_BATCH).all(|_| end_bio_batch(&mut completion) != 0) {
+            debug!((), "a request has too many bios to follow; the rest go untimed");
+        }
     }
 }
 
@@ -175,6 +183,15 @@ fn describe(flight: &mut Flight, record: &mut Record, is_last: bool) {
     }
 }
 
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn linger(bio: u64) -> u32 {
+    if let Some(flight) = flights::find(bio) {
+        flight.flags |= LINGERS;
+    }
+    0
+}
+
 /// Sends a request with which no bio ends.
 #[unsafe(no_mangle)]
 #[inline(never)]
@@ -197,50 +214,48 @@ pub fn end_request_alone(bio: u64, record: *mut Record) -> u32 {
         record.kind = RecordKind::Failover as u8;
     } else if let Some(flight) = flights::find(bio) {
         record.scheduler_ns = (record.ended_ns - record.device_ns).saturating_sub(flight.queued_ns);
+        record.device = flight.device;
+        flight.flags |= LINGERS;
         note_service(flight, record);
     }
     send(record)
 }
 
-/// How far a completion has got along a request's bios.
+/// How far a completion has got along a request's bios. They take turns with one record, because
+/// all the frames of a call chain share 512 bytes of stack.
 #[repr(C)]
-pub struct MergedBios {
-    next: u64,
-    done_bytes: u64,
-    request: Record,
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub fn end_merged_bios(next: u64, done_bytes: u32, request: *mut Record) -> u32 {
-    let Some(&mut request) = passed(request) else { return 0 };
-    let mut bios = MergedBios { next, done_bytes: done_bytes.into(), request };
-    if (0..BIOS_PER_BATCH).all(|_| end_bio_batch(&mut bios) != 0) {
-        debug!((), "a request has too many bios to follow; the rest go untimed");
-    }
-    0
+#[derive(Default)]
+pub struct Completion {
+    record: Record,
+    next_bio: u64,
+    done_bytes: u32,
+    /// What the record starts with for each bio.
+    flags: u8,
+    status: u8,
+    padding: u16,
 }
 
 /// Returns 1 if another bio follows.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub fn end_bio_batch(bios: *mut MergedBios) -> u32 {
-    (0..BIOS_PER_BATCH).all(|_| end_next_bio(bios) != 0).into()
+pub fn end_bio_batch(completion: *mut Completion) -> u32 {
+    (0..BIOS_PER_BATCH).all(|_| end_next_bio(completion) != 0).into()
 }
 
 /// Returns 1 if another bio follows.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub fn end_next_bio(bios: *mut MergedBios) -> u32 {
-    let Some(bios) = passed(bios) else { return 0 };
-    let bio = Bio(Untyped(bios.next));
-    let Some(done_bytes) = bios.done_bytes.checked_sub(bio.bytes().into()) else { return 0 };
-    let mut record = bios.request;
-    if record.status == status::OK {
-        record.status = bio.status();
-    }
-    end_bio(bios.next, &mut record, 0);
-    bios.done_bytes = done_bytes;
-    bios.next = bio.next().key();
-    (bios.next != 0).into()
+pub fn end_next_bio(completion: *mut Completion) -> u32 {
+    let Some(completion) = passed(completion) else { return 0 };
+    let (bio, record) = (Bio(Untyped(completion.next_bio)), &mut completion.record);
+    let Some(done_bytes) = completion.done_bytes.checked_sub(bio.bytes()) else {
+        return if completion.done_bytes == 0 { 0 } else { linger(completion.next_bio) };
+    };
+    record.flags = completion.flags;
+    record.status = if completion.status == status::OK { bio.status() } else { completion.status };
+    record.throttle_ns = 0;
+    end_bio(completion.next_bio, record, 0);
+    completion.done_bytes = done_bytes;
+    completion.next_bio = bio.next().key();
+    (completion.next_bio != 0).into()
 }

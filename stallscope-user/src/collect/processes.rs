@@ -85,10 +85,13 @@ impl ProcessTable {
     }
 
     fn inherit_selection(&mut self, id: OwnerId) {
-        let parent = self.entries[&id].process.parent;
-        // The tracer's only child is the COMMAND.
-        let inherited = parent.pid() == Some(self.tracer_pid)
-            || self.entries.get(&parent).is_some_and(|parent| parent.in_tree);
+        let Process { parent, started_boot_ns, .. } = self.entries[&id].process;
+        // The tracer starts only the COMMAND. An older child, such as the `tee` of `>(tee log)`,
+        // came with the shell that became the tracer.
+        let is_command =
+            parent.pid() == Some(self.tracer_pid) && started_boot_ns >= self.clock.boot_ns;
+        let inherited =
+            is_command || self.entries.get(&parent).is_some_and(|parent| parent.in_tree);
         let entry = self.entries.get_mut(&id).expect("looked up above");
         entry.in_tree |= inherited;
         if entry.announced {
@@ -228,6 +231,13 @@ mod tests {
         assert_eq!(facts(&mut table, 20).parent.pid(), Some(1));
         table.update(&process(20, 1, EXITED), KEPT_AFTER_EXIT_NS + 2);
         assert_eq!(table.selected_are_alive(), Some(false));
+    }
+
+    #[test]
+    fn a_child_that_the_tracer_inherited_is_not_its_command() {
+        let mut table = ProcessTable::new(Clock { boot_ns: 150 << 20, ..Clock::now() }, TRACER);
+        table.update_all(vec![process(100, TRACER, 0), process(200, TRACER, 0)], 0);
+        assert_eq!([100, 200].map(|pid| facts(&mut table, pid).selected), [false, true]);
     }
 
     #[test]

@@ -98,7 +98,10 @@ impl Aggregator {
         let cell = Cell {
             top: if record.flags & COPY == 0 { record.top } else { DeviceId::NONE },
             // Keeps the partition, which a request does not know.
-            device: if nested { record.request_device } else { record.top },
+            device: [record.device, record.top]
+                .into_iter()
+                .find(|device| device.disk() == record.request_device)
+                .unwrap_or(record.request_device),
             nested,
             ..bio_cell
         };

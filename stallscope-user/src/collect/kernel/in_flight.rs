@@ -15,7 +15,7 @@ use crate::{
 };
 
 const HUNG_AFTER_NS: u64 = SECOND_NS;
-const HUNG_LISTED: usize = 64;
+const HUNG_LISTED_PER_DEVICE: u64 = 32;
 /// By then the kernel has long marked a new bio or request as its own.
 const CHECKED_AFTER_NS: u64 = SECOND_NS / 4;
 /// The most entries that one look reads from the spill map, or checks.
@@ -56,8 +56,8 @@ impl FlightTable {
         }
     }
 
-    /// `has_ended` takes an entry's key and `started_ns`, and asks the kernel.
-    pub fn look(&self, clock: Clock, has_ended: impl Fn(u64, u64) -> bool) -> InFlight {
+    /// `has_ended` runs the kernel side's `settle_if_ended`.
+    pub fn look(&self, clock: Clock, has_ended: impl Fn([u64; 3]) -> bool) -> InFlight {
         let now_ns = clock.elapsed_ns();
         let age_ns = |flight: &Flight| now_ns.saturating_sub(clock.since_start(flight.started_ns));
         let spilled = self
@@ -70,20 +70,21 @@ impl FlightTable {
         let mut flights: Vec<Flight> =
             flights.chain(spilled.filter(|flight| flight.started_ns != 0)).collect();
         flights.sort_by_key(|flight| flight.started_ns);
+        let old_before_ns = (clock.monotonic_ns + now_ns).saturating_sub(CHECKED_AFTER_NS);
         let mut checks = 0..SYSTEM_CALLS;
         flights.retain(|flight| {
             age_ns(flight) < CHECKED_AFTER_NS
                 || checks.next().is_none()
-                || !has_ended(flight.key, flight.started_ns)
+                || !has_ended([flight.key, flight.started_ns, old_before_ns])
         });
 
         let mut seen = InFlight { seen_at_ns: now_ns, ..InFlight::default() };
-        let mut ios: Vec<&Flight> = flights.iter().filter(|flight| is_io(flight)).collect();
-        for io in &ios {
-            *seen.ios.entry(io.device).or_default() += 1;
-        }
-        ios.retain(|io| age_ns(io) >= HUNG_AFTER_NS);
-        for io in ios.into_iter().take(HUNG_LISTED) {
+        for io in flights.iter().filter(|flight| is_io(flight)) {
+            let on_device = seen.ios.entry(io.device).or_default();
+            *on_device += 1;
+            if age_ns(io) < HUNG_AFTER_NS || *on_device > HUNG_LISTED_PER_DEVICE {
+                continue;
+            }
             seen.hung.push(PendingIo {
                 owner: io.owner,
                 device: io.device,
@@ -115,9 +116,9 @@ fn stage(io: &Flight, flights: &[Flight]) -> Stage {
     if io.flags & (THROTTLED | EARLY) == THROTTLED | EARLY {
         return Stage::Throttled;
     }
-    // On its own disk a request covers the I/O's sector. Below a stack only the owner is left.
+    // On its own disk a request overlaps the I/O. Below a stack only the owner is left.
     let serves_it = |request: &&Flight| {
-        let sectors = request.sector..=request.sector + u64::from(request.bytes / 512);
+        let end = |flight: &Flight| flight.sector.saturating_add(u64::from(flight.bytes / 512));
         let elsewhere = request.device != io.device.disk();
         request.flags & REQUEST != 0
             && request.top == io.device
@@ -125,7 +126,7 @@ fn stage(io: &Flight, flights: &[Flight]) -> Stage {
             && if elsewhere || request.bytes == 0 {
                 request.owner == io.owner
             } else {
-                sectors.contains(&io.sector)
+                request.sector < end(io) && io.sector < end(request)
             }
     };
     let request = flights.iter().filter(serves_it).min_by_key(|request| request.started_ns);

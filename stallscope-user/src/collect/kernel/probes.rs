@@ -125,6 +125,7 @@ impl Probes {
             .override_global("SETTINGS", &settings, true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("FLIGHTS", flight_slots)
+            .map_max_entries("SPILLED_FLIGHTS", (flight_slots / 2).max(1 << 14))
             .map_max_entries("SELECTED_CGROUPS", cgroups.len().max(1) as u32);
         for name in &ring_names {
             loader.map_max_entries(name, MAX_RING_BYTES.min(ALL_RINGS_BYTES / ring_count));
@@ -173,9 +174,9 @@ impl Probes {
         // Busy only while probes are being attached to a new module.
         let ebpf = self.ebpf.try_lock().ok()?;
         let settle: &RawTracePoint = ebpf.program(SETTLE_PROGRAM)?.try_into().ok()?;
-        Some(self.flights.look(clock, |key, started_ns| {
+        Some(self.flights.look(clock, |arguments| {
             let mut options = RawTracePointRunOptions::new();
-            options.args[..2].copy_from_slice(&[key, started_ns]);
+            options.args[..3].copy_from_slice(&arguments);
             settle
                 .test_run(options)
                 .inspect_err(|error| log::debug!("{error}"))

@@ -4,6 +4,7 @@
 mod health;
 mod paths;
 mod round_trips;
+mod stuck;
 
 use std::{
     sync::mpsc::{Receiver, SyncSender, sync_channel},
@@ -28,6 +29,11 @@ impl Surveys {
         every(Duration::from_secs(1), &sender, move |found| health.look(found, clock));
         // Each reading is a command to the drive.
         every(Duration::from_secs(10), &sender, move |found| read_temperatures(found, clock));
+        thread::spawn(move || {
+            sender
+                .send(Interval { notes: stuck::since_before_the_attach(), ..Interval::default() })
+                .ok()
+        });
         Self(findings)
     }
 
