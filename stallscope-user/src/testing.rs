@@ -175,4 +175,100 @@ impl Scene {
         }
         scene
     }
+
+    /// A namespace whose second path is slow, and fails over after three of five seconds.
+    pub fn fabric() -> Self {
+        let mut scene = Self::new(Selection::default());
+        let paths = [2, 3].map(|diskseq| DeviceId::new(diskseq, 0));
+        let text = |text: &str| Some(text.to_owned());
+        let facts = NvmeFacts {
+            nsid: Some(1),
+            nqn: text("nqn.2026-01.test:data"),
+            serial: text("S1"),
+            ..NvmeFacts::default()
+        };
+        let namespace = scene.open.devices.get_mut(&DISK).unwrap();
+        (namespace.kind, namespace.lower) = (DeviceKind::Namespace, paths.into());
+        namespace.nvme = Some(NvmeFacts { io_policy: text("round-robin"), ..facts.clone() });
+        for (index, path) in (0..).zip(paths) {
+            let nvme = NvmeFacts {
+                controller: text(&format!("nvme{index}")),
+                controller_id: Some(index),
+                host_nqn: text("nqn.2026-01.test:host"),
+                address: text(&format!("traddr=192.0.2.{},trsvcid=4420", index + 1)),
+                state: text("live"),
+                ana_state: text("optimized"),
+                ..facts.clone()
+            };
+            let device = Device {
+                name: format!("nvme0c{index}n1"),
+                kind: DeviceKind::Path,
+                transport: text("tcp"),
+                nvme: Some(nvme),
+                ..Device::default()
+            };
+            scene.open.devices.insert(
+                DeviceId::controller(index.into()),
+                Device { name: format!("nvme{index}"), ..Device::default() },
+            );
+            scene.open.devices.insert(path, device);
+        }
+        let names = TargetController {
+            nqn: "nqn.2026-01.test:data".into(),
+            host_nqn: "nqn.2026-01.test:host".into(),
+            controller_id: 1,
+        };
+        scene.open.target_controllers.insert(7, names);
+        scene.process(100, 1, "loader");
+        for tick in 0..20 {
+            let Interval { start_ns, end_ns, .. } = scene.open;
+            for ((index, path), latency_ns) in (0..).zip(paths).zip([200_000, 5_000_000]) {
+                scene.read(100, &[DISK, path], 50, latency_ns);
+                scene
+                    .open
+                    .counts
+                    .queue_device_ns
+                    .insert((path, 1), [latency_ns * 9 / 10; 50].into_iter().collect());
+                let round_trips = [Signal::RoundTripUs, Signal::MinRoundTripUs]
+                    .map(|signal| signal(DeviceId::controller(index)));
+                scene.open.samples.extend(round_trips.map(|signal| Sample {
+                    signal,
+                    start_ns,
+                    end_ns,
+                    value: latency_ns / 1200,
+                }));
+            }
+            let served = TargetStats {
+                bytes: 50 << 16,
+                errors: 0,
+                service_ns: [100_000; 50].into_iter().collect(),
+            };
+            scene
+                .open
+                .counts
+                .target
+                .insert(TargetCell { controller: 7, nsid: 1, op: Op::Read }, served);
+            let link = |signal| Signal::Link("eth0".into(), signal);
+            let signals = [
+                (Signal::InterruptNs, 5_000_000),
+                (Signal::TcpRetransmits, tick),
+                (link(LinkSignal::RxBytes), 1 << 29),
+                (link(LinkSignal::MegabitsPerSecond), 25_000),
+            ];
+            scene.open.samples.extend(signals.map(|(signal, value)| Sample {
+                signal,
+                start_ns,
+                end_ns,
+                value,
+            }));
+            let kind = EventKind::Failover { requests: 4, nvme_status: Some(0x370) };
+            scene.open.events.extend((tick == 12).then_some(Event {
+                at_ns: start_ns,
+                device: paths[1],
+                kind,
+            }));
+            scene.close();
+        }
+        scene
+    }
 }

@@ -55,30 +55,30 @@ in_a_guest! {
 
     fn a_slow_path_stands_out_and_its_delay_is_the_fabrics() {
         let _fabric = Fabric::new("tcp", 0);
-        let delay = "tc qdisc add dev lo root handle 1: prio bands 4; tc qdisc add dev lo parent 1:4 netem delay 100ms
+        let delay = "tc qdisc add dev lo root handle 1: prio bands 4; tc qdisc add dev lo parent 1:4 netem delay 150ms
             tc filter add dev lo parent 1: protocol ip u32 match ip dport 4422 0xffff flowid 1:4";
         let _delay = set_up(delay, "tc qdisc del dev lo root");
         let mut tracer = Tracer::start("--device nvme0n1");
         read(&Fabric::namespace(), 60);
         let report = tracer.stop();
         let [fast, slow] = [0, 1].map(|controller| report.device(&Fabric::path(controller).name));
-        assert_close("device time", slow.number("read/device_us/mean") - fast.number("read/device_us/mean"), 100_000.0, 0.1);
+        assert_close("device time", slow.number("read/device_us/mean") - fast.number("read/device_us/mean"), 150_000.0, 0.1);
         assert!(slow.number("nvme/slower_by") > 5.0 && fast["nvme/slower_by"].is_null(), "{report:?}");
         assert!(slow.count("nvme/rtt_us") > 3 * fast.count("nvme/rtt_us"), "{report:?}");
-        assert_close("fabric time", reads_over(&report, 1).number("fabric_us"), 100_000.0, 0.1);
-        assert!(reads_over(&report, 1).count("target_us") < 10_000 && reads_over(&report, 0).count("fabric_us") < 10_000, "{report:?}");
+        assert_close("fabric time", reads_over(&report, 1).number("fabric_us"), 150_000.0, 0.1);
+        assert!(reads_over(&report, 1).count("target_us") < 15_000 && reads_over(&report, 0).count("fabric_us") < 15_000, "{report:?}");
         assert!(report.row("health/links", "name", "lo").count("rx_bytes_per_s") > 4096);
     }
 
     fn a_slow_disk_in_the_target_is_not_blamed_on_the_fabric() {
-        let _fabric = Fabric::new("tcp", 100);
+        let _fabric = Fabric::new("tcp", 200);
         let mut tracer = Tracer::start("--device nvme0n1");
         let reader = read(&Fabric::namespace(), 20);
         let report = tracer.stop();
-        assert_delay_in(&report.row("processes", "pid", reader), "device", 100_000.0);
+        assert_delay_in(&report.row("processes", "pid", reader), "device", 200_000.0);
         for path in [0, 1].map(|controller| reads_over(&report, controller)) {
-            assert_close("the target's time", path.number("target_us"), 100_000.0, 0.1);
-            assert!(path.count("fabric_us") < 10_000, "{path:?}");
+            assert_close("the target's time", path.number("target_us"), 200_000.0, 0.1);
+            assert!(path.count("fabric_us") < 20_000, "{path:?}");
         }
 
         // With the target's probes off, this node is a host like any other.

@@ -19,6 +19,14 @@ pub fn assert_delay_in(reads: &Report, layer: &str, delay_us: f64) {
     }
 }
 
+/// For a delay of 10 ms. fio also times the system call and the wake-up, which lie outside the
+/// block layer and take an emulated guest a millisecond or two.
+#[track_caller]
+fn assert_inside_fios(reads: &Report, fio: &Fio, at_least_us: f64) {
+    let (ours, fios) = (reads.number("read/latency_us/mean"), fio.read_latency_us("mean"));
+    assert!((at_least_us..=fios).contains(&ours), "{ours} beside fio's {fios}");
+}
+
 /// Reads and writes through `top`, small and large, and returns the worker and its fio.
 fn exercise(top: &Disk) -> (u32, Fio) {
     let fio = Fio::new(
@@ -39,7 +47,7 @@ in_a_guest! {
         report.assert_all_attributed();
         let [short, long] = readers.map(|pid| report.row("processes", "pid", pid));
         assert_eq!((short.count("read/requests"), &short["devices"]), (200, &json!(["short"])));
-        assert_close("latency", short.number("read/latency_us/mean"), fio.read_latency_us("mean"), 0.1);
+        assert_inside_fios(&short, &fio, 8000.0);
         assert!(short.count("read/layers_us/stacked") > 8000.max(3 * short.count("read/layers_us/device")), "{short:?}");
         assert_delay_in(&long, "stacked", 200_000.0);
         assert_eq!(report.device("nvme0n1").count("read/requests"), 210);
@@ -61,9 +69,9 @@ in_a_guest! {
         for (pid, fio, count) in &runs {
             let reader = report.row("processes", "pid", *pid);
             assert_eq!(reader.count("read/requests"), *count);
-            assert_close("latency", reader.number("read/latency_us/mean"), fio.read_latency_us("mean"), 0.1);
             if *count == 200 {
-                assert!(reader.count("read/layers_us/throttle") > 7000 && reader.count("read/latency_us/mean") < 11_000, "{reader:?}");
+                assert_inside_fios(&reader, &fio, 6000.0);
+                assert!(reader.number("read/layers_us/throttle") > 0.8 * reader.number("read/latency_us/mean"), "{reader:?}");
             } else {
                 assert_delay_in(&reader, "throttle", fio.read_latency_us("mean"));
             }

@@ -75,8 +75,9 @@ pub fn bar(share: f64, row: usize, rows: usize) -> char {
     }
 }
 
-/// A time axis for columns that start at `first`, with a tick at round times.
-pub fn time_axis(first: i64, columns: usize, column_ns: u64) -> String {
+/// A time axis for columns that start at `first`, with a tick at round times. The `marked`
+/// columns are left free of labels.
+pub fn time_axis(first: i64, columns: usize, column_ns: u64, marked: &[usize]) -> String {
     const STEPS_S: [u64; 13] = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 21_600];
     let steps_ns = STEPS_S.map(|seconds| seconds * 1_000_000_000);
     let step_ns =
@@ -88,11 +89,12 @@ pub fn time_axis(first: i64, columns: usize, column_ns: u64) -> String {
                 .filter(|&at_ns| at_ns < (index + 1) * column_ns)
         });
         let label = tick_ns.map(|at_ns| format!("┴{} ", units::clock(at_ns)));
+        let fits = |label: &&str| {
+            let covered = column..column + label.chars().count();
+            covered.end <= columns && !marked.iter().any(|mark| covered.contains(mark))
+        };
         if axis.chars().count() == column {
-            axis += label
-                .as_deref()
-                .filter(|label| column + label.chars().count() <= columns)
-                .unwrap_or("─");
+            axis += label.as_deref().filter(fits).unwrap_or("─");
         }
     }
     axis
@@ -123,6 +125,7 @@ mod tests {
 
     #[test]
     fn ticks_stand_at_their_times() {
-        assert_eq!(time_axis(-2, 20, 250_000_000), "──┴0:00 ──┴0:02 ────");
+        assert_eq!(time_axis(-2, 20, 250_000_000, &[]), "──┴0:00 ──┴0:02 ────");
+        assert_eq!(time_axis(-2, 20, 250_000_000, &[13]), "──┴0:00 ────────────");
     }
 }

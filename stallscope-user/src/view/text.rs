@@ -117,7 +117,7 @@ fn timeline(analysis: &Analysis) -> Vec<String> {
     lines.push(format!(
         "{:>7} └{}",
         "",
-        heatmap::time_axis(0, grid.len(), timeline.column_ns).trim_end()
+        heatmap::time_axis(0, grid.len(), timeline.column_ns, &[]).trim_end()
     ));
     lines.push(format!(
         "{:>9}1 {} {} reads a cell",
@@ -271,10 +271,19 @@ fn quality(summary: &Summary) -> Vec<String> {
 mod tests {
     use crate::testing::Scene;
 
+    fn text(scene: &Scene) -> String {
+        let mut text = Vec::new();
+        super::write_summary(&mut text, &scene.analysis).unwrap();
+        String::from_utf8(text).unwrap()
+    }
+
     #[test]
     fn summary() {
-        let mut text = Vec::new();
-        super::write_summary(&mut text, &Scene::training(1, 2).analysis).unwrap();
-        insta::assert_snapshot!(String::from_utf8(text).unwrap());
+        insta::assert_snapshot!(text(&Scene::training(1, 2)));
+    }
+
+    #[test]
+    fn fabric() {
+        insta::assert_snapshot!(text(&Scene::fabric()));
     }
 }

@@ -97,6 +97,7 @@ fn main() -> ExitCode {
     let _statistics =
         aya::sys::enable_stats(aya::sys::Stats::RunTime).expect("BPF statistics need root");
     let disk = LoopDevice::in_memory(256);
+    Fio::new(&disk, "--rw=write --bs=1M").run();
     println!(
         "fio, 4 KiB random reads on a loop device in memory ({LOAD}); medians of {ROUNDS} interleaved rounds"
     );

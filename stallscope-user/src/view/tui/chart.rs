@@ -138,11 +138,12 @@ impl Painter<'_> {
 
     pub fn time_axis(&mut self, area: Rect, series: &Series) {
         let window = series.window;
-        let axis = heatmap::time_axis(window.first, window.columns, window.column_ns);
+        let events =
+            series.events().flat_map(|event| window.touching(event.at_ns..event.at_ns + 1));
+        let marked: Vec<usize> = events.map(|(column, _)| column).collect();
+        let axis = heatmap::time_axis(window.first, window.columns, window.column_ns, &marked);
         self.text(area, &axis, self.theme.faint());
-        for (column, _) in
-            series.events().flat_map(|event| window.touching(event.at_ns..event.at_ns + 1))
-        {
+        for column in marked {
             self.text(
                 Rect { x: area.x + column as u16, width: 1, ..area },
                 "▲",

@@ -86,6 +86,14 @@ fn sorting_and_crowding_bring_the_slow_worker_up() {
 }
 
 #[test]
+fn the_fabric_has_its_paths_its_health_and_its_events() {
+    let scene = Scene::fabric();
+    assert_snapshot!("paths", plain(&scene, &[Tab]));
+    assert_snapshot!("one_path", plain(&scene, &[Tab, Down, Down, Enter]));
+    assert_snapshot!("node", plain(&scene, &[Tab, Tab]));
+}
+
+#[test]
 fn a_hostile_name_is_escaped() {
     let mut scene = Scene::training(1, 1);
     scene.process(1000, 101, "\x1b[2J");
@@ -100,10 +108,14 @@ proptest! {
     fn any_keys_at_any_size_leave_a_way_out_on_screen(
         size in (24..200u16, 1..60u16),
         has_colour: bool,
-        ranks in 0..3u32,
+        ranks in 0..4u32,
         keys in vec(select(&[Up, Down, PageDown, Enter, Esc, Tab, Left, Right, Home, Char('s'), Char('t'), Char('w'), Char('-'), Char(' '), Char('?')][..]), 0..12),
     ) {
-        let scene = if ranks == 0 { Scene::new(Default::default()) } else { Scene::training(ranks, 3) };
+        let scene = match ranks {
+ 0 => Scene::new(Default::default()),
+ 3 => Scene::fabric(),
+ _ => Scene::training(ranks, 3),
+};
         prop_assert!(text(&screen(&scene, size, has_colour, &keys)).contains("quit"));
     }
 }
