@@ -11,7 +11,9 @@ needing_root! {
         let fio = Fio::new(&disk, "--number_ios=450");
         let (report, _) = traced(&disk, &fio.script);
         for (ours, theirs) in [("p50", "percentile/50.000000"), ("p95", "percentile/95.000000"), ("p99", "percentile/99.000000"), ("mean", "mean")] {
-            assert_close(ours, report.number(&format!("total/read/latency_us/{ours}")), fio.read_latency_us(theirs), 0.05);
+            let (found, expected) = (report.number(&format!("total/read/latency_us/{ours}")), fio.read_latency_us(theirs));
+            println!("{ours}: {found} µs; fio {expected:.0} µs");
+            assert_close(ours, found, expected, 0.05);
         }
     }
 
