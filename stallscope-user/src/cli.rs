@@ -86,7 +86,7 @@ pub struct TraceArguments {
     #[arg(short, long)]
     pub format: Option<Format>,
 
-    /// Write the results here instead of to standard output
+    /// Write the results here; - is standard output
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
 
@@ -112,7 +112,7 @@ pub enum Format {
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
-    within(text, Duration::from_millis(1), Duration::from_hours(24 * 365))
+    within(text, Duration::from_millis(1), Duration::from_hours(24 * 30))
 }
 
 fn interval(text: &str) -> Result<Duration, String> {

@@ -36,6 +36,7 @@ impl Scene {
             started_unix_ns: 1_800_000_000 * SECOND_NS,
             interval_ns: INTERVAL_NS,
             selection,
+            misses_throttling: false,
         };
         let mut scene = Self {
             analysis: Analysis::new(header),

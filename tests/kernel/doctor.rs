@@ -16,6 +16,14 @@ needing_root! {
         assert_eq!(json!(["Kernel", "Probes", "GPUs"].map(|check| status_of(&node, check))), json!(["ok", "ok", "missing"]));
     }
 
+    fn throttle_time_is_null_exactly_where_the_probe_is_refused() {
+        let node = Report::parse(&run(&mut stallscope("doctor --format json")));
+        let disk = LoopDevice::in_memory(8);
+        let report = Tracer::around(&format!("--device {}", disk.name), &disk.dd(0, 10));
+        let expected = if status_of(&node, "Throttling") == "ok" { json!(0) } else { json!(null) };
+        assert_eq!(report["total/read/layers_us/throttle"], expected);
+    }
+
     fn without_privileges_reports_the_rest() {
         let doctor = format!("{} doctor --format json", stallscope("").get_program().display());
         let node = Report::parse(&sh(&format!("setpriv --bounding-set=-all --inh-caps=-all {doctor}")));

@@ -78,7 +78,10 @@ needing_root! {
             assert_refused(&mut gpus.tracer(&format!("trace --output {} {selector}", earlier.display())), 1, &parts);
         }
         assert_refused(&mut stallscope("trace --output /no/such/file"), 1, &["cannot write --output /no/such/file"]);
-        assert_eq!(fs::read_to_string(earlier).unwrap(), "kept");
+        assert_refused(&mut stallscope(&format!("trace --output {} -- no-such-program", earlier.display())), 127, &["cannot run"]);
+        assert_eq!(fs::read_to_string(&earlier).unwrap(), "kept");
+        run(&mut stallscope(&format!("trace --output {} -- true", earlier.display())));
+        assert!(fs::read_to_string(earlier).unwrap().starts_with("Traced true"));
     }
 
     fn wrong_usage_exits_with_2() {

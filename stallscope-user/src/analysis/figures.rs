@@ -3,7 +3,7 @@
 use serde::Serialize;
 use stallscope_common::bucket;
 
-use super::{Scope, Subject, Totals};
+use super::{Analysis, Subject, Totals};
 use crate::model::{Histogram, IoStats, Op};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -80,15 +80,22 @@ pub struct OpFigures {
 
 #[derive(Debug, Serialize)]
 pub struct LayerMeans {
-    pub throttle: u64,
+    pub throttle: Option<u64>,
     pub stacked: u64,
     pub scheduler: u64,
     pub device: u64,
 }
 
+impl LayerMeans {
+    /// From the top down.
+    pub fn in_order(&self) -> [Option<u64>; 4] {
+        [self.throttle, Some(self.stacked), Some(self.scheduler), Some(self.device)]
+    }
+}
+
 impl OpFigures {
-    pub fn new(stats: &IoStats, duration_ns: u64) -> Self {
-        let per_second = |amount: u64| amount as f64 * 1e9 / duration_ns.max(1) as f64;
+    pub fn new(analysis: &Analysis, totals: &Totals, stats: &IoStats) -> Self {
+        let per_second = |amount: u64| amount as f64 * 1e9 / totals.duration_ns().max(1) as f64;
         let times = Percentiles::in_microseconds_of;
         let (requests, ios, timed) = (stats.requests(), stats.ios(), stats.queue_ns.count());
         let mean_us = |sum_ns: u64| microseconds(sum_ns / timed);
@@ -105,7 +112,8 @@ impl OpFigures {
             queue_us: times(&stats.queue_ns),
             device_us: times(&stats.device_ns),
             layers_us: (timed != 0).then(|| LayerMeans {
-                throttle: mean_us(stats.layers.throttle_ns),
+                throttle: (!analysis.header.misses_throttling)
+                    .then(|| mean_us(stats.layers.throttle_ns)),
                 stacked: mean_us(stats.layers.stacked_ns),
                 scheduler: mean_us(stats.layers.scheduler_ns),
                 device: mean_us(stats.layers.device_ns),
@@ -138,9 +146,9 @@ pub struct Operations {
 }
 
 impl Operations {
-    pub fn new(scope: &Scope, totals: &Totals, subject: Subject) -> Self {
+    pub fn new(analysis: &Analysis, totals: &Totals, subject: Subject) -> Self {
         let [read, write, flush, discard, passthrough, other] = Op::ALL.map(|op| {
-            OpFigures::new(&scope.stats(&totals.counts, subject, op), totals.duration_ns())
+            OpFigures::new(analysis, totals, &analysis.scope.stats(&totals.counts, subject, op))
         });
         Self { read, write, flush, discard, passthrough, other }
     }

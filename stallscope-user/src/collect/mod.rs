@@ -63,6 +63,7 @@ pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
     let mut gpu_feed = GpuFeed::start(settings.nvml_library);
     let gpus = gpu_feed.select(&settings.gpus)?;
     let probes = Probes::attach(&cgroup_keys)?;
+    let misses_throttling = !probes.sees_throttling;
     let mut nvme = probes.nvme();
     let mut notes = nvme.attach_new();
     notes.extend(nvme.note_waiting());
@@ -86,6 +87,7 @@ pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
         kernel,
         started_unix_ns: clock.unix_ns,
         interval_ns: settings.interval.as_nanos() as u64,
+        misses_throttling,
         selection: Selection {
             every_process: pids.is_empty()
                 && cgroup_keys.is_empty()

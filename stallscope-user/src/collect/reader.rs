@@ -12,7 +12,7 @@ use super::{
     Error, aggregate::Aggregator, clock::Clock, gpu::GpuFeed, kernel::Probes,
     processes::ProcessTable,
 };
-use crate::model::{Cell, Device, DeviceId, Interval, KernelWork, Losses, SECOND_NS};
+use crate::model::{Device, DeviceId, Interval, Losses, SECOND_NS};
 
 /// The kernel side never wakes the reader: that would cost more than all the rest.
 const DRAIN_EVERY_NS: u64 = 20_000_000;
@@ -30,7 +30,6 @@ pub struct Reader {
     missed_process_changes: u64,
     named_devices: BTreeSet<DeviceId>,
     named_target_controllers: BTreeSet<u32>,
-    owes_throttle_note: bool,
     losses: Losses,
     closed_ns: u64,
     surveyed_ns: u64,
@@ -50,7 +49,6 @@ impl Reader {
     ) -> Self {
         let mut reader = Self {
             losses: probes.losses(),
-            owes_throttle_note: !probes.sees_throttling,
             probes,
             gpus,
             clock,
@@ -107,6 +105,14 @@ impl Reader {
             }
         }
         self.close(true);
+        if self.duration_ns != u64::MAX && self.selection_has_exited() {
+            let note = "the trace ended before its duration, when the last selected process exited";
+            self.backlog
+                .as_mut()
+                .expect("an interval has just been closed")
+                .notes
+                .push(note.into());
+        }
         let Self { sender, backlog, probes, gpus, .. } = self;
         // Detaching takes a while, and a blocked output must not keep the probes attached.
         drop(gpus);
@@ -159,24 +165,12 @@ impl Reader {
             interval.counts.losses = self.new_losses();
         }
         self.name_owners_and_devices(&mut interval);
-        self.note_unseen_throttling(&mut interval);
         if surveys {
             self.processes.forget_exited(end_ns);
         }
         match &mut self.backlog {
             Some(backlog) => backlog.merge(interval),
             None => self.backlog = Some(interval),
-        }
-    }
-
-    /// Only once it matters, since most nodes throttle nothing.
-    fn note_unseen_throttling(&mut self, interval: &mut Interval) {
-        let is_throttled =
-            |cell: &Cell| matches!(cell.owner.kernel_work(), Some((KernelWork::Throttled, _)));
-        if self.owes_throttle_note && interval.counts.io.keys().any(is_throttled) {
-            self.owes_throttle_note = false;
-            let note = "a cgroup limit is holding I/O back, and this kernel refuses the fentry probe that keeps its process and its delay";
-            interval.notes.push(note.into());
         }
     }
 

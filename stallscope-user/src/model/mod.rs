@@ -34,6 +34,8 @@ pub struct Header {
     pub started_unix_ns: u64,
     pub interval_ns: u64,
     pub selection: Selection,
+    /// The kernel throttles, but refused the probe for that.
+    pub misses_throttling: bool,
 }
 
 /// The selectors that depend on conclusions. The others are in `ProcessFacts::selected`.

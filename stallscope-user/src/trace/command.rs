@@ -39,8 +39,11 @@ impl StartFailure {
     /// Gives the status that a shell would.
     pub fn report(self) -> ExitCode {
         let is_missing = self.error.kind() == io::ErrorKind::NotFound;
-        let advice =
-            if is_missing { ". sudo resets PATH, so give the program's full path" } else { "" };
+        let advice = if is_missing && std::env::var_os("SUDO_UID").is_some() {
+            ". sudo resets PATH, so give the program's full path"
+        } else {
+            ""
+        };
         message(&format!("cannot run {}: {}{advice}", self.program, self.error));
         ExitCode::from(if is_missing { 127 } else { 126 })
     }
@@ -114,7 +117,7 @@ fn redirect(
     match format {
         Format::Tui => {
             let path = PathBuf::from(format!("stallscope-{}.log", std::process::id()));
-            let log = invoker::create(invoker, &path)?;
+            let log = invoker::open(invoker, &path)?;
             command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
             return Ok(Some(path));
         }

@@ -44,19 +44,19 @@ impl Invoker {
     }
 }
 
-/// Creates or empties a file. A new one belongs to the invoker.
-pub fn create(invoker: Option<&Invoker>, path: &Path) -> io::Result<File> {
-    let Some(invoker) = invoker else { return File::create(path) };
+/// Opens a file for writing, without emptying it. A new one belongs to the invoker.
+pub fn open(invoker: Option<&Invoker>, path: &Path) -> io::Result<File> {
+    let open = || File::options().append(true).create(true).open(path);
+    let Some(invoker) = invoker else { return open() };
     // As the user first: root may not write to a home directory on NFS.
-    let as_user = thread::scope(|threads| {
-        threads.spawn(|| invoker.assume().and_then(|()| File::create(path))).join()
-    });
+    let as_user =
+        thread::scope(|threads| threads.spawn(|| invoker.assume().and_then(|()| open())).join());
     if let Ok(Ok(file)) = as_user {
         return Ok(file);
     }
     match File::create_new(path) {
         Ok(file) => fchown(&file, Some(invoker.uid), Some(invoker.gid)).map(|()| file),
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => File::create(path),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => open(),
         Err(error) => Err(error),
     }
 }

@@ -27,7 +27,8 @@ use crate::{
     view::{message, unless_pipe_closed},
 };
 
-pub fn run(arguments: TraceArguments) -> Result<ExitCode> {
+pub fn run(mut arguments: TraceArguments) -> Result<ExitCode> {
+    arguments.output.take_if(|path| path.as_os_str() == "-");
     let has_terminal = io::stdout().is_terminal();
     let is_watched = has_terminal && arguments.output.is_none() && arguments.command.is_empty();
     let format = arguments.format.unwrap_or(if is_watched { Format::Tui } else { Format::Text });
@@ -55,7 +56,7 @@ async fn trace(arguments: TraceArguments, format: Format) -> Result<ExitCode> {
     let (header, reader, feed) = collect::start(settings(&arguments))?;
     let invoker = Invoker::under_sudo();
     let output = match &arguments.output {
-        Some(path) => invoker::create(invoker.as_ref(), path)
+        Some(path) => invoker::open(invoker.as_ref(), path)
             .with_context(|| format!("cannot write --output {}", path.display()))?,
         None => File::from(io::stdout().as_fd().try_clone_to_owned()?),
     };
@@ -72,6 +73,10 @@ async fn trace(arguments: TraceArguments, format: Format) -> Result<ExitCode> {
             Ok(command) => command,
             Err(failure) => return Ok(failure.report()),
         };
+    // Only now, so that a mistyped COMMAND leaves an earlier result alone.
+    if arguments.output.is_some() && output.metadata()?.is_file() {
+        output.set_len(0)?;
+    }
 
     let shows_progress = command.is_none() || arguments.output.is_some();
     let presenter = Presenter { format, output, shows_progress, stop: stop.clone() };

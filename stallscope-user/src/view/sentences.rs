@@ -1,10 +1,13 @@
 //! The findings that are said in words, in the live view and the text alike.
 
 use super::units::{self, plural};
-use crate::analysis::{Summary, summary::HungRow};
+use crate::{
+    analysis::{Summary, summary::HungRow},
+    model::{KernelWork, Op},
+};
 
-/// The GPUs' idleness beside the reads' latency.
-pub fn headline(summary: &Summary) -> String {
+/// The GPUs' idleness beside the latency of one operation: `preferred`, if there was any.
+pub fn headline(summary: &Summary, preferred: Op) -> String {
     let measured = summary.gpus.iter().filter_map(|gpu| Some((gpu, 1.0 - gpu.utilization?)));
     let in_use = measured.filter(|(gpu, _)| !gpu.pids.is_empty());
     let gpu = match in_use.max_by(|(_, one), (_, other)| one.total_cmp(other)) {
@@ -19,13 +22,13 @@ pub fn headline(summary: &Summary) -> String {
         None if summary.gpus.iter().all(|gpu| gpu.pids.is_empty()) => "No GPU seen in use".into(),
         None => "GPU activity unknown".into(),
     };
-    let mut timed =
-        summary.total.present().filter_map(|(op, figures)| Some((op, figures.latency_us?)));
-    match timed.next() {
+    let timed = summary.total.present().filter_map(|(op, figures)| Some((op, figures.latency_us?)));
+    match timed.min_by_key(|(op, _)| *op != preferred) {
         Some((op, latency)) => {
             let [p50, p99] = [latency.p50, latency.p99].map(units::time_us);
             format!("{gpu}; {} latency p50 {p50}, p99 {p99}", units::op(op))
         }
+        None if summary.is_narrowed => format!("{gpu}; no I/O on the selected devices"),
         None => format!("{gpu}; no block I/O (the page cache, NFS and FUSE are not traced)"),
     }
 }
@@ -37,6 +40,11 @@ pub fn warnings(summary: &Summary) -> Vec<String> {
     let errors: u64 = summary.total.present().map(|(_, figures)| figures.errors).sum();
     if errors != 0 {
         warnings.push(format!("{} failed", plural(errors, "I/O")));
+    }
+    if summary.kernel_io.iter().any(|row| row.kind == KernelWork::Throttled) {
+        warnings.push(
+            "a cgroup limit delays I/O, by a time that is in no figure here; see `doctor`".into(),
+        );
     }
     for device in &summary.devices {
         let Some(nvme) = &device.nvme else { continue };

@@ -13,20 +13,17 @@ use crate::analysis::{
     Analysis, OpFigures, Operations, Percentiles, Summary, TieKind,
     summary::{DeviceRow, ProcessRow},
 };
+use crate::model::Op;
 
 /// The JSON lists them all.
 const PROCESSES_LISTED: usize = 40;
 const FIGURES: &str = "<OP REQUESTS BYTES IOPS P50 P95 P99 MAX";
 
 pub fn write_progress(output: &mut dyn Write, elapsed_ns: u64, recent: &Summary) -> io::Result<()> {
-    let reads = &recent.total.read;
-    let (iops, rate) = (units::count(reads.iops), units::rate(reads.bytes_per_s));
-    write!(
-        output,
-        "{:>5}  {iops:>5} reads/s {rate:>10}  {}",
-        units::clock(elapsed_ns),
-        sentences::headline(recent)
-    )?;
+    let [read, written] =
+        [&recent.total.read, &recent.total.write].map(|figures| units::rate(figures.bytes_per_s));
+    let (time, headline) = (units::clock(elapsed_ns), sentences::headline(recent, Op::Read));
+    write!(output, "{time:>5}  read {read:>9}  write {written:>9}  {headline}")?;
     if !recent.hung.is_empty() {
         write!(output, "; {}", printable(&sentences::warnings(recent)[0]))?;
     }
@@ -37,11 +34,14 @@ pub fn write_progress(output: &mut dyn Write, elapsed_ns: u64, recent: &Summary)
 pub fn write_summary(output: &mut dyn Write, analysis: &Analysis) -> io::Result<()> {
     let (summary, header) = (analysis.summary(), &analysis.header);
     let title = format!(
-        "{} on {} (Linux {}), for {:.1} s",
-        header.selection.description, header.host, header.kernel, summary.duration_s
+        "{} on {} (Linux {}), for {}",
+        header.selection.description,
+        header.host,
+        header.kernel,
+        units::time_ns(analysis.totals.duration_ns())
     );
     let mut opening =
-        vec![printable(&format!("Traced {title}.")), sentences::headline(&summary) + "."];
+        vec![printable(&format!("Traced {title}.")), sentences::headline(&summary, Op::Read) + "."];
     opening.extend(
         sentences::warnings(&summary)
             .iter()
@@ -128,7 +128,7 @@ fn timeline(analysis: &Analysis) -> Vec<String> {
     lines
 }
 
-fn figure_cells(op: crate::model::Op, figures: &OpFigures) -> Vec<String> {
+fn figure_cells(op: Op, figures: &OpFigures) -> Vec<String> {
     let mut cells = vec![
         units::op(op).to_owned(),
         figures.requests.to_string(),
@@ -227,8 +227,7 @@ fn layers(rows: &[DeviceRow]) -> Vec<String> {
         for (op, layers) in
             row.io.present().filter_map(|(op, figures)| Some((op, figures.layers_us.as_ref()?)))
         {
-            let times = [layers.throttle, layers.stacked, layers.scheduler, layers.device]
-                .map(units::time_us);
+            let times = layers.in_order().map(|time| or_dash(time, units::time_us));
             table.add(
                 [row.name.clone(), units::op(op).into()]
                     .into_iter()

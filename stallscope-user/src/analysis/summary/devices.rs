@@ -51,7 +51,7 @@ pub fn rows(analysis: &Analysis, totals: &Totals) -> Vec<DeviceRow> {
     let Analysis { catalog, scope, header, .. } = analysis;
     let row = |&id: &DeviceId| {
         let device = catalog.devices.get(&id)?;
-        let io = Operations::new(scope, totals, Subject::Device(id));
+        let io = Operations::new(analysis, totals, Subject::Device(id));
         let in_flight =
             catalog.in_flight.ios.iter().filter(|(on, _)| **on == id || on.disk() == id);
         Some(DeviceRow {

@@ -35,6 +35,9 @@ pub(super) enum Span {
 
 #[derive(Serialize)]
 pub struct Summary {
+    /// By `--device`.
+    #[serde(skip)]
+    pub is_narrowed: bool,
     pub schema: u32,
     pub started_at: String,
     pub duration_s: f64,
@@ -73,11 +76,12 @@ impl Summary {
         let (processes, neighbours) = owners::processes(analysis, totals, span);
         let jobs = gpus::jobs(analysis, totals);
         Self {
+            is_narrowed: !header.selection.devices.is_empty(),
             schema: SCHEMA,
             started_at: timestamp(header.started_unix_ns + totals.start_ns),
             duration_s: seconds(totals.duration_ns()),
             hosts: vec![Host { name: header.host.clone(), kernel: header.kernel.clone() }],
-            total: Operations::new(&analysis.scope, totals, Subject::Selected),
+            total: Operations::new(analysis, totals, Subject::Selected),
             processes,
             other_processes: owners::others(
                 analysis,

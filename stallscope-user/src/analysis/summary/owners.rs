@@ -87,7 +87,7 @@ pub fn processes(
             gpu_tie: tie.map(|tie| tie.kind),
             job: tie.map(|tie| scope.ties.jobs[tie.job].id.clone()),
             devices,
-            io: Operations::new(scope, totals, Subject::Owner(id)),
+            io: Operations::new(analysis, totals, Subject::Owner(id)),
         });
     }
     (selected, neighbours)
@@ -99,7 +99,7 @@ pub fn others(
     owner: OwnerId,
     count: Option<u64>,
 ) -> Option<OtherRow> {
-    let io = Operations::new(&analysis.scope, totals, Subject::Owner(owner));
+    let io = Operations::new(analysis, totals, Subject::Owner(owner));
     let any = io.present().next().is_some();
     any.then_some(OtherRow { count, io })
 }
@@ -116,7 +116,7 @@ pub fn kernel_work(analysis: &Analysis, totals: &Totals) -> Vec<KernelRow> {
             cgroup: analysis.catalog.cgroup(id).map(str::to_owned),
             host: analysis.header.host.clone(),
             devices,
-            io: Operations::new(&analysis.scope, totals, Subject::Owner(id)),
+            io: Operations::new(analysis, totals, Subject::Owner(id)),
         })
     };
     analysis.catalog.owners.keys().filter_map(row).collect()

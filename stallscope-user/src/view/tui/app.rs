@@ -213,6 +213,15 @@ impl App {
         match self.list.rows.get(self.list.cursor) {
             _ if self.opened.is_some() => self.opened = None,
             Some(&(RowId::One(subject), _)) => self.opened = Some(subject),
+            // With nothing to fold or unfold, a heading stands for its first process.
+            Some(&(RowId::Heading(group), _))
+                if !self.unfolded.contains(&group)
+                    && !self.list.rows.iter().any(|(id, _)| *id == RowId::Rest(group)) =>
+            {
+                if let Some(&(RowId::One(subject), _)) = self.list.rows.get(self.list.cursor + 1) {
+                    (self.list.cursor, self.opened) = (self.list.cursor + 1, Some(subject));
+                }
+            }
             Some(&(RowId::Heading(group) | RowId::Rest(group), _))
                 if !self.unfolded.remove(&group) =>
             {

@@ -30,7 +30,7 @@ pub fn columns(width: u16) -> u16 {
 pub fn draw(painter: &mut Painter, area: Rect, series: &Series, subject: Subject) {
     let (area, theme) = (area.inner(Margin::new(1, 0)), series.app.theme);
     let (stats, gpus) = (series.analysis.stats(subject, series.app.op), series.gpus(subject));
-    let figures = OpFigures::new(&stats, series.analysis.totals.duration_ns());
+    let figures = OpFigures::new(series.analysis, &series.analysis.totals, &stats);
     let (mut left, slowest) = (percentiles(&stats), slowest(series.analysis, &stats));
     let (about, queues) = about_device(series, subject).unwrap_or_default();
     left.extend(if queues.is_empty() { devices(series, subject) } else { queues });
@@ -155,7 +155,7 @@ fn whole_trace(series: &Series, figures: &OpFigures) -> [String; 2] {
         units::plural(figures.errors, "error"),
     );
     let layers = figures.layers_us.as_ref().map(|layers| {
-        let [throttle, stacked, scheduler, device] = [layers.throttle, layers.stacked, layers.scheduler, layers.device].map(units::time_us);
+        let [throttle, stacked, scheduler, device] = layers.in_order().map(|time| or_dash(time, units::time_us));
         format!("Mean: throttle {throttle} + stacked {stacked} + scheduler {scheduler} + device {device}")
     });
     [totals, layers.unwrap_or_default()]
@@ -183,7 +183,7 @@ fn devices(series: &Series, subject: Subject) -> Vec<String> {
     }
     let mut used: Vec<_> = used
         .into_iter()
-        .map(|(id, stats)| (id, OpFigures::new(&stats, totals.duration_ns())))
+        .map(|(id, stats)| (id, OpFigures::new(series.analysis, totals, &stats)))
         .collect();
     used.sort_by_key(|(_, figures)| std::cmp::Reverse(figures.times().map(|times| times.p99)));
     let mut table = Table::new("<DEVICE COUNT P99 BUSY").tight();

@@ -70,7 +70,7 @@ pub fn draw(buffer: &mut Buffer, app: &mut App, analysis: &Analysis) {
     let headline = if app.end_ns() == 0 {
         "Attached; waiting for the first interval".into()
     } else {
-        sentences::headline(&summary)
+        sentences::headline(&summary, app.op)
     };
     painter.text(line(findings, 0), &headline, app.theme.strong());
     for (index, (text, style)) in notices.iter().enumerate() {

@@ -159,7 +159,7 @@ fn heading(series: &Series, group: Group, gpus: &BTreeSet<u32>) -> String {
             format!("GPU {index}{shared} {}", name.unwrap_or_default())
         }
         Group::Gpus => format!("GPUs {}", list(gpus)),
-        Group::NoGpu => "No GPU".into(),
+        Group::NoGpu => "Processes without a GPU".into(),
         Group::Neighbours => "Neighbours on these devices".into(),
     }
 }

@@ -149,7 +149,7 @@ impl<'a> Series<'a> {
     }
 
     pub fn figures(&self, stats: &IoStats) -> OpFigures {
-        OpFigures::new(stats, self.recent.duration_ns())
+        OpFigures::new(self.analysis, &self.recent, stats)
     }
 
     /// The devices that `subjects` submitted to in the whole trace.

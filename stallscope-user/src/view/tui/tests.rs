@@ -61,6 +61,12 @@ fn eight_ranks_of_sixteen_workers_fit_and_unfold() {
 }
 
 #[test]
+fn enter_on_a_heading_with_nothing_folded_opens_its_first_process() {
+    let scene = Scene::training(1, 4);
+    assert_eq!(plain(&scene, &[Enter]), plain(&scene, &[Down, Enter]));
+}
+
+#[test]
 fn scrolling_back_shows_the_figures_of_that_time() {
     let scene = Scene::training(1, 4);
     let earlier = plain(&scene, &[Left, Left]);
