@@ -80,6 +80,7 @@ pub fn claim(key: u64) -> Option<Entry> {
             return Some(slot);
         }
     }
+    #[expect(clippy::needless_borrows_for_generic_args, reason = "a copy would take stack")]
     if SPILLED_FLIGHTS.insert(key, &EMPTY, BPF_NOEXIST.into()).is_ok() {
         add(&raw mut SPILLED_COUNT, 1);
     }

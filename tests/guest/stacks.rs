@@ -70,7 +70,7 @@ in_a_guest! {
             let reader = report.row("processes", "pid", *pid);
             assert_eq!(reader.count("read/requests"), *count);
             if *count == 200 {
-                assert_inside_fios(&reader, &fio, 6000.0);
+                assert_inside_fios(&reader, fio, 6000.0);
                 assert!(reader.number("read/layers_us/throttle") > 0.8 * reader.number("read/latency_us/mean"), "{reader:?}");
             } else {
                 assert_delay_in(&reader, "throttle", fio.read_latency_us("mean"));

@@ -30,7 +30,6 @@ static NVME_TARGET_LAYOUT: Array<NvmeTargetLayout> = Array::with_max_entries(1, 
 static TARGET_CONTROLLERS: LruHashMap<u32, TargetController> =
     LruHashMap::with_max_entries(4096, 0);
 
-// Too large for the stack.
 // SAFETY: the struct holds only integers.
 static NAMELESS: TargetController = unsafe { core::mem::zeroed() };
 
@@ -92,6 +91,7 @@ fn identify(layout: &NvmeTargetLayout, controller: Untyped) -> u32 {
     let host_id: [u64; 2] = controller.read(layout.controller_host_id);
     let key =
         (mix(mix(mix(mix(0, subsystem.0), controller_id), host_id[0]), host_id[1]) >> 32) as u32;
+    #[expect(clippy::needless_borrows_for_generic_args, reason = "a copy would take stack")]
     if TARGET_CONTROLLERS.get_ptr(key).is_none()
         && TARGET_CONTROLLERS.insert(key, &NAMELESS, BPF_NOEXIST.into()).is_ok()
         && let Some(names) = TARGET_CONTROLLERS.get_ptr_mut(key)
