@@ -141,7 +141,12 @@ impl Kernel {
         for line in BufReader::new(qemu.stdout.take().expect("it is piped")).split(b'\n') {
             let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
             println!("[{}] {line}", self.version);
-            verdict = line.strip_prefix(VERDICT).map(|status| status.trim() == "0").or(verdict);
+            verdict = line
+                .strip_prefix(VERDICT)
+                .map(|status| {
+                    status.trim().split(|c: char| !c.is_ascii_digit()).next() == Some("0")
+                })
+                .or(verdict);
             panicked |= line.contains("Kernel panic");
         }
         qemu.wait()?;
@@ -167,7 +172,13 @@ impl Kernel {
         )?;
         // The fabrics drivers ask for these checksums by an alias that nothing else resolves.
         let prepare = "modprobe -qa crc32c_generic crc32_generic loop fuse ext4";
-        sh.write_file(tree.join("command"), format!("{prepare}\n({script})\necho \"{VERDICT} $?\"\necho o > /proc/sysrq-trigger\nwhile :; do :; done\n"))?;
+        // The kernel shares the console: it is quietened first, and the line is given time to drain.
+        let finish = format!("status=$?; dmesg -n 1; echo; echo \"{VERDICT} $status\"; sleep 1");
+        let power_off = "echo o > /proc/sysrq-trigger; while :; do :; done";
+        sh.write_file(
+            tree.join("command"),
+            format!("{prepare}\n({script})\n{finish}\n{power_off}\n"),
+        )?;
 
         let needed =
             cmd!(sh, "/sbin/modprobe -d {root} -S {version} --show-depends -a {BOOT_MODULES...}")
