@@ -7,7 +7,7 @@ use std::{
 
 use crate::model::{
     Device, DeviceId, Gpu, GpuContext, InFlight, Interval, KernelWork, Owner, OwnerId,
-    ProcessFacts, TargetController,
+    ProcessFacts, TargetController, controller_named,
 };
 
 #[derive(Default)]
@@ -136,7 +136,7 @@ impl Catalog {
 
     pub fn controller_of(&self, id: DeviceId) -> Option<DeviceId> {
         let name = self.devices.get(&id)?.nvme.as_ref()?.controller.as_ref()?;
-        Some(DeviceId::controller(name.strip_prefix("nvme")?.parse().ok()?))
+        controller_named(name)
     }
 
     /// Brings the exited processes down to `kept`, in batches. Holders of a GPU stay.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use procfs::process::Process;
 
-use super::{cgroups, cgroups::Cgroups, devices, survey::Surveys, sysfs::file_name};
+use super::{cgroups, cgroups::Cgroups, devices, survey::Surveys};
 use crate::model::{Device, DeviceId, Interval, Owner, OwnerId, ProcessFacts};
 
 pub struct Describer {
@@ -76,8 +76,7 @@ impl Describer {
         if pending.is_empty() {
             return;
         }
-        let mut disk_names: BTreeMap<DeviceId, String> =
-            devices::present().into_iter().map(|(id, path)| (id, file_name(&path))).collect();
+        let mut disk_names = devices::kernel_names();
         disk_names.extend(named.into_iter().map(|(id, device)| (id.disk(), device.kernel_name)));
         while let Some(id) = pending.pop() {
             if let Some(disk_name) = disk_names.get(&id.disk())

@@ -1,6 +1,7 @@
 //! Describes block devices from sysfs.
 
 use std::{
+    collections::BTreeMap,
     fs,
     os::unix::fs::{FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
@@ -10,7 +11,7 @@ use super::{
     Error,
     sysfs::{attribute, children, file_name, number},
 };
-use crate::model::{Device, DeviceId, DeviceKind, NvmeFacts};
+use crate::model::{Device, DeviceId, DeviceKind, NvmeFacts, controller_named};
 
 const ALL_DEVICES: &str = "/sys/class/block";
 const CONTROLLERS: &str = "/sys/class/nvme";
@@ -20,20 +21,21 @@ fn directory(kernel_name: &str) -> PathBuf {
 }
 
 /// Every device that is present, with its sysfs directory.
-pub fn present() -> Vec<(DeviceId, PathBuf)> {
+fn present() -> Vec<(DeviceId, PathBuf)> {
     children(Path::new(ALL_DEVICES))
         .into_iter()
         .filter_map(|path| Some((id_of(&path)?, path)))
         .collect()
 }
 
+pub fn kernel_names() -> BTreeMap<DeviceId, String> {
+    present().into_iter().map(|(id, path)| (id, file_name(&path))).collect()
+}
+
 pub fn controllers() -> Vec<(DeviceId, PathBuf)> {
-    let id = |path: &Path| {
-        Some(DeviceId::controller(file_name(path).strip_prefix("nvme")?.parse().ok()?))
-    };
     children(Path::new(CONTROLLERS))
         .into_iter()
-        .filter_map(|path| Some((id(&path)?, path)))
+        .filter_map(|path| Some((controller_named(&file_name(&path))?, path)))
         .collect()
 }
 
@@ -51,6 +53,12 @@ pub fn nvme_state(id: DeviceId, directory: &Path) -> Option<String> {
     attribute(directory, if id.controller_instance().is_some() { "state" } else { "device/state" })
 }
 
+/// Reading the address blocks while the controller connects.
+pub fn live_address(controller: &Path) -> Option<String> {
+    attribute(controller, "state").filter(|state| state == "live")?;
+    attribute(controller, "address")
+}
+
 /// `parent` is a controller or, for a multipath namespace, a subsystem.
 fn nvme_facts(own: &Path, parent: &Path) -> NvmeFacts {
     let state = attribute(parent, "state");
@@ -65,11 +73,7 @@ fn nvme_facts(own: &Path, parent: &Path) -> NvmeFacts {
         firmware: attribute(parent, "firmware_rev"),
         nqn: attribute(parent, "subsysnqn"),
         host_nqn: attribute(parent, "hostnqn"),
-        // It blocks while the controller connects.
-        address: state
-            .as_ref()
-            .filter(|state| *state == "live")
-            .and_then(|_| attribute(parent, "address")),
+        address: live_address(parent),
         state,
         ana_state: attribute(own, "ana_state"),
         io_policy: attribute(parent, "iopolicy"),

@@ -1,7 +1,6 @@
 //! Looks the node over for `doctor`. Only the trial attach needs privileges.
 
 use std::{
-    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::mpsc,
     thread,
@@ -16,7 +15,6 @@ use procfs::{
 use super::{
     Error, devices, gpu,
     kernel::{self, Driver, Probes, preflight},
-    sysfs::file_name,
 };
 use crate::model::{Check, CheckStatus, Examination, Mount};
 
@@ -51,13 +49,10 @@ pub fn examine(nvml_library: Option<PathBuf>) -> Result<Examination, Error> {
         ),
     });
 
-    let present = devices::present();
-    let disk_name = |id: crate::model::DeviceId| {
-        present.iter().find(|(other, _)| *other == id.disk()).map(|(_, path)| file_name(path))
-    };
-    let devices: BTreeMap<_, _> = present
-        .iter()
-        .filter_map(|(id, _)| Some((*id, devices::describe(*id, &disk_name(*id)?))))
+    let names = devices::kernel_names();
+    let devices = names
+        .keys()
+        .filter_map(|id| Some((*id, devices::describe(*id, names.get(&id.disk())?))))
         .collect();
     let (host, kernel) = super::host_and_kernel();
     Ok(Examination {
@@ -137,7 +132,7 @@ fn driver_check(driver: Driver) -> Check {
 fn mount(info: &MountInfo) -> Option<Mount> {
     let source = unescape(info.mount_source.as_deref().unwrap_or_default());
     // btrfs has device numbers of its own.
-    let by_source = || devices::find(&source).ok().filter(|_| source.starts_with("/dev/"));
+    let by_source = || source.starts_with("/dev/").then(|| devices::find(&source).ok()).flatten();
     let device = devices::id_of(&Path::new("/sys/dev/block").join(&info.majmin)).or_else(by_source);
     let family = info.fs_type.split('.').next()?.trim_end_matches('4');
     let path = unescape(&info.mount_point.to_string_lossy());

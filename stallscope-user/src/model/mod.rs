@@ -19,7 +19,10 @@ pub use health::{LinkSignal, Sample, Signal};
 pub use histogram::Histogram;
 pub use io::{Cell, IoStats, Layers, PendingIo, ServedBy, SlowIo, Stage};
 pub use node::{Check, CheckStatus, Examination, Mount};
-pub use nvme::{Event, EventKind, Failure, NvmeFacts, TargetCell, TargetController, TargetStats};
+pub use nvme::{
+    Event, EventKind, Failure, NvmeFacts, TargetCell, TargetController, TargetStats,
+    controller_named,
+};
 pub use owner::{Owner, ProcessFacts};
 use serde::{Deserialize, Serialize};
 pub use stallscope_common::{DeviceId, KernelWork, Op, OwnerId};

@@ -101,3 +101,8 @@ impl TargetStats {
         self.service_ns.merge(&other.service_ns);
     }
 }
+
+/// The controller that the kernel calls `name`, such as `nvme3`.
+pub fn controller_named(name: &str) -> Option<DeviceId> {
+    Some(DeviceId::controller(name.strip_prefix("nvme")?.parse().ok()?))
+}

@@ -116,9 +116,6 @@ fn links() -> BTreeMap<String, Option<u64>> {
 }
 
 fn fabric_interfaces() -> BTreeSet<String> {
-    let addresses = devices::controllers()
-        .into_iter()
-        .filter(|(_, controller)| attribute(controller, "state").as_deref() == Some("live"));
     let source = |address: String| {
         ["src_addr", "host_traddr"]
             .iter()
@@ -126,8 +123,9 @@ fn fabric_interfaces() -> BTreeSet<String> {
             .parse()
             .ok()
     };
-    let sources: Vec<IpAddr> = addresses
-        .filter_map(|(_, controller)| source(attribute(&controller, "address")?))
+    let sources: Vec<IpAddr> = devices::controllers()
+        .into_iter()
+        .filter_map(|(_, controller)| source(devices::live_address(&controller)?))
         .collect();
     if sources.is_empty() {
         return BTreeSet::new();

@@ -1,6 +1,6 @@
 //! Notices NVMe controllers and paths changing state. The driver has no tracepoint for that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map::Entry};
 
 use super::{gauge, round_trips};
 use crate::{
@@ -98,15 +98,14 @@ impl PathWatcher {
                 .iter()
                 .filter_map(|path| devices.get(path))
                 .any(|path| facts(path).is_usable());
-            let kind = match (has_path, self.outages_since_ns.get(&id).copied()) {
-                (false, None) => {
-                    self.outages_since_ns.insert(id, at_ns).is_none().then_some(EventKind::Outage)
-                }
-                (true, Some(since_ns)) => self
-                    .outages_since_ns
-                    .remove(&id)
-                    .map(|_| EventKind::OutageEnded { lasted_ns: at_ns - since_ns }),
-                _ => None,
+            let kind = if has_path {
+                let since_ns = self.outages_since_ns.remove(&id);
+                since_ns.map(|since_ns| EventKind::OutageEnded { lasted_ns: at_ns - since_ns })
+            } else if let Entry::Vacant(outage) = self.outages_since_ns.entry(id) {
+                outage.insert(at_ns);
+                Some(EventKind::Outage)
+            } else {
+                None
             };
             found.events.extend(kind.map(|kind| Event { at_ns, device: id, kind }));
             found.devices.insert(id, namespace.clone());
