@@ -31,6 +31,9 @@ const PACKAGES: [&str; 13] = [
     "e2fsprogs",
 ];
 const BOOT_MODULES: [&str; 3] = ["virtio_pci", "9pnet_virtio", "9p"];
+/// With a thread for each CPU, QEMU can run a stale copy of code that the kernel has patched, and
+/// attaching a probe under load then ends in `Oops: int3`.
+const EMULATION: &str = "tcg,thread=single";
 const TIME_LIMIT_S: &str = "1200";
 const VERDICT: &str = "guest verdict:";
 
@@ -109,7 +112,7 @@ impl Kernel {
         fs::File::create(&disk)?.set_len(256 << 20)?;
         let qemu = cmd!(
             sh,
-            "timeout {TIME_LIMIT_S} qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 2048"
+            "timeout {TIME_LIMIT_S} qemu-system-x86_64 -accel {EMULATION} -cpu max -smp 2 -m 2048"
         )
         .args([
             "-nic",
