@@ -11,12 +11,14 @@ mod identity;
 mod nvme;
 mod record;
 mod settings;
+mod thread;
 
 pub use flight::{Flight, flight_flags};
 pub use identity::{DeviceId, Disk, KernelWork, OwnerId, Process, process_flags};
 pub use nvme::{NvmeHostLayout, NvmeTargetLayout, TargetController};
 pub use record::{Op, Record, RecordKind, record_flags, status};
 pub use settings::{CgroupKey, Counter, Layout, MAX_RINGS, Settings};
+pub use thread::{Access, Call, Name, NameKind, State, Thread, WATCHED_WORDS, Wait, wait_flags};
 
 #[cfg(feature = "user")]
 mod pod {
@@ -31,4 +33,5 @@ mod pod {
 
     plain_old_data!(CgroupKey, DeviceId, Disk, Flight, Layout, OwnerId, Process, Record, Settings);
     plain_old_data!(NvmeHostLayout, NvmeTargetLayout, TargetController);
+    plain_old_data!(Name, Thread);
 }

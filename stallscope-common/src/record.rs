@@ -53,6 +53,9 @@ pub enum RecordKind {
     AsyncEvent,
     /// The target served a command. `device` is its controller's key, and `detail` its namespace.
     TargetCommand,
+    /// A thread's `Wait` ended: `sector` is its name, `detail` its filesystem, `op` its access and
+    /// `status` its state.
+    Wait,
 }
 
 pub mod record_flags {

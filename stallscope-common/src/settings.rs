@@ -12,6 +12,13 @@ pub struct Settings {
     pub ring_mask: u32,
     /// 1 if cgroups are selected.
     pub match_cgroups: u32,
+    /// The size of the table of threads, less one. The size is a power of two.
+    pub thread_mask: u32,
+    /// 1 if the threads of every process are watched.
+    pub watch_all: u32,
+    /// Never watched, while its children are.
+    pub tracer_pid: u32,
+    pub page_bytes: u32,
 }
 
 /// A cgroup of either version: ids are unique only within a hierarchy.
@@ -32,6 +39,10 @@ pub enum Counter {
     LostBios,
     /// Changes to a process that did not fit in their ring buffer. The map still has them.
     MissedProcessChanges,
+    /// Waits whose record did not fit in a ring buffer. Their threads' sums still have them.
+    LostWaits,
+    /// Context switches of threads that did not fit in their table.
+    LostSwitches,
     /// Processes that did not fit in their map.
     LostProcesses,
 }
@@ -102,6 +113,57 @@ pub struct Layout {
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub upid_size: u32,
+
+    pub task_tid: u32,
+    pub task_state: u32,
+    pub task_exit_state: u32,
+    pub task_files: u32,
+    pub task_nameidata: u32,
+    pub task_iowait: u32,
+    pub flag_iowait: u32,
+    /// 0 in a kernel without I/O accounting.
+    pub task_asked_bytes: u32,
+    pub task_fetched_bytes: u32,
+    pub registers_call: u32,
+    pub registers_first: u32,
+    pub registers_second: u32,
+    pub registers_third: u32,
+    pub registers_instruction: u32,
+
+    pub files_table: u32,
+    pub table_length: u32,
+    pub table_files: u32,
+    pub nameidata_dentry: u32,
+    pub file_inode: u32,
+    pub file_dentry: u32,
+    pub file_private: u32,
+    pub inode_mode: u32,
+    pub inode_sb: u32,
+    pub inode_aliases: u32,
+    pub dentry_alias: u32,
+    pub dentry_inode: u32,
+    pub dentry_parent: u32,
+    pub dentry_name: u32,
+    pub dentry_hash: u32,
+    pub sb_dev: u32,
+    pub sb_bdev: u32,
+    pub sb_magic: u32,
+    pub mapping_host: u32,
+    pub page_mapping: u32,
+    /// 0 in a kernel without large folios.
+    pub folio_pages: u32,
+    pub flag_page_head: u32,
+    pub uring_opcode: u32,
+    pub uring_file: u32,
+
+    pub socket_sk: u32,
+    pub sock_family: u32,
+    pub sock_protocol: u32,
+    pub sock_peer: u32,
+    pub sock_peer_v6: u32,
+    pub sock_peer_port: u32,
+    pub tcp_received: u32,
+    pub tcp_acknowledged: u32,
 
     pub css_set_links: u32,
     pub cgroup_link_node: u32,

@@ -12,10 +12,13 @@ mod ending;
 mod flights;
 mod kernel;
 mod lineage;
+mod names;
 mod output;
 mod owner;
 mod probes;
 mod settings;
+mod sleeps;
+mod threads;
 mod unseen;
 
 /// A global function's pointer argument. BTF cannot describe an `Option<&mut T>` to the verifier.

@@ -1,6 +1,6 @@
 //! Values that the loader fills in. They are frozen, so the verifier treats them as constants.
 
-use stallscope_common::{Layout, Settings};
+use stallscope_common::{Call, Layout, Settings};
 
 #[unsafe(no_mangle)]
 // SAFETY: the struct holds only integers.
@@ -9,6 +9,10 @@ pub static LAYOUT: Layout = unsafe { core::mem::zeroed() };
 #[unsafe(no_mangle)]
 // SAFETY: the struct holds only integers.
 pub static SETTINGS: Settings = unsafe { core::mem::zeroed() };
+
+/// By system call number.
+#[unsafe(no_mangle)]
+pub static CALLS: [Call; Call::NUMBERS] = [Call::Other; Call::NUMBERS];
 
 /// Keeps the compiler from folding in the zeroes above.
 #[inline(always)]

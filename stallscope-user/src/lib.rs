@@ -12,6 +12,7 @@ mod model;
 #[cfg(test)]
 mod testing;
 mod trace;
+mod units;
 mod view;
 
 use std::process::ExitCode;

@@ -6,6 +6,7 @@ use crate::{analysis::Analysis, model::*};
 
 pub const INTERVAL_NS: u64 = SECOND_NS / 4;
 pub const DISK: DeviceId = DeviceId::new(1, 0);
+const DATA: FilesystemId = 7;
 
 pub fn seeded() -> Config {
     Config {
@@ -98,6 +99,51 @@ impl Scene {
         });
     }
 
+    /// A rank whose workers are blocked for this share of the time. Past 90%, its GPU starves.
+    pub fn step(&mut self, rank: u32, workers: &[u32], gpu: u32, blocked: f64) {
+        let part = |share: f64| (share * INTERVAL_NS as f64) as u64;
+        let percent = if blocked > 0.9 { 35 } else { 98 };
+        self.busy(gpu, percent);
+        let trainer = Activity {
+            running_ns: part(percent as f64 / 100.0),
+            sleeps: 10,
+            ..Activity::default()
+        };
+        self.open.threads.insert(ThreadId { owner: id(rank), tid: rank }, trainer);
+        for &tid in workers {
+            let worker = Activity {
+                running_ns: part(0.04),
+                device_ns: part(blocked),
+                asked_bytes: 1 << 20,
+                fetched_bytes: 1 << 20,
+                deliveries: 5,
+                ..Activity::default()
+            };
+            self.open.threads.insert(ThreadId { owner: id(tid), tid }, worker);
+            let place = Place::Disk(DATA);
+            let wait_ns = Histogram::from_iter(vec![part(blocked) / 20; 20]);
+            self.open.counts.waits.insert(
+                WaitCell { owner: id(tid), place, access: Access::Read },
+                WaitStats { wait_ns, files: 1, ..WaitStats::default() },
+            );
+            for (path, is_directory) in [
+                (format!("/data/train/{:03}.tar", tid % 1000), false),
+                ("/data/train".into(), true),
+            ] {
+                let key =
+                    FileKey { owner: id(tid), place, is_directory, path: FilePath::Mounted(path) };
+                self.open.files.insert(key, FileCost { blocked_ns: part(blocked), waits: 20 });
+            }
+        }
+        let mount = Mount {
+            path: "/data".into(),
+            filesystem: "xfs".into(),
+            source: "/dev/nvme0n1".into(),
+            device: Some(DISK),
+        };
+        self.open.mounts.insert(DATA, mount);
+    }
+
     /// Reads of 64 KiB down a stack of devices, each a request on the last.
     pub fn read(&mut self, pid: u32, stack: &[DeviceId], count: usize, latency_ns: u64) {
         let each = |value: u64| Histogram::from_iter(vec![value; count]);
@@ -156,10 +202,12 @@ impl Scene {
             for gpu in 0..ranks {
                 scene.process(101 + gpu, 100, "python");
                 scene.hold(101 + gpu, gpu, 30_000);
-                scene.busy(gpu, if is_slow { 35 } else { 98 });
-                for worker in 0..workers {
-                    let epoch = if ranks > 1 { tick / 16 } else { 0 };
-                    let pid = 1000 * (epoch + 1) + gpu * workers + worker;
+                let epoch = if ranks > 1 { tick / 16 } else { 0 };
+                let pids = Vec::from_iter(
+                    (0..workers).map(|worker| 1000 * (epoch + 1) + gpu * workers + worker),
+                );
+                scene.step(101 + gpu, &pids, gpu, if is_slow { 0.95 } else { 0.08 });
+                for pid in pids {
                     let exited_ns =
                         (ranks > 1 && tick % 16 == 15 && tick < 47).then_some(scene.open.end_ns);
                     scene.process(pid, 101 + gpu, "pt_data_worker").exited_ns = exited_ns;

@@ -17,5 +17,6 @@ macro_rules! in_a_guest {
 mod fabric;
 mod faults;
 mod fixtures;
+mod nfs;
 mod nvme;
 mod stacks;

@@ -7,7 +7,7 @@ use crate::attribution::traced;
 needing_root! {
     fn percentiles_on_a_10_ms_device_are_within_5_percent_of_fios() {
         let disk = SlowDisk::serial(ms(10));
-        disk.vary();
+        disk.backing.vary();
         let fio = Fio::new(&disk, "--number_ios=450");
         let (report, _) = traced(&disk, &fio.script);
         for (ours, theirs) in [("p50", "percentile/50.000000"), ("p95", "percentile/95.000000"), ("p99", "percentile/99.000000"), ("mean", "mean")] {

@@ -1,8 +1,7 @@
 //! The GPU side, through the real nvml-wrapper and the NVML double.
 
-use std::{fs, thread, time::Duration};
+use std::{fs, thread};
 
-use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 use stallscope_tests::*;
 
@@ -36,10 +35,6 @@ impl Training {
 
 fn notes_with(tracer: &Tracer, text: &str) -> usize {
     tracer.messages().lines().filter(|line| line.contains(text)).count()
-}
-
-fn monotonic_ns() -> u64 {
-    Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap().as_nanos() as u64
 }
 
 fn workers(report: &Report) -> Vec<Report> {
@@ -134,8 +129,7 @@ needing_root! {
         let mut tracer = training.trace_job("--duration 3s");
         let from_ns = monotonic_ns();
         let report = tracer.wait();
-        let busy_ns = training.gpus.busy_spans(0).into_iter().map(|(start, end)| end.min(from_ns + 3_000_000_000).saturating_sub(start.max(from_ns)));
-        assert_close("idle", report.number("verdict/gpu_idle"), 1.0 - busy_ns.sum::<u64>() as f64 / 3e9, 0.1);
+        assert_close("idle", report.number("verdict/gpu_idle"), 1.0 - training.gpus.busy_share(0, from_ns..from_ns + 3_000_000_000), 0.1);
         assert_eq!(report["verdict/job"], training.job.pid().to_string());
     }
 

@@ -11,6 +11,7 @@ macro_rules! needing_root {
 }
 
 mod accuracy;
+mod advice;
 mod attribution;
 mod command;
 mod doctor;
@@ -20,3 +21,6 @@ mod live_view;
 mod output;
 mod pytorch;
 mod selection;
+mod serving;
+mod verdict;
+mod waits;

@@ -25,7 +25,7 @@ needing_root! {
         let disk = LoopDevice::in_memory(8);
         let report = Tracer::around(&format!("--device {} --nvml-lib /no/such.so", disk.name), &disk.dd(0, 1));
         let unknown = json!({"job": null, "cause": "unknown", "partial": false, "shared_gpu": false, "gpu_idle": null, "storage_stall": null, "network_stall": null});
-        assert_eq!(report["verdict"], unknown);
+        unknown.as_object().unwrap().iter().for_each(|(field, value)| assert_eq!(&report[&format!("verdict/{field}")], value));
         let reader = report.row("processes", "comm", "dd");
         assert_eq!((&reader["write/latency_us"], &reader["gpus"], &reader["host"]), (&json!(null), &json!([]), &report["hosts/0/name"]));
         assert_eq!(report["hosts/0/kernel"], run(&mut shell("uname -r")));

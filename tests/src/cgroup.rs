@@ -1,4 +1,4 @@
-//! A cgroup with the I/O controller, in whichever version of the interface has that.
+//! A cgroup in whichever version of the interface has its controller.
 
 use std::{
     fs,
@@ -18,18 +18,28 @@ pub struct Cgroup {
 
 impl Cgroup {
     pub fn create() -> Self {
+        Self::with_controller("blkio")
+    }
+
+    /// Its processes get this many CPUs' worth of time.
+    pub fn with_cpu_quota(cpus: f64) -> Self {
+        let (cgroup, quota_us) = (Self::with_controller("cpu"), (cpus * 100_000.0) as u64);
+        let file = if cgroup.is_v2 { "cpu.max" } else { "cpu.cfs_quota_us" };
+        fs::write(cgroup.directory.join(file), quota_us.to_string()).unwrap();
+        cgroup
+    }
+
+    /// By its name in version 1.
+    fn with_controller(controller: &str) -> Self {
         static CREATED: AtomicU32 = AtomicU32::new(0);
         let is_v2 = Path::new("/sys/fs/cgroup/cgroup.controllers").exists();
-        let path = format!(
-            "/stallscope-test-{}-{}",
+        let name = format!(
+            "stallscope-test-{}-{}",
             std::process::id(),
             CREATED.fetch_add(1, Ordering::Relaxed)
         );
-        Self::at(
-            format!("/sys/fs/cgroup{}{path}", if is_v2 { "" } else { "/blkio" }).into(),
-            path,
-            is_v2,
-        )
+        let hierarchy = Path::new("/sys/fs/cgroup").join(if is_v2 { "" } else { controller });
+        Self::at(hierarchy.join(&name), format!("/{name}"), is_v2)
     }
 
     pub fn child(&self, name: &str) -> Self {

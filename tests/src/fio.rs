@@ -1,6 +1,6 @@
 //! fio, as a workload and as the oracle for bytes and latency.
 
-use std::{fs, process::Command};
+use std::{fs, path::Path, process::Command};
 
 use serde_json::Value;
 use tempfile::NamedTempFile;
@@ -16,9 +16,13 @@ pub struct Fio {
 impl Fio {
     /// Direct random reads of 4 KiB, unless `options` says otherwise.
     pub fn new(disk: &Disk, options: &str) -> Self {
+        Self::on_file(Path::new(&disk.path()), options)
+    }
+
+    pub fn on_file(file: &Path, options: &str) -> Self {
         let results = NamedTempFile::new().unwrap();
         let common = "--direct=1 --rw=randread --bs=4k --norandommap --lat_percentiles=1 --disk_util=0 --eta=never";
-        let (output, device) = (results.path().display(), disk.path());
+        let (output, device) = (results.path().display(), file.display());
         Self {
             script: format!(
                 "exec fio --output-format=json --output={output} --name=job --filename={device} {common} {options}"

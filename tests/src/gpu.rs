@@ -1,6 +1,6 @@
 //! Sets the NVML double up.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, ops::Range, path::Path, process::Command};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -53,8 +53,15 @@ impl SimulatedGpus {
         wait_until("the job takes a step", || self.busy_spans(gpu).len() > 1);
     }
 
-    /// The truth: the start and end of each kernel, on `CLOCK_MONOTONIC`.
-    pub fn busy_spans(&self, gpu: u32) -> Vec<(u64, u64)> {
+    /// The truth, for a span of `CLOCK_MONOTONIC`.
+    pub fn busy_share(&self, gpu: u32, span: Range<u64>) -> f64 {
+        let within =
+            |(start, end): (u64, u64)| end.min(span.end).saturating_sub(start.max(span.start));
+        self.busy_spans(gpu).into_iter().map(within).sum::<u64>() as f64
+            / (span.end - span.start) as f64
+    }
+
+    fn busy_spans(&self, gpu: u32) -> Vec<(u64, u64)> {
         let log = fs::read_to_string(self.folder().join(format!("busy-{gpu}"))).unwrap_or_default();
         log.lines()
             .filter_map(|line| line.split_once(' '))

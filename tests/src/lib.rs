@@ -6,16 +6,20 @@ mod cgroup;
 mod disk;
 mod fio;
 mod gpu;
+mod job;
 mod process;
 mod slow_disk;
+mod slow_server;
 mod tracer;
 
 pub use cgroup::Cgroup;
 pub use disk::{Disk, DiskStats, LoopDevice, Mount};
 pub use fio::Fio;
 pub use gpu::SimulatedGpus;
+pub use job::{Checkpoint, Job, PyTorch, RunningJob, Source};
 pub use process::{Running, built, run, sh, shell, wait_until};
-pub use slow_disk::SlowDisk;
+pub use slow_disk::{SlowDisk, SlowFs};
+pub use slow_server::SlowServer;
 pub use tracer::{Report, Tracer, stallscope};
 
 #[track_caller]
@@ -28,4 +32,9 @@ pub fn assert_close(what: &str, found: f64, expected: f64, tolerance: f64) {
 
 pub fn ms(milliseconds: u64) -> std::time::Duration {
     std::time::Duration::from_millis(milliseconds)
+}
+
+pub fn monotonic_ns() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    std::time::Duration::try_from(now).unwrap().as_nanos() as u64
 }

@@ -1,8 +1,9 @@
-//! A block device of known latency: a loop device over the one file of `slow-fs`.
+//! Storage of known latency: `slow-fs`, and a loop device over one of its files.
 
 use std::{
     io::Write,
     ops::Deref,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
     time::Duration,
 };
@@ -11,10 +12,67 @@ use tempfile::TempDir;
 
 use crate::{Disk, LoopDevice, Running, built, wait_until};
 
-pub struct SlowDisk {
-    device: Option<LoopDevice>,
+pub struct SlowFs {
     server: Running,
     folder: TempDir,
+}
+
+impl SlowFs {
+    pub fn mount(delay: Duration) -> Self {
+        let folder = TempDir::new().unwrap();
+        let server =
+            Running::start(Command::new(built("slow-fs")).arg(folder.path()).stdin(Stdio::piped()));
+        let filesystem = Self { server, folder };
+        wait_until("slow-fs is mounted", || filesystem.file("disk").exists());
+        filesystem.set_delay(delay);
+        filesystem
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.path().join(name)
+    }
+
+    /// Of reads and writes. Those that are waiting take the new delay too.
+    pub fn set_delay(&self, delay: Duration) {
+        self.tell("delay-us", delay.as_micros());
+    }
+
+    pub fn set_metadata_delay(&self, delay: Duration) {
+        self.tell("metadata-delay-us", delay.as_micros());
+    }
+
+    /// Varies each delay as real disks do: most a little, and one in twenty to twice or more.
+    pub fn vary(&self) {
+        self.tell("vary-by-seed", 1);
+    }
+
+    /// Makes one in so many reads take 500 ms.
+    pub fn spike_every(&self, reads: u32) {
+        self.tell("spike-every", reads.into());
+    }
+
+    fn tell(&self, name: &str, value: u128) {
+        _ = writeln!(self.server.0.stdin.as_ref().unwrap(), "{name} {value}");
+    }
+}
+
+impl Drop for SlowFs {
+    fn drop(&mut self) {
+        self.set_delay(Duration::ZERO);
+        self.set_metadata_delay(Duration::ZERO);
+        self.server.0.stdin = None;
+        self.server.wait();
+    }
+}
+
+/// The fields drop in this order.
+pub struct SlowDisk {
+    device: LoopDevice,
+    pub backing: SlowFs,
 }
 
 impl SlowDisk {
@@ -28,34 +86,19 @@ impl SlowDisk {
     }
 
     fn new(delay: Duration, options: &[&str]) -> Self {
-        let folder = TempDir::new().unwrap();
-        let server =
-            Running::start(Command::new(built("slow-fs")).arg(folder.path()).stdin(Stdio::piped()));
-        let mut disk = Self { device: None, server, folder };
-        let file = disk.folder.path().join("disk");
-        wait_until("slow-fs is mounted", || file.exists());
-        disk.device = Some(LoopDevice::over(&file, options));
-        disk.set_delay(delay);
-        disk
+        let backing = SlowFs::mount(Duration::ZERO);
+        let device = LoopDevice::over(&backing.file("disk"), options);
+        backing.set_delay(delay);
+        Self { device, backing }
     }
 
-    /// Reads that are waiting take the new delay too.
     pub fn set_delay(&self, delay: Duration) {
-        self.tell(&format!("delay {}", delay.as_micros()));
+        self.backing.set_delay(delay);
     }
 
     /// Stops serving reads until the next `set_delay`.
     pub fn hold(&self) {
         self.set_delay(Duration::from_hours(1));
-    }
-
-    /// Varies each delay as real disks do: most a little, and one in twenty to twice or more.
-    pub fn vary(&self) {
-        self.tell("vary 1");
-    }
-
-    fn tell(&self, line: &str) {
-        _ = writeln!(self.server.0.stdin.as_ref().unwrap(), "{line}");
     }
 }
 
@@ -63,15 +106,12 @@ impl Deref for SlowDisk {
     type Target = Disk;
 
     fn deref(&self) -> &Disk {
-        self.device.as_ref().unwrap()
+        &self.device
     }
 }
 
 impl Drop for SlowDisk {
     fn drop(&mut self) {
         self.set_delay(Duration::ZERO);
-        self.device = None;
-        self.server.0.stdin = None;
-        self.server.wait();
     }
 }

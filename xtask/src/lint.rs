@@ -9,7 +9,8 @@ const RUFF_VERSION: &str = "0.14.0";
 
 pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
-    cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?;
+    cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
+        .run()?;
     ebpf::lint(sh)?;
 
     tools::debian_packages(sh, &["shellcheck", "python3-venv"])?;

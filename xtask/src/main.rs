@@ -28,8 +28,12 @@ enum Task {
     Test(test::Options),
     /// Rebuild the committed eBPF object
     Ebpf,
-    /// Measure the CPU time of tracing a request, beside biolatency's
-    Bench,
+    /// Measure the cost of tracing, or the verdict's error
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
 }
 
 fn main() -> Result<()> {
@@ -46,9 +50,14 @@ fn main() -> Result<()> {
         }
         Task::Test(options) => test::run(&sh, &options),
         Task::Ebpf => ebpf::rebuild(&sh),
-        Task::Bench => {
+        Task::Bench { arguments } => {
             tools::debian_packages(&sh, &["fio", "libbpf-tools"])?;
-            Ok(tools::as_root(&sh, workspace::build(&sh, Profile::Release)?.join("bench")).run()?)
+            let stores = arguments.iter().any(|argument| argument.starts_with("--store"));
+            let built =
+                workspace::build(&sh, if stores { Profile::Dumping } else { Profile::Release })?;
+            Ok(tools::with_python(&sh, &tools::pytorch(&sh)?, &built.join("bench"))
+                .args(arguments)
+                .run()?)
         }
     }
 }

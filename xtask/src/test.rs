@@ -18,8 +18,8 @@ use crate::{
 
 const PACKAGES: [&str; 6] = ["fio", "tmux", "e2fsprogs", "procps", "util-linux", "bsdutils"];
 const REAL_GPU_TEST: &str = "pytorch::real_gpu";
-/// The part of the `kernel` suite that every guest runs too.
-const ON_EVERY_KERNEL: &str = "attribution::";
+/// The parts of the `kernel` suite that every guest runs too.
+const ON_EVERY_KERNEL: &str = "attribution:: waits::";
 
 #[derive(Args)]
 pub struct Options {
@@ -76,14 +76,10 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
 fn on_host(sh: &Shell, options: &Options) -> Result<()> {
     workspace::build(sh, Profile::Dev)?;
     let suite = workspace::suite(sh, "kernel")?;
-    let with_python = |python: &Path| {
-        // One at a time: the tests hold latencies against each other, on few cores.
-        tools::as_root(sh, "env")
-            .arg(format!("PYTORCH_PYTHON={}", python.display()))
-            .arg(&suite)
-            .arg("--test-threads=1")
-    };
-    with_python(&pytorch(sh)?)
+    // One at a time: the tests hold latencies against each other, on few cores.
+    let with_python =
+        |python: &Path| tools::with_python(sh, python, &suite).arg("--test-threads=1");
+    with_python(&tools::pytorch(sh)?)
         .args(["--ignored", "--skip", REAL_GPU_TEST])
         .args(&options.name)
         .run()?;
@@ -93,19 +89,6 @@ fn on_host(sh: &Shell, options: &Options) -> Result<()> {
         None => cmd!(sh, "{suite} {REAL_GPU_TEST}").run()?,
     }
     Ok(())
-}
-
-/// A Python with PyTorch for the CPU: conda-forge's current one, or else Debian's.
-fn pytorch(sh: &Shell) -> Result<PathBuf> {
-    if !tools::exists(sh, "micromamba") {
-        tools::debian_packages(sh, &["python3-torch"])?;
-        return Ok("/usr/bin/python3".into());
-    }
-    let root = tools::install_once(sh, "pytorch", |root| {
-        Ok(cmd!(sh, "micromamba create -qy -p {root} -c conda-forge python=3.12 pytorch-cpu numpy")
-            .run()?)
-    })?;
-    Ok(root.join("bin/python"))
 }
 
 fn in_guests(sh: &Shell, options: &Options) -> Result<()> {

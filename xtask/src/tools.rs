@@ -108,3 +108,21 @@ pub fn bpf_linker(sh: &Shell) -> Result<PathBuf> {
     })?;
     Ok(root.join("bin/bpf-linker"))
 }
+
+/// A Python with PyTorch for the CPU: conda-forge's current one, or else Debian's.
+pub fn pytorch(sh: &Shell) -> Result<PathBuf> {
+    if !exists(sh, "micromamba") {
+        debian_packages(sh, &["python3-torch"])?;
+        return Ok("/usr/bin/python3".into());
+    }
+    let root = install_once(sh, "pytorch", |root| {
+        Ok(cmd!(sh, "micromamba create -qy -p {root} -c conda-forge python=3.12 pytorch-cpu numpy")
+            .run()?)
+    })?;
+    Ok(root.join("bin/python"))
+}
+
+/// A command that runs as root, and finds PyTorch in `python`.
+pub fn with_python<'a>(sh: &'a Shell, python: &Path, program: &Path) -> Cmd<'a> {
+    as_root(sh, "env").arg(format!("PYTORCH_PYTHON={}", python.display())).arg(program)
+}

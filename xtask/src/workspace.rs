@@ -10,13 +10,19 @@ use xshell::{Cmd, Shell, cmd};
 pub enum Profile {
     Dev,
     Release,
+    /// The tracer can write its intervals out, for the tests to store.
+    Dumping,
 }
 
 /// Returns the folder with the binary and the tests' helpers.
 pub fn build(sh: &Shell, profile: Profile) -> Result<PathBuf> {
-    let release = matches!(profile, Profile::Release).then_some("--release");
+    let flags: &[&str] = match profile {
+        Profile::Dev => &[],
+        Profile::Release => &["--release"],
+        Profile::Dumping => &["--features=stallscope/dump-intervals"],
+    };
     let mut binary =
-        executable(cmd!(sh, "cargo build --locked --workspace {release...}"), "stallscope")?;
+        executable(cmd!(sh, "cargo build --locked --workspace {flags...}"), "stallscope")?;
     binary.pop();
     Ok(binary)
 }

@@ -1,10 +1,14 @@
 //! Views of the kernel's structures, through offsets from its BTF.
 
 mod block;
+mod file;
 mod task;
+mod user;
 
 pub use block::{Bio, Gendisk, Request};
+pub use file::{Dentry, File, Inode, Socket, file_type};
 pub use task::{Cgroup, Task};
+pub use user::{Registers, read_user};
 
 use core::mem::MaybeUninit;
 

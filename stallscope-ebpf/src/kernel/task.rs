@@ -3,12 +3,15 @@
 use aya_ebpf::helpers::bpf_get_current_task_btf;
 use stallscope_common::{CgroupKey, OwnerId};
 
-use super::{Pointer, Typed, Untyped};
+use super::{Dentry, File, Pointer, Typed, Untyped};
 use crate::settings::layout;
 
 // Macros in the kernel, so not in BTF. /proc/PID/stat exposes them, which keeps them fixed.
+const PF_IO_WORKER: u32 = 0x10;
 const PF_WQ_WORKER: u32 = 0x20;
 const PF_KTHREAD: u32 = 0x0020_0000;
+const TASK_UNINTERRUPTIBLE: u32 = 2;
+const TASK_DEAD: u32 = 0x80;
 
 #[derive(Clone, Copy)]
 pub struct Task<P>(pub P);
@@ -25,7 +28,59 @@ impl<P: Pointer> Task<P> {
     /// The process that this thread belongs to.
     #[inline(always)]
     pub fn process_id(self) -> OwnerId {
-        OwnerId::process(self.0.read(layout!(task_tgid)), self.leader().started_boot_ns())
+        OwnerId::process(self.pid(), self.leader().started_boot_ns())
+    }
+
+    #[inline(always)]
+    pub fn pid(self) -> u32 {
+        self.0.read(layout!(task_tgid))
+    }
+
+    #[inline(always)]
+    pub fn tid(self) -> u32 {
+        self.0.read(layout!(task_tid))
+    }
+
+    #[inline(always)]
+    fn state(self) -> u32 {
+        self.0.read(layout!(task_state))
+    }
+
+    #[inline(always)]
+    pub fn is_runnable(self) -> bool {
+        self.state() == 0
+    }
+
+    /// Killable and idle sleeps included.
+    #[inline(always)]
+    pub fn is_uninterruptible(self) -> bool {
+        self.state() & TASK_UNINTERRUPTIBLE != 0
+    }
+
+    /// Whether this is its last context switch.
+    #[inline(always)]
+    pub fn is_dead(self) -> bool {
+        self.state() & TASK_DEAD != 0
+    }
+
+    #[inline(always)]
+    pub fn has_exited(self) -> bool {
+        self.0.read::<u32>(layout!(task_exit_state)) != 0
+    }
+
+    /// One of io_uring's threads.
+    #[inline(always)]
+    pub fn is_io_worker(self) -> bool {
+        self.0.read::<u32>(layout!(task_flags)) & PF_IO_WORKER != 0
+    }
+
+    /// `rchar` and `read_bytes` of /proc/PID/io.
+    #[inline(always)]
+    pub fn bytes_read(self) -> [u64; 2] {
+        if layout!(task_fetched_bytes) == 0 {
+            return [0; 2];
+        }
+        [self.0.read(layout!(task_asked_bytes)), self.0.read(layout!(task_fetched_bytes))]
     }
 
     #[inline(always)]
@@ -68,6 +123,31 @@ impl<P: Pointer> Task<P> {
 }
 
 impl Task<Untyped> {
+    #[inline(always)]
+    pub fn is_in_iowait(self) -> bool {
+        u32::from(self.0.read::<u8>(layout!(task_iowait))) & layout!(flag_iowait) != 0
+    }
+
+    /// How far it has got along a path; null unless it is walking one, or opening its end.
+    #[inline(always)]
+    pub fn walked_dentry(self) -> Dentry {
+        match self.0.follow(layout!(task_nameidata)) {
+            walk if walk.is_null() => Dentry(walk),
+            walk => Dentry(walk.follow(layout!(nameidata_dentry))),
+        }
+    }
+
+    /// Null if it has no such descriptor.
+    #[inline(always)]
+    pub fn file(self, descriptor: i32) -> File {
+        let table = self.0.follow(layout!(task_files)).follow(layout!(files_table));
+        if descriptor as u32 >= table.read::<u32>(layout!(table_length)) {
+            return File(Untyped(0));
+        }
+        let files = table.follow(layout!(table_files));
+        File(Untyped(files.0 + 8 * descriptor as u64).follow(0))
+    }
+
     #[inline(always)]
     pub fn comm(self) -> [u8; 16] {
         self.0.read(layout!(task_comm))

@@ -5,6 +5,8 @@ mod nvme;
 mod nvmet;
 mod process;
 mod request;
+mod scheduler;
+mod sources;
 
 use aya_ebpf::EbpfContext;
 

@@ -15,6 +15,7 @@ use super::pointer;
 use crate::{
     flights,
     kernel::{Pointer, Untyped, now_ns},
+    names::mix,
     output::send,
 };
 
@@ -86,8 +87,6 @@ pub fn nvmet_req_complete(context: RawTracePointContext) {
 fn identify(layout: &NvmeTargetLayout, controller: Untyped) -> u32 {
     let subsystem = controller.follow(layout.controller_subsystem);
     let controller_id = controller.read::<u16>(layout.controller_id).into();
-    let mix =
-        |hash: u64, word: u64| (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let host_id: [u64; 2] = controller.read(layout.controller_host_id);
     let key =
         (mix(mix(mix(mix(0, subsystem.0), controller_id), host_id[0]), host_id[1]) >> 32) as u32;

@@ -14,11 +14,12 @@ use stallscope_common::{
     process_flags::{EXITED, IN_CGROUP},
 };
 
-use super::pointer;
+use super::{pointer, scheduler};
 use crate::{
     kernel::{Cgroup, Pointer, Task, Typed, Untyped},
     output::count,
     settings::setting,
+    threads::{is_watched, set_watched},
 };
 
 const MAX_CGROUP_DEPTH: usize = 32;
@@ -33,14 +34,18 @@ static PROCESS_CHANGES: RingBuf = RingBuf::with_byte_size(1 << 20, 0);
 #[map]
 static SELECTED_CGROUPS: HashMap<CgroupKey, u8> = HashMap::with_max_entries(1, 0);
 
-/// Run once, over the tasks that were there before the probes.
+/// Run over the tasks that were there before the probes, and again once some are watched.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
 pub fn existing_tasks(context: *mut core::ffi::c_void) -> u32 {
     let task = Task::<Typed>(pointer(&BtfTracePointContext::new(context), 1));
-    if !task.0.is_null() && task.is_leader() {
+    if task.0.is_null() {
+        return 0;
+    }
+    if task.is_leader() {
         observe(task.0.address(), 0);
     }
+    scheduler::meet(task);
     0
 }
 
@@ -48,6 +53,8 @@ pub fn existing_tasks(context: *mut core::ffi::c_void) -> u32 {
 pub fn sched_process_fork(context: BtfTracePointContext) {
     let child = Task::<Typed>(pointer(&context, 1));
     if child.is_leader() {
+        let parent = Task::<Typed>(pointer(&context, 0));
+        set_watched(child.pid(), is_watched(parent) || parent.pid() == setting!(tracer_pid));
         observe(child.0.address(), 0);
     }
 }
@@ -105,6 +112,7 @@ pub fn observe(leader: u64, new_name: u64) -> u32 {
     }
     if setting!(match_cgroups) != 0 && task.any_cgroup(|cgroup| is_selected(cgroup.0.0) != 0) {
         process.flags |= IN_CGROUP;
+        set_watched(task.pid(), task.pid() != setting!(tracer_pid));
     }
     if task.process_has_exited() {
         process.flags |= EXITED;

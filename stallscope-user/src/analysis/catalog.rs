@@ -6,8 +6,8 @@ use std::{
 };
 
 use crate::model::{
-    Device, DeviceId, Gpu, GpuContext, InFlight, Interval, KernelWork, Owner, OwnerId,
-    ProcessFacts, TargetController, controller_named,
+    Blocked, CpuPool, Device, DeviceId, FilesystemId, Gpu, GpuContext, InFlight, Interval,
+    KernelWork, Mount, Owner, OwnerId, Place, ProcessFacts, TargetController, controller_named,
 };
 
 #[derive(Default)]
@@ -19,6 +19,9 @@ pub struct Catalog {
     pub holdings: BTreeMap<OwnerId, BTreeMap<u32, Holding>>,
     pub target_controllers: BTreeMap<u32, TargetController>,
     pub in_flight: InFlight,
+    pub blocked: Vec<Blocked>,
+    pub mounts: BTreeMap<FilesystemId, Mount>,
+    pub world_sizes: BTreeMap<OwnerId, u32>,
     pub notes: Vec<String>,
 }
 
@@ -40,14 +43,18 @@ impl Catalog {
                 // An exited process can no longer be asked, and may have outlived its parent.
                 new.cgroup = new.cgroup.take().or(old.cgroup.clone());
                 new.is_shell_job |= old.is_shell_job;
+                if new.cpu_pools.is_empty() {
+                    new.cpu_pools = old.cpu_pools.clone();
+                }
                 if self.owners.contains_key(&old.parent) {
                     new.parent = old.parent;
                 }
             }
             self.owners.insert(*id, owner);
         }
-        for cell in interval.counts.io.keys() {
-            if let Some(pid) = cell.owner.pid() {
+        let waiters = interval.counts.waits.keys().map(|cell| cell.owner);
+        for owner in interval.counts.io.keys().map(|cell| cell.owner).chain(waiters) {
+            if let Some(pid) = owner.pid() {
                 let nameless = || {
                     Owner::Process(ProcessFacts {
                         pid,
@@ -56,7 +63,7 @@ impl Catalog {
                         ..ProcessFacts::default()
                     })
                 };
-                self.owners.entry(cell.owner).or_insert_with(nameless);
+                self.owners.entry(owner).or_insert_with(nameless);
             }
         }
         self.devices.extend(interval.devices.clone());
@@ -66,6 +73,11 @@ impl Catalog {
         if let Some(in_flight) = &interval.in_flight {
             self.in_flight = in_flight.clone();
         }
+        if let Some(blocked) = &interval.blocked {
+            self.blocked = blocked.clone();
+        }
+        self.mounts.extend(interval.mounts.clone());
+        self.world_sizes.extend(&interval.world_sizes);
         self.notes.extend(interval.notes.iter().cloned());
     }
 
@@ -111,6 +123,32 @@ impl Catalog {
                 self.lineage(id).find_map(|id| self.process(id)?.cgroup.as_deref())
             }
         }
+    }
+
+    /// A process that exited unasked is taken to have its parent's.
+    pub fn cpu_pools(&self, id: OwnerId) -> &[CpuPool] {
+        let mut pools = self.lineage(id).filter_map(|id| Some(&self.process(id)?.cpu_pools[..]));
+        pools.find(|pools| !pools.is_empty()).unwrap_or_default()
+    }
+
+    pub fn mount(&self, place: Place) -> Option<&Mount> {
+        self.mounts.get(&place.filesystem()?)
+    }
+
+    pub fn place_name(&self, place: Place) -> String {
+        match (place, self.mount(place)) {
+            (_, Some(mount)) => mount.path.clone(),
+            (Place::Peer(Some(address)), _) => address.to_string(),
+            (Place::Peer(None), _) => "other peers".into(),
+            (Place::Disk(0), _) => "a block device".into(),
+            _ => "an unknown mount".into(),
+        }
+    }
+
+    /// Whether the block probes see the I/O behind a wait there as the waiter's own.
+    pub fn is_on_block_device(&self, place: Place) -> bool {
+        let is_local = |mount: &Mount| mount.device.is_some() || mount.filesystem == "overlay";
+        matches!(place, Place::Disk(_)) || self.mount(place).is_some_and(is_local)
     }
 
     /// A process's name, or what stands in for one.

@@ -1,4 +1,4 @@
-//! Names for the numbers of NVMe and the block layer, after the kernel's headers.
+//! Names for the numbers of NVMe, the block layer and NVML, after their headers.
 
 pub fn nvme_status(status: u16) -> String {
     // Above the type and the code are the flags for retrying.
@@ -96,4 +96,19 @@ pub fn block_error(code: u8) -> Option<&'static str> {
         PROTECTION => "protection error",
         _ => "I/O error",
     })
+}
+
+/// NVML's reasons for holding a GPU's clocks down. The lowest bit only says that it is idle.
+pub fn throttle_reasons(bits: u64) -> Vec<&'static str> {
+    let names = [
+        "application clocks",
+        "power cap",
+        "hardware slowdown",
+        "sync boost",
+        "software thermal limit",
+        "hardware thermal limit",
+        "power brake",
+        "display clocks",
+    ];
+    (1..).zip(names).filter(|(bit, _)| bits >> bit & 1 != 0).map(|(_, name)| name).collect()
 }

@@ -1,24 +1,36 @@
 //! Conclusions from intervals. Nothing here needs root, or knows where the intervals come from.
 
+mod advice;
 mod catalog;
 pub mod codes;
 mod figures;
 mod jobs;
 mod scope;
+mod stalls;
 pub mod summary;
 mod ties;
 mod timeline;
 mod totals;
 
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
+
+pub use advice::Advice;
 pub use catalog::Catalog;
 pub use figures::{OpFigures, Operations, Percentiles};
 pub use scope::{Scope, Subject};
+pub use stalls::{Cause, Episode};
 pub use summary::Summary;
 pub use ties::TieKind;
 pub use timeline::Timeline;
 pub use totals::{Mean, Reading, Totals};
 
-use crate::model::{DeviceId, Event, Header, Interval, IoStats, Op, OwnerId};
+use crate::model::{
+    Activity, Cell, DeviceId, Event, FileCost, FileKey, Header, Interval, IoStats, Op, OwnerId,
+    WaitCell, WaitStats,
+};
 
 /// Past this many exited processes, the oldest fold into one row.
 pub const EXITED_PROCESSES_KEPT: usize = 4096;
@@ -34,6 +46,7 @@ pub struct Analysis {
     pub totals: Totals,
     pub scope: Scope,
     pub timeline: Timeline,
+    tracker: stalls::Tracker,
     folded_processes: u64,
 }
 
@@ -46,6 +59,7 @@ impl Analysis {
             header,
             catalog,
             totals,
+            tracker: stalls::Tracker::default(),
             folded_processes: 0,
         }
     }
@@ -56,6 +70,7 @@ impl Analysis {
         self.totals.absorb(interval);
         self.scope = Scope::new(&self.header.selection, &self.catalog, &self.totals.counts);
         self.timeline.absorb(interval, &self.scope);
+        self.tracker.absorb(interval, &self.catalog, &self.scope);
     }
 
     /// The whole trace.
@@ -91,7 +106,26 @@ impl Analysis {
     }
 
     pub fn stats(&self, subject: Subject, op: Op) -> IoStats {
-        self.scope.stats(&self.totals.counts, subject, op)
+        self.scope.stats_with_waits(&self.totals.counts, subject, op)
+    }
+
+    /// The stalls that touch `span`, of the traced jobs that work on any of `gpus`.
+    pub fn episodes(&self, gpus: &BTreeSet<u32>, span: Range<u64>) -> Vec<Episode> {
+        let jobs = self.traced_jobs().filter(|job| !job.gpus.is_disjoint(gpus));
+        jobs.flat_map(|job| self.course(job).episodes(span.clone())).collect()
+    }
+
+    /// Those that a selected process belongs to.
+    fn traced_jobs(&self) -> impl Iterator<Item = &jobs::Job> {
+        let ties = &self.scope.ties;
+        let selected = self.catalog.processes().filter(|(id, _)| self.scope.is_selected(*id));
+        let traced: BTreeSet<usize> =
+            selected.filter_map(|(id, _)| Some(ties.of(id)?.job)).collect();
+        traced.into_iter().map(|index| &ties.jobs[index])
+    }
+
+    fn course(&self, job: &jobs::Job) -> stalls::Course<'_> {
+        self.tracker.course(job, &self.catalog, &self.scope)
     }
 
     fn fold_exited(&mut self) {
@@ -99,22 +133,46 @@ impl Analysis {
         if folded.is_empty() {
             return;
         }
+        let Totals { counts, activities, files, .. } = &mut self.totals;
+        let scope = &self.scope;
         let has_row = |id: &&OwnerId| {
-            self.scope.is_selected(**id)
-                && self
-                    .scope
-                    .keyed_cells(&self.totals.counts, Subject::Owner(**id))
-                    .next()
-                    .is_some()
+            let subject = Subject::Owner(**id);
+            scope.is_selected(**id)
+                && (scope.keyed_cells(counts, subject).next().is_some()
+                    || scope.keyed_waits(counts, subject).next().is_some())
         };
         self.folded_processes += folded.iter().filter(has_row).count() as u64;
-        let io = &mut self.totals.counts.io;
-        let cells: Vec<_> = io.extract_if(.., |cell, _| folded.contains(&cell.owner)).collect();
-        for (mut cell, stats) in cells {
-            cell.owner =
-                if self.scope.is_selected(cell.owner) { OTHER_SELECTED } else { OTHER_NEIGHBOURS };
-            io.entry(cell).or_default().merge(&stats);
-        }
+        let heir = |owner| {
+            let heir = if scope.is_selected(owner) { OTHER_SELECTED } else { OTHER_NEIGHBOURS };
+            folded.contains(&owner).then_some(heir)
+        };
+        rekey(
+            &mut counts.io,
+            |cell| Some(Cell { owner: heir(cell.owner)?, ..*cell }),
+            IoStats::merge,
+        );
+        rekey(
+            &mut counts.waits,
+            |cell| Some(WaitCell { owner: heir(cell.owner)?, ..*cell }),
+            WaitStats::merge,
+        );
+        rekey(
+            files,
+            |key| Some(FileKey { owner: heir(key.owner)?, ..key.clone() }),
+            FileCost::merge,
+        );
+        rekey(activities, |owner| heir(*owner), Activity::merge);
+    }
+}
+
+fn rekey<K: Ord, V: Default>(
+    map: &mut BTreeMap<K, V>,
+    new_key: impl Fn(&K) -> Option<K>,
+    add: impl Fn(&mut V, &V),
+) {
+    let moved: Vec<_> = map.extract_if(.., |key, _| new_key(key).is_some()).collect();
+    for (key, value) in moved {
+        add(map.entry(new_key(&key).unwrap_or(key)).or_default(), &value);
     }
 }
 

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Catalog, OTHER_SELECTED, ties::Ties};
-use crate::model::{Cell, Counts, DeviceId, DeviceKind, IoStats, Op, Owner, OwnerId, Selection};
+use crate::model::{
+    Access, Cell, Counts, DeviceId, DeviceKind, IoStats, Op, Owner, OwnerId, Place, Selection,
+    WaitCell, WaitStats,
+};
 
 type Devices = BTreeSet<DeviceId>;
 
@@ -21,6 +24,9 @@ pub struct Scope {
     below: BTreeMap<DeviceId, Devices>,
     /// Devices that are given requests but no bios.
     paths: Devices,
+    /// The mounts and peers that the selected processes waited on, each with whether its I/O is
+    /// also counted on a block device.
+    pub places: BTreeMap<Place, bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +35,9 @@ pub enum Subject {
     Selected,
     Owner(OwnerId),
     Device(DeviceId),
+    /// The selected processes' waits for data on a mount or a peer.
+    Data(Place),
+    Metadata(Place),
 }
 
 /// Which halves of a cell count for a subject. An I/O has bios at each layer, and counts at one.
@@ -76,6 +85,7 @@ impl Scope {
             wanted: selection.devices.clone(),
             below: below(catalog, counts),
             paths: paths.chain(copied_to).collect(),
+            places: BTreeMap::new(),
         };
         let is_used = |cell: &&Cell| selection.every_process || scope.is_selected(cell.owner);
         let used = counts.io.keys().filter(is_used).filter(|cell| {
@@ -97,6 +107,18 @@ impl Scope {
                 && scope.share(cell, Subject::Owner(cell.owner)).is_some()
         };
         scope.neighbours = counts.io.keys().filter(is_neighbour).map(|cell| cell.owner).collect();
+        let is_shown = |place: &Place| {
+            let device = catalog.mount(*place).and_then(|mount| mount.device);
+            scope.wanted.is_empty() || device.is_some_and(|id| scope.devices.contains(&id))
+        };
+        let cells = counts.waits.keys().chain(catalog.blocked.iter().map(|blocked| &blocked.cell));
+        let places: BTreeSet<Place> =
+            cells.filter(|cell| scope.is_selected(cell.owner)).map(|cell| cell.place).collect();
+        scope.places = places
+            .into_iter()
+            .filter(is_shown)
+            .map(|place| (place, catalog.is_on_block_device(place)))
+            .collect();
         scope
     }
 
@@ -121,10 +143,7 @@ impl Scope {
         counts: &'a Counts,
         subject: Subject,
     ) -> impl Iterator<Item = (&'a Cell, &'a IoStats, Share)> {
-        let (first, last) = match subject {
-            Subject::Owner(owner) => (owner, owner),
-            _ => (OwnerId(0), OwnerId(u64::MAX)),
-        };
+        let (first, last) = subject.owners();
         let from = Cell {
             owner: first,
             top: DeviceId::NONE,
@@ -142,6 +161,54 @@ impl Scope {
         if self.is_path(subject) {
             sum.bytes = sum.request_bytes.sum;
             sum.latency_ns = sum.device_ns.clone();
+        }
+        sum
+    }
+
+    /// Every wait of a subject on a place that is shown.
+    pub fn keyed_waits<'a>(
+        &'a self,
+        counts: &'a Counts,
+        subject: Subject,
+    ) -> impl Iterator<Item = (&'a WaitCell, &'a WaitStats)> {
+        let (first, last) = subject.owners();
+        let cells = counts
+            .waits
+            .range(WaitCell::first_of(first)..)
+            .take_while(move |(cell, _)| cell.owner <= last);
+        cells.filter(move |(cell, _)| {
+            let is_metadata = cell.access == Access::Metadata;
+            let counts = match subject {
+                Subject::Selected | Subject::Owner(_) => self.places.contains_key(&cell.place),
+                Subject::Device(_) => false,
+                Subject::Data(place) => cell.place == place && !is_metadata,
+                Subject::Metadata(place) => cell.place == place && is_metadata,
+            };
+            counts && self.is_selected(cell.owner)
+        })
+    }
+
+    /// The waits that go in a subject's heatmap. A process's leave out what its block I/O shows.
+    pub fn waits<'a>(
+        &'a self,
+        counts: &'a Counts,
+        subject: Subject,
+        op: Op,
+    ) -> impl Iterator<Item = &'a WaitStats> {
+        let is_place = matches!(subject, Subject::Data(_) | Subject::Metadata(_));
+        let shown = self.keyed_waits(counts, subject).filter(move |(cell, _)| {
+            let own_op = if cell.access == Access::Write { Op::Write } else { Op::Read };
+            own_op == op && (is_place || !self.places[&cell.place])
+        });
+        shown.map(|(_, stats)| stats)
+    }
+
+    /// With each of `waits` as an I/O.
+    pub fn stats_with_waits(&self, counts: &Counts, subject: Subject, op: Op) -> IoStats {
+        let mut sum = self.stats(counts, subject, op);
+        for waits in self.waits(counts, subject, op) {
+            sum.latency_ns.merge(&waits.wait_ns);
+            sum.bytes += waits.sized_bytes;
         }
         sum
     }
@@ -168,6 +235,7 @@ impl Scope {
                 let share = self.share_within(cell, is_it)?;
                 Some(Share { bios: is_it(cell.device) && !self.paths.contains(&id), ..share })
             }
+            Subject::Data(_) | Subject::Metadata(_) => None,
             _ if cell.top == DeviceId::NONE && cell.device != DeviceId::NONE => None,
             _ if self.is_selected(cell.owner) && self.wanted.is_empty() => {
                 Some(Share { bios: !cell.nested, requests: true })
@@ -196,6 +264,16 @@ impl Scope {
         });
         (entered_above || is_within(cell.device))
             .then_some(Share { bios: !entered_above, requests: true })
+    }
+}
+
+impl Subject {
+    /// The first and last owner whose cells can count for it.
+    fn owners(self) -> (OwnerId, OwnerId) {
+        match self {
+            Self::Owner(owner) => (owner, owner),
+            _ => (OwnerId(0), OwnerId(u64::MAX)),
+        }
     }
 }
 

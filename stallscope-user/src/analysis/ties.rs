@@ -21,6 +21,8 @@ pub struct Ties {
 pub struct Tie {
     pub gpus: BTreeSet<u32>,
     pub kind: TieKind,
+    /// The one that it feeds. None if that could be any of the job's.
+    pub rank: Option<OwnerId>,
     /// An index into `Ties::jobs`.
     pub job: usize,
 }
@@ -66,11 +68,16 @@ impl Ties {
         self.by_process.get(&id)
     }
 
+    pub fn is_in(&self, id: OwnerId, job: &Job) -> bool {
+        self.of(id).is_some_and(|tie| self.jobs[tie.job].ranks == job.ranks)
+    }
+
     fn by_descent(&self, catalog: &Catalog, id: OwnerId) -> Option<Tie> {
         let rank = catalog.lineage(id).find(|id| self.ranks.contains_key(id))?;
         Some(Tie {
             gpus: self.ranks[&rank].clone(),
             kind: if rank == id { TieKind::Holder } else { TieKind::Descendant },
+            rank: Some(rank),
             job: self.jobs.iter().position(|job| job.ranks.contains(&rank))?,
         })
     }
@@ -84,7 +91,7 @@ impl Ties {
         let launched = |ancestor| self.jobs.iter().position(|job| job.launcher == Some(ancestor));
         let job =
             by_scheduler.or_else(|| catalog.lineage(id).find_map(launched)).or(selected_with)?;
-        Some(Tie { gpus: self.jobs[job].gpus.clone(), kind: TieKind::Inferred, job })
+        Some(Tie { gpus: self.jobs[job].gpus.clone(), kind: TieKind::Inferred, rank: None, job })
     }
 
     fn only_selected_job(&self, catalog: &Catalog) -> Option<usize> {

@@ -37,6 +37,9 @@ impl Timeline {
                 self.columns[last].read_latency_ns.merge(&stats.latency_ns);
             }
         }
+        for waits in scope.waits(&interval.counts, Subject::Selected, Op::Read) {
+            self.columns[last].read_latency_ns.merge(&waits.wait_ns);
+        }
         for sample in
             interval.gpu_samples.iter().filter(|sample| sample.signal == GpuSignal::Utilization)
         {

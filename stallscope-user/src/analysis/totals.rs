@@ -2,15 +2,23 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::model::{Counts, Event, GpuSample, GpuSignal, Interval, Signal};
+use crate::model::{
+    Activity, Counts, Event, FileCost, Files, GpuSample, GpuSignal, Interval, OwnerId, Signal,
+    merge_maps, trim_files,
+};
 
 const EVENTS_KEPT: usize = 4096;
+const FILES_KEPT: usize = 4096;
 
 #[derive(Default)]
 pub struct Totals {
     pub start_ns: u64,
     pub end_ns: u64,
     pub counts: Counts,
+    /// Summed over each process's threads.
+    pub activities: BTreeMap<OwnerId, Activity>,
+    /// The costliest.
+    pub files: Files,
     pub readings: BTreeMap<Signal, Reading>,
     /// The latest ones.
     pub events: VecDeque<Event>,
@@ -30,6 +38,13 @@ impl Totals {
         }
         self.end_ns = interval.end_ns;
         self.counts.merge(&interval.counts);
+        for (thread, activity) in &interval.threads {
+            self.activities.entry(thread.owner).or_default().merge(activity);
+        }
+        merge_maps(&mut self.files, &interval.files, FileCost::merge);
+        if self.files.len() > 4 * FILES_KEPT {
+            trim_files(&mut self.files, FILES_KEPT);
+        }
         self.events.extend(interval.events.iter().cloned());
         self.events.drain(..self.events.len().saturating_sub(EVENTS_KEPT));
         for sample in &interval.samples {
@@ -80,6 +95,10 @@ impl Mean {
     pub fn merge(&mut self, other: Self) {
         self.weighted_sum += other.weighted_sum;
         self.covered_ns += other.covered_ns;
+    }
+
+    pub fn covered_ns(self) -> u64 {
+        self.covered_ns
     }
 
     fn value(self) -> Option<f64> {

@@ -8,11 +8,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use procfs::process::Process;
+use procfs::{ProcessCGroup, process::Process};
 use stallscope_common::CgroupKey;
 use walkdir::{DirEntryExt, WalkDir};
 
-use super::Error;
+use super::{
+    Error,
+    sysfs::{attribute, number},
+};
+use crate::model::CpuPool;
 
 const RESCAN_AFTER: Duration = Duration::from_secs(1);
 
@@ -88,16 +92,40 @@ impl Cgroups {
         self.selected.iter().any(|selected| path.starts_with(selected))
     }
 
+    /// The tightest CPU quota over a process.
+    pub fn quota(&self, memberships: &[ProcessCGroup]) -> Option<CpuPool> {
+        let hierarchy = self.with_controller("cpu")?;
+        let own = memberships.iter().find(|membership| membership.hierarchy == hierarchy.id)?;
+        let limit = |cgroup: &Path| {
+            let directory = hierarchy.mount.join(cgroup.strip_prefix("/").ok()?);
+            // No limit is `max` or -1, which do not parse.
+            let (quota_us, period_us): (u64, u64) = if hierarchy.id == 0 {
+                let both = attribute(&directory, "cpu.max")?;
+                let (quota, period) = both.split_once(' ')?;
+                (quota.parse().ok()?, period.parse().ok()?)
+            } else {
+                (number(&directory, "cpu.cfs_quota_us")?, number(&directory, "cpu.cfs_period_us")?)
+            };
+            Some(((1000 * quota_us).checked_div(period_us)?, cgroup.to_string_lossy().into_owned()))
+        };
+        let (millicpus, cgroup) = Path::new(&own.pathname).ancestors().filter_map(limit).min()?;
+        Some(CpuPool::Quota { cgroup, millicpus })
+    }
+
+    /// The version 1 hierarchy that has it, or else version 2.
+    fn with_controller(&self, controller: &str) -> Option<&Hierarchy> {
+        let has_it =
+            |hierarchy: &&Hierarchy| hierarchy.controllers.iter().any(|name| name == controller);
+        self.hierarchies.iter().find(has_it).or(self.hierarchies.first())
+    }
+
     /// The path of a cgroup that bios are charged to.
     pub fn io_path(&mut self, id: u64) -> Option<PathBuf> {
         if !self.io_paths.contains_key(&id)
             && self.scanned_at.is_none_or(|at| at.elapsed() > RESCAN_AFTER)
         {
             self.scanned_at = Some(Instant::now());
-            let has_blkio =
-                |hierarchy: &&Hierarchy| hierarchy.controllers.iter().any(|name| name == "blkio");
-            let mount =
-                &self.hierarchies.iter().find(has_blkio).or(self.hierarchies.first())?.mount;
+            let mount = &self.with_controller("blkio")?.mount.clone();
             let tree =
                 WalkDir::new(mount).into_iter().filter_entry(|entry| entry.file_type().is_dir());
             let paths = tree.flatten().filter_map(|entry| {
@@ -112,7 +140,7 @@ impl Cgroups {
 }
 
 /// The most telling of a process's cgroups: on version 1 many hierarchies just say `/`.
-pub fn of_process(process: &Process) -> Option<String> {
-    let paths = process.cgroups().ok()?.into_iter().map(|membership| membership.pathname);
-    paths.max_by_key(|path| (path.contains("/job_"), path.len()))
+pub fn most_telling(memberships: &[ProcessCGroup]) -> Option<String> {
+    let paths = memberships.iter().map(|membership| &membership.pathname);
+    paths.max_by_key(|path| (path.contains("/job_"), path.len())).cloned()
 }

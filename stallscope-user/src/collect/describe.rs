@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use procfs::process::Process;
 
-use super::{cgroups, cgroups::Cgroups, devices, survey::Surveys};
-use crate::model::{Device, DeviceId, Interval, Owner, OwnerId, ProcessFacts};
+use super::{cgroups, cgroups::Cgroups, devices, mounts::Mounts, survey::Surveys};
+use crate::model::{CpuPool, Device, DeviceId, Interval, Owner, OwnerId, ProcessFacts};
 
 pub struct Describer {
     cgroups: Cgroups,
@@ -13,6 +13,7 @@ pub struct Describer {
     /// Devices to describe though they may see no I/O.
     wanted_devices: Vec<DeviceId>,
     kernel_owners: BTreeSet<OwnerId>,
+    mounts: Mounts,
     surveys: Surveys,
     /// For the first interval.
     notes: Vec<String>,
@@ -30,6 +31,7 @@ impl Describer {
             devices: BTreeSet::new(),
             wanted_devices,
             kernel_owners: BTreeSet::new(),
+            mounts: Mounts::default(),
             surveys,
             notes,
         }
@@ -40,10 +42,11 @@ impl Describer {
             if let Owner::Process(facts) = owner
                 && facts.exited_ns.is_none()
             {
-                describe_process(facts);
+                describe_process(facts, &self.cgroups);
             }
         }
         self.describe_kernel_owners(interval);
+        self.mounts.describe(interval);
         // The survey of NVMe devices has the better word on those that have changed or gone.
         let named = std::mem::take(&mut interval.devices);
         self.surveys.collect(interval);
@@ -90,9 +93,12 @@ impl Describer {
     }
 }
 
-fn describe_process(facts: &mut ProcessFacts) -> Option<()> {
+fn describe_process(facts: &mut ProcessFacts, cgroups: &Cgroups) -> Option<()> {
     let process = Process::new(facts.pid as i32).ok()?;
-    facts.cgroup = cgroups::of_process(&process);
+    let memberships = process.cgroups().ok()?.0;
+    facts.cgroup = cgroups::most_telling(&memberships);
+    let affinity = process.status().ok()?.cpus_allowed_list.map(CpuPool::Affinity);
+    facts.cpu_pools = affinity.into_iter().chain(cgroups.quota(&memberships)).collect();
     let own = process.stat().ok()?;
     let parent = Process::new(own.ppid).ok()?.stat().ok()?;
     facts.is_shell_job = own.session == parent.session && own.pgrp != parent.pgrp;

@@ -11,7 +11,7 @@ use super::{
     Error,
     sysfs::{attribute, children, file_name, number},
 };
-use crate::model::{Device, DeviceId, DeviceKind, NvmeFacts, controller_named};
+use crate::model::{Device, DeviceId, DeviceKind, NvmeFacts, QueueSettings, controller_named};
 
 const ALL_DEVICES: &str = "/sys/class/block";
 const CONTROLLERS: &str = "/sys/class/nvme";
@@ -90,6 +90,7 @@ fn describe_controller(name: &str) -> Device {
         lower: Vec::new(),
         model: attribute(&directory, "model"),
         nvme: Some(nvme_facts(&directory, &directory)),
+        settings: QueueSettings::default(),
     }
 }
 
@@ -147,6 +148,7 @@ pub fn describe(id: DeviceId, disk_name: &str) -> Device {
     } else if id_of(&disk) == Some(id) {
         device.name = lsblk_name(&disk);
         device.model = attribute(&disk, "device/model");
+        device.settings = queue_settings(&disk.join("queue"));
         device.nvme =
             disk_name.starts_with("nvme").then(|| nvme_facts(&disk, &disk.join("device")));
         let below = if device.kind == DeviceKind::Namespace {
@@ -157,6 +159,16 @@ pub fn describe(id: DeviceId, disk_name: &str) -> Device {
         device.lower = below.iter().filter_map(|path| id_of(path)).collect();
     }
     device
+}
+
+fn queue_settings(queue: &Path) -> QueueSettings {
+    let chosen = |all: String| Some(all.split_once('[')?.1.split_once(']')?.0.to_owned());
+    let stripe_bytes = number::<u64>(queue, "optimal_io_size");
+    QueueSettings {
+        scheduler: attribute(queue, "scheduler").and_then(chosen),
+        read_ahead_bytes: number::<u64>(queue, "read_ahead_kb").map(|kibibytes| kibibytes << 10),
+        chunk_bytes: number(queue, "minimum_io_size").filter(|&chunk| Some(chunk) < stripe_bytes),
+    }
 }
 
 fn kind(id: DeviceId, disk_name: &str, disk: &Path) -> DeviceKind {

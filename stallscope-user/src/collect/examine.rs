@@ -1,26 +1,17 @@
 //! Looks the node over for `doctor`. Only the trial attach needs privileges.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::mpsc,
-    thread,
-    time::Duration,
-};
+use std::{path::PathBuf, sync::mpsc, thread, time::Duration};
 
-use procfs::{
-    Current, IoPressure,
-    process::{MountInfo, Process},
-};
+use procfs::{Current, IoPressure, process::Process};
 
 use super::{
     Error, devices, gpu,
     kernel::{self, Driver, Probes, preflight},
+    mounts,
 };
-use crate::model::{Check, CheckStatus, Examination, Mount};
+use crate::model::{Check, CheckStatus, Examination};
 
 const NVML_PATIENCE: Duration = Duration::from_secs(10);
-const REMOTE_FILESYSTEMS: [&str; 10] =
-    ["9p", "beegfs", "ceph", "cifs", "fuse", "gpfs", "lustre", "nfs", "virtiofs", "wekafs"];
 
 pub fn examine(nvml_library: Option<PathBuf>) -> Result<Examination, Error> {
     let (sender, gpus) = mpsc::channel();
@@ -54,12 +45,13 @@ pub fn examine(nvml_library: Option<PathBuf>) -> Result<Examination, Error> {
         .keys()
         .filter_map(|id| Some((*id, devices::describe(*id, names.get(&id.disk())?))))
         .collect();
+    let mounts = Process::myself()?.mountinfo()?.into_iter().map(|info| mounts::describe(&info));
     let (host, kernel) = super::host_and_kernel();
     Ok(Examination {
         host,
         kernel,
         checks,
-        mounts: Process::myself()?.mountinfo()?.iter().filter_map(mount).collect(),
+        mounts: mounts.filter(|mount| mount.device.is_some() || mount.is_remote()).collect(),
         devices,
     })
 }
@@ -99,7 +91,7 @@ fn tracing_checks() -> Vec<Check> {
             "nothing, if `trace` is run with them",
         ));
     } else if checks.iter().all(|check| check.status == CheckStatus::Ok) {
-        let probes = Probes::attach(&[]).map(|probes| probes.sees_throttling);
+        let probes = Probes::attach(&[], false).map(|probes| probes.sees_throttling);
         let refused = "the kernel refuses an fentry probe. Use one that allows them: CONFIG_FUNCTION_TRACER, and Linux 6.0 or later on arm64";
         let throttling = match probes {
             Ok(true) => Some(passed("Throttling", "I/O keeps its process under a cgroup limit")),
@@ -126,25 +118,4 @@ fn driver_check(driver: Driver) -> Check {
         None => passed(name, format!("{module} is loaded, with BTF")),
         Some(problem) => explained(name, CheckStatus::Missing, &problem, driver.cost()),
     }
-}
-
-/// Never touches the mount itself, whose server may be dead.
-fn mount(info: &MountInfo) -> Option<Mount> {
-    let source = unescape(info.mount_source.as_deref().unwrap_or_default());
-    // btrfs has device numbers of its own.
-    let by_source = || source.starts_with("/dev/").then(|| devices::find(&source).ok()).flatten();
-    let device = devices::id_of(&Path::new("/sys/dev/block").join(&info.majmin)).or_else(by_source);
-    let family = info.fs_type.split('.').next()?.trim_end_matches('4');
-    let path = unescape(&info.mount_point.to_string_lossy());
-    (device.is_some() || REMOTE_FILESYSTEMS.contains(&family)).then(|| Mount {
-        path,
-        filesystem: info.fs_type.clone(),
-        source,
-        device,
-    })
-}
-
-/// The four characters that /proc/PID/mountinfo writes in octal.
-fn unescape(text: &str) -> String {
-    text.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\")
 }

@@ -9,6 +9,7 @@ mod error;
 mod examine;
 mod gpu;
 mod kernel;
+mod mounts;
 mod processes;
 mod reader;
 mod survey;
@@ -62,19 +63,23 @@ pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
     }
     let mut gpu_feed = GpuFeed::start(settings.nvml_library);
     let gpus = gpu_feed.select(&settings.gpus)?;
-    let probes = Probes::attach(&cgroup_keys)?;
+    let every_process =
+        pids.is_empty() && cgroup_keys.is_empty() && gpus.is_empty() && !settings.has_command;
+    // Which processes feed a GPU is concluded later, and from their waits too.
+    let probes = Probes::attach(&cgroup_keys, every_process || !gpus.is_empty())?;
     let misses_throttling = !probes.sees_throttling;
     let mut nvme = probes.nvme();
     let mut notes = nvme.attach_new();
     notes.extend(nvme.note_waiting());
+    if !probes.sees_io_uring {
+        notes.push("waits in io_uring count as idle: telling them needs Linux 5.18".into());
+    }
 
     let clock = Clock::now();
     let (sender, intervals) = mpsc::channel(QUEUED_INTERVALS);
     let mut reader =
         Reader::new(probes, gpu_feed, clock, settings.interval, settings.duration, sender);
-    for &pid in &pids {
-        reader.select_tree(pid)?;
-    }
+    reader.select_trees(&pids)?;
     let describer = Describer::new(
         cgroups,
         devices.iter().copied().collect(),
@@ -88,15 +93,7 @@ pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
         started_unix_ns: clock.unix_ns,
         interval_ns: settings.interval.as_nanos() as u64,
         misses_throttling,
-        selection: Selection {
-            every_process: pids.is_empty()
-                && cgroup_keys.is_empty()
-                && gpus.is_empty()
-                && !settings.has_command,
-            gpus,
-            devices,
-            description: settings.description,
-        },
+        selection: Selection { every_process, gpus, devices, description: settings.description },
     };
     Ok((header, reader, Feed { intervals, describer }))
 }

@@ -22,6 +22,7 @@ pub struct ProcessTable {
     changed: FxHashSet<OwnerId>,
     tracer_pid: u32,
     selected_alive: FxHashSet<OwnerId>,
+    newly_selected: Vec<OwnerId>,
     any_selected: bool,
 }
 
@@ -42,6 +43,7 @@ impl ProcessTable {
             changed: FxHashSet::default(),
             tracer_pid,
             selected_alive: FxHashSet::default(),
+            newly_selected: Vec::new(),
             any_selected: false,
         }
     }
@@ -100,10 +102,21 @@ impl ProcessTable {
         let selected = entry.is_selected(self.tracer_pid);
         self.any_selected |= selected;
         if selected && entry.exited_ns.is_none() {
-            self.selected_alive.insert(id);
+            self.newly_selected.extend(self.selected_alive.insert(id).then_some(id));
         } else {
             self.selected_alive.remove(&id);
         }
+    }
+
+    /// The PIDs of those that are still alive.
+    pub fn take_newly_selected(&mut self) -> impl Iterator<Item = u32> {
+        let alive = self.newly_selected.drain(..).filter(|id| self.selected_alive.contains(id));
+        alive.filter_map(OwnerId::pid)
+    }
+
+    /// False from a few seconds after its exit.
+    pub fn knows(&self, id: OwnerId) -> bool {
+        self.entries.contains_key(&id)
     }
 
     /// None until a process has been selected.

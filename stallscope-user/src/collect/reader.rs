@@ -1,6 +1,10 @@
 //! Drains the ring buffers and closes intervals. Nothing here waits on anything but the clock.
 
-use std::{collections::BTreeSet, pin::pin, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    pin::pin,
+    time::Duration,
+};
 
 use stallscope_common::{Counter, process_flags::EXITED};
 use tokio::{
@@ -12,12 +16,13 @@ use super::{
     Error, aggregate::Aggregator, clock::Clock, gpu::GpuFeed, kernel::Probes,
     processes::ProcessTable,
 };
-use crate::model::{Device, DeviceId, Interval, Losses, SECOND_NS};
+use crate::model::{Activity, Blocked, Device, DeviceId, Interval, Losses, SECOND_NS, ThreadId};
 
 /// The kernel side never wakes the reader: that would cost more than all the rest.
 const DRAIN_EVERY_NS: u64 = 20_000_000;
 /// For the looks that cost more than a system call or two.
 const SURVEY_EVERY_NS: u64 = SECOND_NS / 2;
+const BLOCKED_LISTED: usize = 64;
 
 pub struct Reader {
     probes: Probes,
@@ -27,6 +32,8 @@ pub struct Reader {
     duration_ns: u64,
     aggregator: Aggregator,
     processes: ProcessTable,
+    threads: BTreeMap<ThreadId, Activity>,
+    harvested_ns: u64,
     missed_process_changes: u64,
     named_devices: BTreeSet<DeviceId>,
     named_target_controllers: BTreeSet<u32>,
@@ -56,6 +63,8 @@ impl Reader {
             duration_ns: duration.map_or(u64::MAX, |duration| duration.as_nanos() as u64),
             aggregator: Aggregator::new(clock),
             processes: ProcessTable::new(clock, std::process::id()),
+            threads: BTreeMap::new(),
+            harvested_ns: 0,
             missed_process_changes: 0,
             named_devices: BTreeSet::new(),
             named_target_controllers: BTreeSet::new(),
@@ -74,8 +83,18 @@ impl Reader {
         reader
     }
 
-    pub(super) fn select_tree(&mut self, pid: u32) -> Result<(), Error> {
-        self.processes.select_tree(pid).then_some(()).ok_or(Error::NoProcess(pid))
+    pub(super) fn select_trees(&mut self, pids: &[u32]) -> Result<(), Error> {
+        if let Some(pid) = pids.iter().find(|pid| !self.processes.select_tree(**pid)) {
+            return Err(Error::NoProcess(*pid));
+        }
+        self.drain();
+        if !pids.is_empty() {
+            self.probes.list_existing_tasks()?;
+        }
+        // What threads did while the probes were being attached is not part of the trace.
+        self.harvest_threads();
+        self.threads.clear();
+        Ok(())
     }
 
     /// Runs until `stop`, the duration's end, the last selected exit, or the feed's drop.
@@ -97,6 +116,9 @@ impl Reader {
             }
             if now_ns >= close_ns {
                 self.close(false);
+            } else if now_ns >= self.harvested_ns + SURVEY_EVERY_NS {
+                // Frees the slots of exited threads, however long the interval is.
+                self.harvest_threads();
             }
             if self.backlog.is_some()
                 && let Ok(place) = self.sender.try_reserve()
@@ -129,6 +151,8 @@ impl Reader {
     /// Records first, so that every owner in them is among the processes read after.
     fn drain(&mut self) {
         self.probes.drain_records(|record| self.aggregator.add(record));
+        self.probes.drain_names(|name| self.aggregator.waits.add_name(name));
+        self.aggregator.waits.bound_memory();
         let now_ns = self.clock.elapsed_ns();
         let (mut exited, mut any_changed) = (Vec::new(), false);
         self.probes.drain_process_changes(|process| {
@@ -149,15 +173,34 @@ impl Reader {
             }
         }
         exited.into_iter().for_each(|id| self.probes.forget_process(id));
+        // The kernel side passes the mark on at each fork, but one can come before the mark.
+        self.processes.take_newly_selected().for_each(|pid| self.probes.threads.watch(pid));
+    }
+
+    /// Returns the threads that have been blocked longest.
+    fn harvest_threads(&mut self) -> Vec<Blocked> {
+        self.harvested_ns = self.clock.elapsed_ns();
+        let is_long_gone = |id| !self.processes.knows(id);
+        let mut long_waits = self.probes.threads.harvest(&mut self.threads, is_long_gone);
+        long_waits.sort_by_key(|long| std::cmp::Reverse(long.age_ns));
+        long_waits
+            .iter()
+            .take(BLOCKED_LISTED)
+            .map(|long| self.aggregator.waits.blocked(long))
+            .collect()
     }
 
     fn close(&mut self, is_last: bool) {
         let surveys = is_last || self.clock.elapsed_ns() - self.surveyed_ns >= SURVEY_EVERY_NS;
         let in_flight = surveys.then(|| self.probes.in_flight(self.clock)).flatten();
         self.drain();
-        let end_ns = self.clock.elapsed_ns();
+        let blocked = Some(self.harvest_threads());
+        let (end_ns, threads) = (self.harvested_ns, std::mem::take(&mut self.threads));
+        // For the processes that the harvest met first.
+        self.drain();
         let start_ns = std::mem::replace(&mut self.closed_ns, end_ns);
-        let mut interval = Interval { start_ns, end_ns, in_flight, ..Interval::default() };
+        let mut interval =
+            Interval { start_ns, end_ns, in_flight, blocked, threads, ..Interval::default() };
         self.aggregator.move_into(&mut interval);
         self.gpus.collect(&mut interval, &self.processes, self.clock);
         if surveys {
@@ -176,12 +219,7 @@ impl Reader {
 
     fn new_losses(&mut self) -> Losses {
         let now = self.probes.losses();
-        let before = std::mem::replace(&mut self.losses, now);
-        Losses {
-            requests: now.requests.saturating_sub(before.requests),
-            bios: now.bios.saturating_sub(before.bios),
-            skipped_probe_runs: now.skipped_probe_runs.saturating_sub(before.skipped_probe_runs),
-        }
+        now.zip(std::mem::replace(&mut self.losses, now), u64::saturating_sub)
     }
 
     fn name_owners_and_devices(&mut self, interval: &mut Interval) {
@@ -189,7 +227,10 @@ impl Reader {
         let hung = interval.in_flight.iter().flat_map(|seen| &seen.hung);
         let holders = interval.gpu_contexts.iter().map(|context| context.owner);
         let owners = cells.clone().map(|cell| cell.owner).chain(hung.clone().map(|io| io.owner));
-        interval.owners = self.processes.announce(owners.chain(holders));
+        let waiters = interval.counts.waits.keys().map(|cell| cell.owner);
+        let active = interval.threads.keys().map(|thread| thread.owner);
+        interval.owners =
+            self.processes.announce(owners.chain(holders).chain(waiters).chain(active));
 
         for key in interval.counts.target.keys().map(|cell| cell.controller) {
             if self.named_target_controllers.insert(key) {

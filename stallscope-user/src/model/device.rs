@@ -16,6 +16,15 @@ pub struct Device {
     pub lower: Vec<DeviceId>,
     pub model: Option<String>,
     pub nvme: Option<NvmeFacts>,
+    pub settings: QueueSettings,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct QueueSettings {
+    pub scheduler: Option<String>,
+    pub read_ahead_bytes: Option<u64>,
+    /// Of a striped device.
+    pub chunk_bytes: Option<u64>,
 }
 
 impl Device {

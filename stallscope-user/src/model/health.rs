@@ -20,6 +20,8 @@ pub enum Signal {
     /// For the mean CPU.
     InterruptNs,
     SoftirqNs,
+    /// For all CPUs together.
+    IdleCpuNs,
     /// Time in which some task, or every task that could run, waited for I/O.
     SomeIoPressureNs,
     FullIoPressureNs,

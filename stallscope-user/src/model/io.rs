@@ -27,6 +27,8 @@ pub struct IoStats {
     pub untimed: u64,
     /// Bios that begin where another of this cell ended.
     pub sequential: u64,
+    /// Bios that begin or end within a block of 4 KiB.
+    pub unaligned: u64,
     pub latency_ns: Histogram,
     pub queue_ns: Histogram,
     pub layers: Layers,
@@ -60,6 +62,7 @@ impl IoStats {
         self.errors += other.errors;
         self.untimed += other.untimed;
         self.sequential += other.sequential;
+        self.unaligned += other.unaligned;
         self.latency_ns.merge(&other.latency_ns);
         self.queue_ns.merge(&other.queue_ns);
         self.layers.add(other.layers);

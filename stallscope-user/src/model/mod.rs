@@ -10,22 +10,29 @@ mod io;
 mod node;
 mod nvme;
 mod owner;
+mod thread;
+mod wait;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use device::{Device, DeviceKind};
+pub use device::{Device, DeviceKind, QueueSettings};
 pub use gpu::{Gpu, GpuContext, GpuSample, GpuSignal};
 pub use health::{LinkSignal, Sample, Signal};
 pub use histogram::Histogram;
 pub use io::{Cell, IoStats, Layers, PendingIo, ServedBy, SlowIo, Stage};
-pub use node::{Check, CheckStatus, Examination, Mount};
+pub use node::{Check, CheckStatus, Examination};
 pub use nvme::{
     Event, EventKind, Failure, NvmeFacts, TargetCell, TargetController, TargetStats,
     controller_named,
 };
 pub use owner::{Owner, ProcessFacts};
 use serde::{Deserialize, Serialize};
-pub use stallscope_common::{DeviceId, KernelWork, Op, OwnerId};
+pub use stallscope_common::{Access, DeviceId, KernelWork, Op, OwnerId};
+pub use thread::{Activity, CpuPool, ThreadId};
+pub use wait::{
+    Blocked, FileCost, FileKey, FilePath, Files, FilesystemId, Mount, Place, RpcStats, WaitCell,
+    WaitStats, trim_files,
+};
 
 pub const SECOND_NS: u64 = 1_000_000_000;
 
@@ -55,15 +62,24 @@ pub struct Selection {
 
 /// One slice of time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Interval {
     pub start_ns: u64,
     pub end_ns: u64,
     pub counts: Counts,
+    /// The watched threads that were not idle throughout.
+    #[serde(with = "pairs")]
+    pub threads: BTreeMap<ThreadId, Activity>,
+    /// The costliest.
+    #[serde(with = "pairs")]
+    pub files: Files,
     pub gpu_samples: Vec<GpuSample>,
     pub samples: Vec<Sample>,
     pub events: Vec<Event>,
     /// The table of I/O in flight, if it was looked at.
     pub in_flight: Option<InFlight>,
+    /// The threads that are stuck on storage, if they were looked for.
+    pub blocked: Option<Vec<Blocked>>,
 
     // Each of these is listed when it first matters, and again when it changes.
     pub owners: BTreeMap<OwnerId, Owner>,
@@ -71,6 +87,9 @@ pub struct Interval {
     pub gpus: BTreeMap<u32, Gpu>,
     pub gpu_contexts: Vec<GpuContext>,
     pub target_controllers: BTreeMap<u32, TargetController>,
+    pub mounts: BTreeMap<FilesystemId, Mount>,
+    /// The ranks of a GPU holder's job, on all nodes.
+    pub world_sizes: BTreeMap<OwnerId, u32>,
 
     /// What could not be measured, and why.
     pub notes: Vec<String>,
@@ -81,6 +100,11 @@ impl Interval {
     pub fn merge(&mut self, next: Self) {
         self.end_ns = next.end_ns;
         self.counts.merge(&next.counts);
+        merge_maps(&mut self.threads, &next.threads, Activity::merge);
+        merge_maps(&mut self.files, &next.files, FileCost::merge);
+        self.blocked = next.blocked.or(self.blocked.take());
+        self.mounts.extend(next.mounts);
+        self.world_sizes.extend(next.world_sizes);
         self.gpu_samples.extend(next.gpu_samples);
         self.in_flight = next.in_flight.or(self.in_flight.take());
         self.owners.extend(next.owners);
@@ -96,6 +120,7 @@ impl Interval {
 
 /// The part of an interval that adds up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Counts {
     #[serde(with = "pairs")]
     pub io: BTreeMap<Cell, IoStats>,
@@ -111,37 +136,64 @@ pub struct Counts {
     pub commands: BTreeMap<(DeviceId, u8), u64>,
     #[serde(with = "pairs")]
     pub target: BTreeMap<TargetCell, TargetStats>,
+    #[serde(with = "pairs")]
+    pub waits: BTreeMap<WaitCell, WaitStats>,
+    /// By NFS operation.
+    #[serde(with = "pairs")]
+    pub rpc: BTreeMap<(FilesystemId, String), RpcStats>,
+    /// NVML's bits for each reason that held a GPU's clocks down at some time.
+    pub gpu_throttles: BTreeMap<u32, u64>,
     pub losses: Losses,
 }
 
 impl Counts {
     pub fn merge(&mut self, other: &Self) {
-        fn merge<K: Ord + Copy, V: Default>(
-            sums: &mut BTreeMap<K, V>,
-            more: &BTreeMap<K, V>,
-            add: impl Fn(&mut V, &V),
-        ) {
-            more.iter().for_each(|(key, value)| add(sums.entry(*key).or_default(), value));
-        }
         let add = |sum: &mut u64, count: &u64| *sum += count;
-        merge(&mut self.io, &other.io, IoStats::merge);
-        merge(&mut self.busy_ns, &other.busy_ns, add);
-        merge(&mut self.queue_device_ns, &other.queue_device_ns, Histogram::merge);
-        merge(&mut self.failures, &other.failures, add);
-        merge(&mut self.commands, &other.commands, add);
-        merge(&mut self.target, &other.target, TargetStats::merge);
-        self.losses.requests += other.losses.requests;
-        self.losses.bios += other.losses.bios;
-        self.losses.skipped_probe_runs += other.losses.skipped_probe_runs;
+        merge_maps(&mut self.io, &other.io, IoStats::merge);
+        merge_maps(&mut self.busy_ns, &other.busy_ns, add);
+        merge_maps(&mut self.queue_device_ns, &other.queue_device_ns, Histogram::merge);
+        merge_maps(&mut self.failures, &other.failures, add);
+        merge_maps(&mut self.commands, &other.commands, add);
+        merge_maps(&mut self.target, &other.target, TargetStats::merge);
+        merge_maps(&mut self.waits, &other.waits, WaitStats::merge);
+        merge_maps(&mut self.rpc, &other.rpc, |sum, more| {
+            *sum = sum.zip(*more, u64::saturating_add)
+        });
+        merge_maps(&mut self.gpu_throttles, &other.gpu_throttles, |all, more| *all |= more);
+        self.losses = self.losses.zip(other.losses, u64::saturating_add);
     }
 }
 
+pub fn merge_maps<K: Ord + Clone, V: Default>(
+    sums: &mut BTreeMap<K, V>,
+    more: &BTreeMap<K, V>,
+    add: impl Fn(&mut V, &V),
+) {
+    more.iter().for_each(|(key, value)| add(sums.entry(key.clone()).or_default(), value));
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Losses {
     pub requests: u64,
     pub bios: u64,
     /// The kernel skips a probe that would interrupt itself.
     pub skipped_probe_runs: u64,
+    pub waits: u64,
+    /// Of threads that found no room in their table.
+    pub switches: u64,
+}
+
+impl Losses {
+    pub fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
+        Self {
+            requests: combine(self.requests, other.requests),
+            bios: combine(self.bios, other.bios),
+            skipped_probe_runs: combine(self.skipped_probe_runs, other.skipped_probe_runs),
+            waits: combine(self.waits, other.waits),
+            switches: combine(self.switches, other.switches),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Device, DeviceId};
+use super::{Device, DeviceId, Mount};
 
 pub struct Examination {
     pub host: String,
@@ -34,12 +34,4 @@ pub enum CheckStatus {
     Failed,
     /// It takes privileges to find out.
     Unknown,
-}
-
-pub struct Mount {
-    pub path: String,
-    pub filesystem: String,
-    pub source: String,
-    /// None for a network or FUSE filesystem.
-    pub device: Option<DeviceId>,
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{KernelWork, OwnerId};
+use super::{CpuPool, KernelWork, OwnerId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -32,4 +32,6 @@ pub struct ProcessFacts {
     pub cgroup: Option<String>,
     /// It leads a process group in its parent's session, as a command typed at a shell does.
     pub is_shell_job: bool,
+    /// Empty if it exited before it could be asked.
+    pub cpu_pools: Vec<CpuPool>,
 }

@@ -33,6 +33,8 @@ pub struct Presenter {
 
 impl Presenter {
     pub fn run(self, header: Header, mut feed: Feed) -> io::Result<()> {
+        #[cfg(feature = "dump-intervals")]
+        dump(&header)?;
         let mut analysis = Analysis::new(header);
         let mut output = BufWriter::new(&self.output);
         if self.format == Format::Tui {
@@ -43,6 +45,8 @@ impl Presenter {
         }
         let mut recent = Totals::default();
         for interval in feed {
+            #[cfg(feature = "dump-intervals")]
+            dump(&interval)?;
             analysis.absorb(&interval);
             if self.format != Format::Tui {
                 interval.notes.iter().for_each(|note| message(note));
@@ -93,4 +97,10 @@ impl Presenter {
             Ok(())
         }
     }
+}
+
+#[cfg(feature = "dump-intervals")]
+fn dump(line: &impl serde::Serialize) -> io::Result<()> {
+    let Some(path) = std::env::var_os("STALLSCOPE_DUMP") else { return Ok(()) };
+    writeln!(File::options().append(true).open(path)?, "{}", serde_json::to_string(line)?)
 }

@@ -124,7 +124,7 @@ pub fn write_text(output: &mut dyn Write, node: &Examination) -> io::Result<()> 
         match &mount.device {
             Some(stack) => stack.add_lines(1, &mut lines),
             None => lines.push(format!(
-                "  └ {}  not a block device, so its reads are not traced",
+                "  └ {}  not a block device: its waits are traced, but no requests",
                 mount.source
             )),
         }

@@ -8,9 +8,12 @@ mod sentences;
 mod table;
 pub mod text;
 pub mod tui;
-mod units;
+mod verdict;
+mod waits;
 
 use std::io::{self, Write};
+
+use crate::units;
 
 /// Prints a message for the user. A closed standard error is no reason to stop.
 pub fn message(text: &str) {

@@ -2,7 +2,10 @@
 
 use super::units::{self, plural};
 use crate::{
-    analysis::{Summary, summary::HungRow},
+    analysis::{
+        Summary,
+        summary::{BlockedRow, HungRow},
+    },
     model::{KernelWork, Op},
 };
 
@@ -23,13 +26,36 @@ pub fn headline(summary: &Summary, preferred: Op) -> String {
         None => "GPU activity unknown".into(),
     };
     let timed = summary.total.present().filter_map(|(op, figures)| Some((op, figures.latency_us?)));
-    match timed.min_by_key(|(op, _)| *op != preferred) {
-        Some((op, latency)) => {
+    let block = timed
+        .min_by_key(|(op, _)| *op != preferred)
+        .map(|(op, latency)| (format!("{} latency", units::op(op)), latency));
+    let on_mounts = summary.mounts.iter().flat_map(|mount| {
+        mount.waits.present().map(|(kind, figures)| (kind, figures, &mount.path))
+    });
+    let on_peers = summary.peers.iter().map(|peer| ("read", &peer.read, &peer.address));
+    let longest = on_mounts
+        .chain(on_peers)
+        .max_by(|(_, one, _), (_, other, _)| one.blocked_s.total_cmp(&other.blocked_s));
+    let in_block_io_us: u64 = summary
+        .total
+        .present()
+        .filter_map(|(_, figures)| Some(figures.ios * figures.latency_us?.mean))
+        .sum();
+    let waits = longest
+        .filter(|(_, figures, _)| 1e6 * figures.blocked_s > 2.0 * in_block_io_us as f64)
+        .and_then(|(kind, figures, place)| {
+            Some((format!("{kind} waits on {}", units::list(place)), figures.latency_us?))
+        });
+    match waits.filter(|_| block.is_none() || preferred == Op::Read).or(block) {
+        Some((what, latency)) => {
             let [p50, p99] = [latency.p50, latency.p99].map(units::time_us);
-            format!("{gpu}; {} latency p50 {p50}, p99 {p99}", units::op(op))
+            units::printable(&format!("{gpu}; {what} p50 {p50}, p99 {p99}"))
         }
         None if summary.is_narrowed => format!("{gpu}; no I/O on the selected devices"),
-        None => format!("{gpu}; no block I/O (the page cache, NFS and FUSE are not traced)"),
+        None if summary.blocked.is_empty() => {
+            format!("{gpu}; no I/O, and no wait on a mount or a peer")
+        }
+        None => format!("{gpu}; no wait has ended"),
     }
 }
 
@@ -37,6 +63,7 @@ pub fn headline(summary: &Summary, preferred: Op) -> String {
 pub fn warnings(summary: &Summary) -> Vec<String> {
     let mut warnings: Vec<String> =
         summary.hung.first().map(|oldest| hung(oldest, summary.hung.len())).into_iter().collect();
+    warnings.extend(summary.blocked.first().map(|oldest| blocked(oldest, summary.blocked.len())));
     let errors: u64 = summary.total.present().map(|(_, figures)| figures.errors).sum();
     if errors != 0 {
         warnings.push(format!("{} failed", plural(errors, "I/O")));
@@ -65,6 +92,12 @@ pub fn warnings(summary: &Summary) -> Vec<String> {
         let lost = plural(quality.lost_requests.max(quality.lost_ios), "request");
         warnings.push(format!("{lost} on this node went unrecorded, so counts may be low"));
     }
+    if quality.lost_switches != 0 {
+        warnings.push(
+            "more threads are watched than fit their table, so some of their time is missing"
+                .into(),
+        );
+    }
     for job in &summary.jobs {
         if let Some(selectors) = &job.covered_by {
             let ranks = units::list(&job.untraced_pids);
@@ -84,6 +117,18 @@ fn hung(oldest: &HungRow, count: usize) -> String {
         "{} hanging: a {} by {who} for {:.0} s, {place}",
         plural(count as u64, "I/O"),
         units::op(oldest.op),
+        oldest.age_s
+    )
+}
+
+fn blocked(oldest: &BlockedRow, count: usize) -> String {
+    let place = oldest.mount.as_deref().or(oldest.path.as_deref()).unwrap_or("storage");
+    format!(
+        "{} blocked: {} ({}) on {place} for {}{:.0} s",
+        plural(count as u64, "thread"),
+        oldest.comm,
+        units::list(oldest.pid),
+        if oldest.before_attach { "over " } else { "" },
         oldest.age_s
     )
 }

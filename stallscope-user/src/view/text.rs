@@ -8,6 +8,7 @@ use super::{
     sentences,
     table::Table,
     units::{self, list, or_dash, printable},
+    verdict, waits,
 };
 use crate::analysis::{
     Analysis, OpFigures, Operations, Percentiles, Summary, TieKind,
@@ -24,7 +25,10 @@ pub fn write_progress(output: &mut dyn Write, elapsed_ns: u64, recent: &Summary)
         [&recent.total.read, &recent.total.write].map(|figures| units::rate(figures.bytes_per_s));
     let (time, headline) = (units::clock(elapsed_ns), sentences::headline(recent, Op::Read));
     write!(output, "{time:>5}  read {read:>9}  write {written:>9}  {headline}")?;
-    if !recent.hung.is_empty() {
+    if let Some(verdict) = verdict::briefly(recent) {
+        write!(output, "; {verdict}")?;
+    }
+    if !(recent.hung.is_empty() && recent.blocked.is_empty()) {
         write!(output, "; {}", printable(&sentences::warnings(recent)[0]))?;
     }
     writeln!(output)?;
@@ -48,10 +52,27 @@ pub fn write_summary(output: &mut dyn Write, analysis: &Analysis) -> io::Result<
             .map(|warning| printable(&format!("Warning: {warning}."))),
     );
     let sections = [
+        (None, verdict::opening(&summary)),
         (None, opening),
+        (Some("What to do"), verdict::by_job(&summary, verdict::advice)),
         (Some("Read latency over time"), timeline(analysis)),
+        (Some("Phases"), verdict::by_job(&summary, verdict::phases)),
+        (Some("Stalls"), verdict::by_job(&summary, verdict::episodes)),
+        (Some("Time of each process's threads"), waits::process_time(&summary)),
+        (Some("Waits on mounts"), waits::mounts(&summary)),
+        (Some("NFS calls, by all users of the mount"), waits::calls(&summary.mounts).lines()),
+        (Some("Waits on peers"), waits::peers(&summary)),
         (
-            Some("Processes"),
+            Some("Costliest data"),
+            [
+                waits::files("FILE", &summary.files).lines(),
+                waits::files("DIRECTORY", &summary.directories).lines(),
+                verdict::by_job(&summary, verdict::page_cache),
+            ]
+            .concat(),
+        ),
+        (
+            Some("Block I/O of each process"),
             processes(&summary.processes, summary.other_processes.as_ref().map(|other| &other.io)),
         ),
         (
@@ -168,6 +189,9 @@ fn processes(rows: &[ProcessRow], folded: Option<&Operations>) -> Vec<String> {
     listed.truncate(PROCESSES_LISTED);
     listed.sort_by_key(|row| (row.gpus.is_empty(), &row.gpus, row.pid));
 
+    if folded.is_none() && rows.iter().all(|row| row.devices.is_empty()) {
+        return Vec::new();
+    }
     let mut table = Table::new(&format!("PID <NAME <GPU {FIGURES} <DEVICE"));
     for row in &listed {
         let pid =

@@ -130,6 +130,17 @@ extern "C" fn nvmlDeviceGetUtilizationRates(
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetCurrentClocksThrottleReasons(
+    device: usize,
+    reasons: &mut u64,
+) -> nvmlReturn_t {
+    on_gpu(device, |_, scenario| {
+        *reasons = scenario.throttle_reasons;
+        SUCCESS
+    })
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetSamples(
     device: usize,
     kind: nvmlSamplingType_t,

@@ -33,6 +33,8 @@ pub struct Scenario {
     pub junk: bool,
     /// `nvmlDeviceGetSamples` only ever says `NotFound`.
     pub no_samples: bool,
+    /// NVML's bits.
+    pub throttle_reasons: u64,
 }
 
 fn folder() -> PathBuf {

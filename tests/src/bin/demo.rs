@@ -44,7 +44,7 @@ fn main() -> ExitCode {
         "Demo: real I/O on a loop device that slows down and recovers. The GPU is simulated."
     );
     let (disk, gpus) = (SlowDisk::parallel(FAST), SimulatedGpus::new(json!({"gpus": ranks})));
-    disk.vary();
+    disk.backing.vary();
     let options = format!(
         "--ranks {ranks} --workers {workers} --steps-per-epoch {steps_per_epoch} --batch {} --step {}ms",
         4 * workers,

@@ -1,12 +1,23 @@
-//! Readers that confuse a tracer that goes by thread names or PIDs. Usage: MODE DEVICE.
+//! Readers that confuse a tracer that goes by names, PIDs or sleep states. Usage: MODE SOURCE.
 
 use std::{
     env,
     ffi::CString,
     fs::OpenOptions,
-    os::unix::fs::{FileExt, OpenOptionsExt},
+    io::{self, Read, Write},
+    mem::MaybeUninit,
+    net::TcpStream,
+    os::{
+        fd::AsRawFd,
+        unix::fs::{FileExt, OpenOptionsExt},
+    },
     ptr, thread,
+    time::Duration,
 };
+
+use io_uring::{IoUring, opcode, types};
+use rustix::event::epoll;
+use stallscope_tests::SlowServer;
 
 #[repr(align(4096))]
 struct Block([u8; 4096]);
@@ -40,9 +51,38 @@ fn in_child(pid: Option<libc::pid_t>, work: impl FnOnce()) -> libc::pid_t {
     }
 }
 
+/// io_uring calls this I/O wait.
+fn wait_on_empty_pipe() {
+    let ((pipe, mut writer), mut ring) = (io::pipe().unwrap(), IoUring::new(4).unwrap());
+    let mut byte = 0;
+    let read = opcode::Read::new(types::Fd(pipe.as_raw_fd()), &raw mut byte, 1).build();
+    // SAFETY: the pipe and the byte outlive the request, which is waited for.
+    unsafe { ring.submission().push(&read) }.unwrap();
+    thread::spawn(move || {
+        thread::sleep(Duration::from_secs(1));
+        writer.write_all(&[0])
+    });
+    ring.submit_and_wait(1).unwrap();
+}
+
+/// Ten requests to a `SlowServer`.
+fn download(address: &str, by_epoll: bool) {
+    let (mut server, events) =
+        (TcpStream::connect(address).unwrap(), epoll::create(epoll::CreateFlags::empty()).unwrap());
+    epoll::add(&events, &server, epoll::EventData::new_u64(0), epoll::EventFlags::IN).unwrap();
+    let mut answer = vec![0; SlowServer::answer().len()];
+    for _ in 0..10 {
+        server.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+        if by_epoll {
+            epoll::wait(&events, &mut [MaybeUninit::uninit()], None).unwrap();
+        }
+        server.read_exact(&mut answer).unwrap();
+    }
+}
+
 fn main() {
     let [_, mode, device] = &env::args().collect::<Vec<_>>()[..] else {
-        panic!("usage: MODE DEVICE")
+        panic!("usage: MODE SOURCE")
     };
     match mode.as_str() {
         "renamed-threads" => thread::scope(|threads| {
@@ -62,6 +102,9 @@ fn main() {
             rustix::thread::set_name(c"\x1b[2J\n\xff\"x").unwrap();
             read(device, 0, 10);
         }
+        "empty-pipe" => wait_on_empty_pipe(),
+        "http" => download(device, false),
+        "http-by-epoll" => download(device, true),
         _ => panic!("unknown mode {mode}"),
     }
 }

@@ -1,6 +1,7 @@
-//! A FUSE filesystem with one file of zeroes, `disk`, whose reads take a set time.
+//! A FUSE filesystem of zeroes, whose operations take a set time.
 //!
-//! It takes `delay MICROSECONDS` and `vary 1` on standard input, and unmounts at its end.
+//! `disk` passes the page cache by, `cached` does not, and each number names a small file. It
+//! takes the lines of `main` on standard input, and unmounts at its end.
 
 use std::{
     env,
@@ -14,25 +15,51 @@ use std::{
 use fuser::{
     Config, Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo,
     InitFlags, KernelConfig, LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyEntry, ReplyOpen,
-    Request,
+    ReplyWrite, Request, WriteFlags,
 };
 
-const SIZE: u64 = 4 << 30;
 const CACHED_FOR: Duration = Duration::from_hours(1);
+const SPIKE: Duration = Duration::from_millis(500);
 
-struct Read {
+const DISK: INodeNo = INodeNo(2);
+const CACHED: INodeNo = INodeNo(3);
+const FIRST_SMALL: u64 = 4;
+
+#[derive(Clone, Copy)]
+enum Pace {
+    /// With what multiplies the delay.
+    Data(f64),
+    Metadata,
+    Spike,
+}
+
+struct Pending {
     arrived: Instant,
-    /// Multiplies the delay.
-    luck: f64,
-    bytes: usize,
-    reply: ReplyData,
+    pace: Pace,
+    answer: Box<dyn FnOnce() + Send>,
 }
 
 #[derive(Default)]
 struct State {
     delay: Duration,
+    metadata_delay: Duration,
     variation: Option<fastrand::Rng>,
-    waiting: Vec<Read>,
+    spike_every: u64,
+    reads: u64,
+    waiting: Vec<Pending>,
+}
+
+impl State {
+    fn next_read(&mut self) -> Pace {
+        self.reads += 1;
+        if self.reads.is_multiple_of(self.spike_every) {
+            return Pace::Spike;
+        }
+        Pace::Data(self.variation.as_mut().map_or(1.0, |random| match random.u8(..20) {
+            0 => 2.0 + 2.0 * random.f64(),
+            _ => 2f64.powf(random.f64() + random.f64() - 1.0),
+        }))
+    }
 }
 
 #[derive(Clone, Default)]
@@ -44,13 +71,24 @@ impl SlowFs {
         self.0.1.notify_one();
     }
 
-    fn answer_reads(&self) {
+    fn later(&self, pace: impl FnOnce(&mut State) -> Pace, answer: impl FnOnce() + Send + 'static) {
+        self.change(|state| {
+            let pace = pace(state);
+            state.waiting.push(Pending { arrived: Instant::now(), pace, answer: Box::new(answer) });
+        });
+    }
+
+    fn answer_when_due(&self) {
         let mut state = self.0.0.lock().unwrap();
         loop {
-            let (delay, now) = (state.delay, Instant::now());
-            let due = |read: &Read| read.arrived + delay.mul_f64(read.luck);
-            for read in state.waiting.extract_if(.., |read| due(read) <= now) {
-                read.reply.data(&vec![0; read.bytes]);
+            let (delay, metadata_delay, now) = (state.delay, state.metadata_delay, Instant::now());
+            let due = |pending: &Pending| match pending.pace {
+                Pace::Data(luck) => pending.arrived + delay.mul_f64(luck),
+                Pace::Metadata => pending.arrived + metadata_delay,
+                Pace::Spike => pending.arrived + SPIKE,
+            };
+            for pending in state.waiting.extract_if(.., |pending| due(pending) <= now) {
+                (pending.answer)();
             }
             let pause =
                 state.waiting.iter().map(due).min().map_or(CACHED_FOR, |due| due - Instant::now());
@@ -60,10 +98,11 @@ impl SlowFs {
 }
 
 fn attributes(inode: INodeNo) -> FileAttr {
+    let size = if inode.0 >= FIRST_SMALL { 1 << 20 } else { 4 << 30 };
     FileAttr {
         ino: inode,
-        size: SIZE,
-        blocks: SIZE / 512,
+        size,
+        blocks: size / 512,
         atime: UNIX_EPOCH,
         mtime: UNIX_EPOCH,
         ctime: UNIX_EPOCH,
@@ -81,16 +120,24 @@ fn attributes(inode: INodeNo) -> FileAttr {
 
 impl Filesystem for SlowFs {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
-        config.add_capabilities(InitFlags::FUSE_ASYNC_DIO).unwrap();
+        config
+            .add_capabilities(InitFlags::FUSE_ASYNC_DIO | InitFlags::FUSE_PARALLEL_DIROPS)
+            .unwrap();
         config.set_max_background(256).unwrap();
         Ok(())
     }
 
     fn lookup(&self, _: &Request, _: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        if name == "disk" {
-            reply.entry(&CACHED_FOR, &attributes(INodeNo(2)), Generation(0))
-        } else {
-            reply.error(Errno::ENOENT)
+        let found =
+            |reply: ReplyEntry, inode| reply.entry(&CACHED_FOR, &attributes(inode), Generation(0));
+        match (name.to_str(), name.to_string_lossy().parse::<u32>()) {
+            (Some("disk"), _) => found(reply, DISK),
+            (Some("cached"), _) => found(reply, CACHED),
+            (_, Ok(number)) => self.later(
+                |_| Pace::Metadata,
+                move || found(reply, INodeNo(FIRST_SMALL + u64::from(number))),
+            ),
+            _ => reply.error(Errno::ENOENT),
         }
     }
 
@@ -98,8 +145,13 @@ impl Filesystem for SlowFs {
         reply.attr(&CACHED_FOR, &attributes(inode));
     }
 
-    fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
-        reply.opened(FileHandle(0), FopenFlags::FOPEN_DIRECT_IO);
+    fn open(&self, _: &Request, inode: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
+        let caching = if inode == CACHED {
+            FopenFlags::FOPEN_KEEP_CACHE
+        } else {
+            FopenFlags::FOPEN_DIRECT_IO
+        };
+        self.later(|_| Pace::Metadata, move || reply.opened(FileHandle(0), caching));
     }
 
     fn read(
@@ -113,18 +165,23 @@ impl Filesystem for SlowFs {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        self.change(|state| {
-            let luck = state.variation.as_mut().map_or(1.0, |random| match random.u8(..20) {
-                0 => 2.0 + 2.0 * random.f64(),
-                _ => 2f64.powf(random.f64() + random.f64() - 1.0),
-            });
-            state.waiting.push(Read {
-                arrived: Instant::now(),
-                luck,
-                bytes: bytes as usize,
-                reply,
-            });
-        });
+        self.later(State::next_read, move || reply.data(&vec![0; bytes as usize]));
+    }
+
+    fn write(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        _: FileHandle,
+        _: u64,
+        data: &[u8],
+        _: WriteFlags,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyWrite,
+    ) {
+        let bytes = data.len() as u32;
+        self.later(|_| Pace::Data(1.0), move || reply.written(bytes));
     }
 }
 
@@ -138,17 +195,18 @@ fn main() -> io::Result<()> {
         &Config::default(),
     )?;
     let server = filesystem.clone();
-    thread::spawn(move || server.answer_reads());
+    thread::spawn(move || server.answer_when_due());
     for line in io::stdin().lines() {
-        match line?.split_once(' ').map(|(name, value)| (name, value.parse::<u64>())) {
-            Some(("delay", Ok(delay_us))) => {
-                filesystem.change(|state| state.delay = Duration::from_micros(delay_us))
-            }
-            Some(("vary", Ok(seed))) => {
-                filesystem.change(|state| state.variation = Some(fastrand::Rng::with_seed(seed)))
-            }
-            _ => panic!("expected `delay MICROSECONDS` or `vary SEED`"),
-        }
+        let line = line?;
+        let (name, value) = line.split_once(' ').expect("a name and a number");
+        let value = value.parse().expect("a number");
+        filesystem.change(|state| match name {
+            "delay-us" => state.delay = Duration::from_micros(value),
+            "metadata-delay-us" => state.metadata_delay = Duration::from_micros(value),
+            "vary-by-seed" => state.variation = Some(fastrand::Rng::with_seed(value)),
+            "spike-every" => state.spike_every = value,
+            _ => panic!("unknown setting {name}"),
+        });
     }
     Ok(())
 }

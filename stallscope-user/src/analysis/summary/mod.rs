@@ -4,19 +4,28 @@ mod devices;
 mod events;
 mod gpus;
 mod health;
+mod jobs;
 mod nvme;
 mod owners;
 mod quality;
+mod sentence;
+mod time;
+mod verdict;
+mod waits;
 
 use std::time::{Duration, UNIX_EPOCH};
 
 pub use devices::DeviceRow;
 pub use events::EventRow;
-pub use gpus::{GpuRow, JobRow, Verdict};
+pub use gpus::GpuRow;
+pub use jobs::{JUDGED_NS, JobRow};
 pub use nvme::QueueRow;
 pub use owners::{KernelRow, OtherRow, ProcessRow};
 pub use quality::{HungRow, Quality};
 use serde::Serialize;
+pub use time::{Breakdown, Caching};
+pub use verdict::Verdict;
+pub use waits::{BlockedRow, FileRow, MountRow, PeerRow, WaitFigures, Waits, files};
 
 use super::{
     Analysis, OTHER_NEIGHBOURS, OTHER_SELECTED, Operations, Subject, Totals, figures::rounded,
@@ -54,13 +63,15 @@ pub struct Summary {
     pub target: Vec<nvme::TargetRow>,
     pub events: Vec<EventRow>,
     pub health: health::Health,
-    /// Not measured, so always null.
-    pub mounts: (),
-    pub peers: (),
+    pub mounts: Vec<MountRow>,
+    pub peers: Vec<PeerRow>,
+    pub files: Vec<FileRow>,
+    pub directories: Vec<FileRow>,
     pub gpus: Vec<GpuRow>,
     pub verdict: Verdict,
     pub jobs: Vec<JobRow>,
     pub hung: Vec<HungRow>,
+    pub blocked: Vec<BlockedRow>,
     pub quality: Quality,
 }
 
@@ -74,8 +85,10 @@ impl Summary {
     pub(super) fn new(analysis: &Analysis, totals: &Totals, span: Span) -> Self {
         let header = &analysis.header;
         let (processes, neighbours) = owners::processes(analysis, totals, span);
-        let jobs = gpus::jobs(analysis, totals);
-        Self {
+        let (mounts, peers) = waits::places(analysis, totals);
+        let [files, directories] = [false, true]
+            .map(|directories| files(analysis, totals, Subject::Selected, directories));
+        let mut summary = Self {
             is_narrowed: !header.selection.devices.is_empty(),
             schema: SCHEMA,
             started_at: timestamp(header.started_unix_ns + totals.start_ns),
@@ -97,14 +110,24 @@ impl Summary {
             target: nvme::target(analysis, totals),
             events: events::rows(analysis, totals),
             health: health::Health::new(totals),
-            mounts: (),
-            peers: (),
+            mounts,
+            peers,
+            files,
+            directories,
             gpus: gpus::rows(analysis, totals),
-            verdict: gpus::worst(&jobs),
-            jobs,
+            verdict: Verdict::without_a_job(),
+            jobs: Vec::new(),
             hung: quality::hung(analysis),
+            blocked: waits::blocked(analysis),
             quality: Quality::new(analysis, totals),
+        };
+        summary.jobs = jobs::rows(analysis, totals, span, &summary);
+        for gpu in &mut summary.gpus {
+            gpu.verdict =
+                jobs::worst(summary.jobs.iter().filter(|job| job.gpus.contains(&gpu.index)));
         }
+        summary.verdict = jobs::worst(summary.jobs.iter()).unwrap_or(summary.verdict);
+        summary
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{Span, timestamp};
+use super::{Caching, Span, Waits, time::ProcessTime, timestamp};
 use crate::{
     analysis::{Analysis, Operations, Subject, TieKind, Totals},
     model::{KernelWork, OwnerId},
@@ -24,6 +24,10 @@ pub struct ProcessRow {
     pub gpu_tie: Option<TieKind>,
     pub job: Option<String>,
     pub devices: Vec<String>,
+    /// These are null for a neighbour, whose threads may not be watched.
+    pub waits: Option<Waits>,
+    pub time: Option<ProcessTime>,
+    pub page_cache: Option<Caching>,
     #[serde(flatten)]
     pub io: Operations,
 }
@@ -31,6 +35,7 @@ pub struct ProcessRow {
 #[derive(Serialize)]
 pub struct OtherRow {
     pub count: Option<u64>,
+    pub waits: Waits,
     #[serde(flatten)]
     pub io: Operations,
 }
@@ -69,9 +74,19 @@ pub fn processes(
         let devices = devices_used(analysis, totals, id);
         let holds_gpu = catalog.holdings.contains_key(&id)
             && (span == Span::WholeTrace || facts.exited_ns.is_none());
-        if devices.is_empty() && !(holds_gpu && scope.is_selected(id)) {
+        let waits = || scope.keyed_waits(&totals.counts, Subject::Owner(id));
+        let is_blocked = || {
+            catalog.blocked.iter().any(|blocked| {
+                blocked.cell.owner == id && scope.places.contains_key(&blocked.cell.place)
+            })
+        };
+        if devices.is_empty()
+            && !(scope.is_selected(id) && (holds_gpu || waits().next().is_some() || is_blocked()))
+        {
             continue;
         }
+        let activity =
+            scope.is_selected(id).then(|| totals.activities.get(&id).copied().unwrap_or_default());
         let tie = scope.ties.of(id);
         let rows = if scope.is_selected(id) { &mut selected } else { &mut neighbours };
         rows.push(ProcessRow {
@@ -87,6 +102,11 @@ pub fn processes(
             gpu_tie: tie.map(|tie| tie.kind),
             job: tie.map(|tie| scope.ties.jobs[tie.job].id.clone()),
             devices,
+            waits: activity.map(|_| Waits::of(analysis, totals, Subject::Owner(id))),
+            time: activity.as_ref().map(ProcessTime::new),
+            page_cache: activity.map(|activity| {
+                Caching::new(activity.asked_bytes, activity.fetched_bytes, waits())
+            }),
             io: Operations::new(analysis, totals, Subject::Owner(id)),
         });
     }
@@ -100,8 +120,9 @@ pub fn others(
     count: Option<u64>,
 ) -> Option<OtherRow> {
     let io = Operations::new(analysis, totals, Subject::Owner(owner));
-    let any = io.present().next().is_some();
-    any.then_some(OtherRow { count, io })
+    let waits = Waits::of(analysis, totals, Subject::Owner(owner));
+    let any = io.present().next().is_some() || waits.present().next().is_some();
+    any.then_some(OtherRow { count, waits, io })
 }
 
 pub fn kernel_work(analysis: &Analysis, totals: &Totals) -> Vec<KernelRow> {

@@ -17,6 +17,8 @@ pub struct Quality {
     /// The rest are for the whole node, since what is lost has no device.
     pub lost_requests: u64,
     pub lost_ios: u64,
+    pub lost_waits: u64,
+    pub lost_switches: u64,
     pub skipped_probe_runs: u64,
     pub notes: Vec<String>,
 }
@@ -38,6 +40,8 @@ impl Quality {
                 .sum(),
             lost_requests: losses.requests,
             lost_ios: losses.bios,
+            lost_waits: losses.waits,
+            lost_switches: losses.switches,
             skipped_probe_runs: losses.skipped_probe_runs,
             notes: analysis.catalog.notes.clone(),
         }

@@ -1,9 +1,11 @@
 //! Folds the kernel's records into one interval's counts. This is user space's hot path.
 
 mod busy;
+mod names;
 mod nvme;
 mod sequential;
 mod tally;
+mod waits;
 
 use rustc_hash::FxHashMap;
 use stallscope_common::{
@@ -12,7 +14,9 @@ use stallscope_common::{
     status,
 };
 
-use self::{busy::BusyTime, nvme::NvmeAggregator, sequential::Streams, tally::Tally};
+use self::{
+    busy::BusyTime, nvme::NvmeAggregator, sequential::Streams, tally::Tally, waits::WaitAggregator,
+};
 use super::clock::Clock;
 use crate::model::{
     Cell, DeviceId, EventKind, Interval, IoStats, Layers, Op, SECOND_NS, ServedBy, SlowIo,
@@ -26,6 +30,7 @@ pub struct Aggregator {
     cells: FxHashMap<Cell, Box<OpenCell>>,
     disks: FxHashMap<DeviceId, BusyTime>,
     nvme: NvmeAggregator,
+    pub waits: WaitAggregator,
 }
 
 #[derive(Default)]
@@ -46,6 +51,7 @@ impl Aggregator {
             cells: FxHashMap::default(),
             disks: FxHashMap::default(),
             nvme: NvmeAggregator::default(),
+            waits: WaitAggregator::default(),
         }
     }
 
@@ -54,9 +60,11 @@ impl Aggregator {
         const BLOCK: u8 = RecordKind::Block as u8;
         const FAILOVER: u8 = RecordKind::Failover as u8;
         const ASYNC_EVENT: u8 = RecordKind::AsyncEvent as u8;
+        const WAIT: u8 = RecordKind::Wait as u8;
         let at_ns = self.clock.since_start(record.ended_ns);
         match record.kind {
             BLOCK => self.add_block(record),
+            WAIT => self.waits.add(record),
             FAILOVER => self.nvme.add_failover(record, at_ns),
             ASYNC_EVENT => self.nvme.add_event(record, at_ns, EventKind::AsyncEvent(record.detail)),
             _ => self.nvme.add_target_command(record),
@@ -111,6 +119,7 @@ impl Aggregator {
     /// Moves what has been added since the last call into a new interval.
     pub fn move_into(&mut self, interval: &mut Interval) {
         self.nvme.move_into(interval);
+        self.waits.move_into(interval);
         let (counts, now_ns) = (&mut interval.counts, interval.end_ns);
         self.cells.retain(|cell, open| {
             let stats = open.take();
@@ -138,6 +147,8 @@ impl OpenCell {
             stats.errors += 1;
         }
         stats.sequential += self.streams.add(record.sector, record.bytes);
+        stats.unaligned +=
+            u64::from(!(record.sector.is_multiple_of(8) && record.bytes.is_multiple_of(4096)));
         if record.flags & UNSEEN != 0 {
             stats.untimed += 1;
             return;

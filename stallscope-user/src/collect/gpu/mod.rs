@@ -34,6 +34,7 @@ struct Reading {
     samples: Vec<GpuSample>,
     /// By PID. The owners are not filled in.
     contexts: Vec<(u32, GpuContext)>,
+    throttle_reasons: Option<u64>,
     /// Why there is no utilization.
     problem: Option<String>,
     notes: Vec<String>,
@@ -160,6 +161,9 @@ impl GpuFeed {
                 seen_ns: clock.since_start(context.seen_ns),
                 ..context
             });
+        }
+        if let Some(reasons) = reading.throttle_reasons {
+            *interval.counts.gpu_throttles.entry(index).or_default() |= reasons;
         }
         for note in reading.notes {
             self.note(interval, note);

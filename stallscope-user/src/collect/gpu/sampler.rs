@@ -45,6 +45,8 @@ pub fn run(nvml: &Nvml, index: u32, reports: &SyncSender<Report>) -> Result<(), 
         if poll % SLOW_POLL == 0 {
             sampler.read_contexts(&mut reading);
             sampler.read_pcie(&mut reading.samples);
+            reading.throttle_reasons =
+                sampler.device.current_throttle_reasons().ok().map(|reasons| reasons.bits());
         }
         match sampler.read_utilization(&mut reading.samples) {
             Err(NvmlError::GpuLost) => return Err(NvmlError::GpuLost),

@@ -130,6 +130,10 @@ impl Btf {
 
     /// The byte offset of a field such as `bio.bi_iter.bi_size`.
     pub fn offset(&self, path: &str) -> Option<u32> {
+        self.offset_in_bits(path).map(|bits| bits / 8)
+    }
+
+    pub fn offset_in_bits(&self, path: &str) -> Option<u32> {
         let (name, members) = path.split_once('.')?;
         // Unrelated structs can share a name.
         self.named(STRUCT, name).find_map(|outer| {
@@ -138,7 +142,7 @@ impl Btf {
                 let (bits, id) = self.member(outer?, member)?;
                 (outer, total_bits) = (self.resolve(id), total_bits + bits);
             }
-            Some(total_bits / 8)
+            Some(total_bits)
         })
     }
 

@@ -1,14 +1,12 @@
 //! Looks into the kernel side's table, where an I/O that hangs is visible before it ends.
 
-use std::{io, os::fd::AsFd, ptr};
-
-use aya::maps::{Array, HashMap, IterableMap, MapData};
-use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use aya::maps::{HashMap, MapData};
 use stallscope_common::{
     Flight, Op,
     flight_flags::{EARLY, NESTED, PART, REQUEST, TARGET, THROTTLED},
 };
 
+use super::mapped::Mapped;
 use crate::{
     collect::clock::Clock,
     model::{InFlight, PendingIo, SECOND_NS, Stage},
@@ -22,33 +20,16 @@ const CHECKED_AFTER_NS: u64 = SECOND_NS / 4;
 const SYSTEM_CALLS: usize = 1024;
 
 pub struct FlightTable {
-    slots: *const Flight,
-    length: usize,
-    spilled: HashMap<MapData, u64, Flight>,
-    /// Programs that are loaded later need its descriptor.
-    _table: Array<MapData, Flight>,
+    pub slots: Mapped<Flight>,
+    pub spilled: HashMap<MapData, u64, Flight>,
 }
 
 impl FlightTable {
-    pub fn new(
-        table: Array<MapData, Flight>,
-        spilled: HashMap<MapData, u64, Flight>,
-    ) -> io::Result<Self> {
-        let length = table.len() as usize;
-        let (bytes, descriptor) = (length * size_of::<Flight>(), table.map().fd().as_fd());
-        // SAFETY: a new read-only mapping, at an address of the kernel's choice.
-        let slots = unsafe {
-            mmap(ptr::null_mut(), bytes, ProtFlags::READ, MapFlags::SHARED, descriptor, 0)
-        }?;
-        Ok(Self { slots: slots.cast(), length, spilled, _table: table })
-    }
-
     fn slot(&self, index: usize) -> Option<Flight> {
-        assert!(index < self.length);
+        let slot = self.slots.slot(index);
         // SAFETY: the slot lies in the mapping. The kernel writes meanwhile, so a copy counts
         // only if the same flight held the slot before and after.
         unsafe {
-            let slot = self.slots.add(index);
             let started_ns = || (&raw const (*slot).started_ns).read_volatile();
             let before = Some(started_ns()).filter(|&started_ns| started_ns != 0)?;
             let flight = slot.read_volatile();
@@ -66,7 +47,7 @@ impl FlightTable {
             .take(SYSTEM_CALLS)
             .flatten()
             .map(|(key, flight)| Flight { key, ..flight });
-        let flights = (0..self.length).filter_map(|index| self.slot(index));
+        let flights = (0..self.slots.len()).filter_map(|index| self.slot(index));
         let mut flights: Vec<Flight> =
             flights.chain(spilled.filter(|flight| flight.started_ns != 0)).collect();
         flights.sort_by_key(|flight| flight.started_ns);
@@ -96,13 +77,6 @@ impl FlightTable {
             });
         }
         seen
-    }
-}
-
-impl Drop for FlightTable {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping that `new` made, and no reference into it exists.
-        _ = unsafe { munmap(self.slots.cast_mut().cast(), self.length * size_of::<Flight>()) };
     }
 }
 

@@ -16,6 +16,16 @@ pub fn read(btf: &Btf) -> Result<Layout, Error> {
     let missing = |name: &str| Error::MissingFeature(name.to_owned());
     let constant = |name: &str| btf.enumerator(name).ok_or_else(|| missing(name));
     let optional = |path: &str| btf.offset(path).unwrap_or(0);
+    let iowait_bit =
+        btf.offset_in_bits("task_struct.in_iowait").ok_or_else(|| missing("in_iowait"))?;
+    let [call, first, second, third, instruction] = if cfg!(target_arch = "aarch64") {
+        let general = at("pt_regs.regs")?;
+        let [call, first, instruction] =
+            ["syscallno", "orig_x0", "pc"].map(|name| at(&format!("pt_regs.{name}")));
+        [call, first, Ok(general + 8), Ok(general + 16), instruction]
+    } else {
+        ["orig_ax", "di", "si", "dx", "ip"].map(|name| at(&format!("pt_regs.{name}")))
+    };
     Ok(Layout {
         bio_next: at("bio.bi_next")?,
         bio_bdev: at("bio.bi_bdev")?,
@@ -76,6 +86,55 @@ pub fn read(btf: &Btf) -> Result<Layout, Error> {
         pid_level: at("pid.level")?,
         pid_numbers: at("pid.numbers")?,
         upid_size: btf.struct_size("upid").ok_or_else(|| missing("struct upid"))?,
+
+        task_tid: at("task_struct.pid")?,
+        task_state: at("task_struct.__state")?,
+        task_exit_state: at("task_struct.exit_state")?,
+        task_files: at("task_struct.files")?,
+        task_nameidata: at("task_struct.nameidata")?,
+        task_iowait: iowait_bit / 8,
+        flag_iowait: 1 << (iowait_bit % 8),
+        task_asked_bytes: optional("task_struct.ioac.rchar"),
+        task_fetched_bytes: optional("task_struct.ioac.read_bytes"),
+        registers_call: call?,
+        registers_first: first?,
+        registers_second: second?,
+        registers_third: third?,
+        registers_instruction: instruction?,
+
+        files_table: at("files_struct.fdt")?,
+        table_length: at("fdtable.max_fds")?,
+        table_files: at("fdtable.fd")?,
+        nameidata_dentry: at("nameidata.path.dentry")?,
+        file_inode: at("file.f_inode")?,
+        file_dentry: at("file.f_path.dentry")?,
+        file_private: at("file.private_data")?,
+        inode_mode: at("inode.i_mode")?,
+        inode_sb: at("inode.i_sb")?,
+        inode_aliases: at("inode.i_dentry")?,
+        dentry_alias: field(btf, &["dentry.d_u.d_alias", "dentry.d_alias"])?,
+        dentry_inode: at("dentry.d_inode")?,
+        dentry_parent: at("dentry.d_parent")?,
+        dentry_name: at("dentry.d_name.name")?,
+        dentry_hash: at("dentry.d_name.hash_len")?,
+        sb_dev: at("super_block.s_dev")?,
+        sb_bdev: at("super_block.s_bdev")?,
+        sb_magic: at("super_block.s_magic")?,
+        mapping_host: at("address_space.host")?,
+        page_mapping: field(btf, &["folio.mapping", "page.mapping"])?,
+        folio_pages: field(btf, &["folio._nr_pages", "folio._folio_nr_pages"]).unwrap_or(0),
+        flag_page_head: 1 << constant("PG_head")?,
+        uring_opcode: optional("io_kiocb.opcode"),
+        uring_file: optional("io_kiocb.file"),
+
+        socket_sk: at("socket.sk")?,
+        sock_family: at("sock_common.skc_family")?,
+        sock_protocol: at("sock.sk_protocol")?,
+        sock_peer: at("sock_common.skc_daddr")?,
+        sock_peer_v6: optional("sock_common.skc_v6_daddr"),
+        sock_peer_port: at("sock_common.skc_dport")?,
+        tcp_received: at("tcp_sock.bytes_received")?,
+        tcp_acknowledged: at("tcp_sock.bytes_acked")?,
 
         css_set_links: at("css_set.cgrp_links")?,
         cgroup_link_node: at("cgrp_cset_link.cgrp_link")?,

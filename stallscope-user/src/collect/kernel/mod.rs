@@ -1,14 +1,18 @@
 //! The boundary with the kernel programs: loading them, and reading their maps.
 
 mod btf;
+mod calls;
 mod in_flight;
 mod layout;
+mod mapped;
 mod nvme;
 pub mod preflight;
 mod probes;
+mod threads;
 
 pub use nvme::{Driver, NvmeProbes};
 pub use probes::{Probes, check_features};
+pub use threads::LongWait;
 
 /// A C string from the kernel, as text.
 pub fn c_text(bytes: &[u8]) -> String {

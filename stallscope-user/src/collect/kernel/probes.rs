@@ -18,11 +18,14 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use stallscope_common::{
-    CgroupKey, Counter, DeviceId, Disk, Layout, MAX_RINGS, OwnerId, Process, Record, Settings,
-    TargetController,
+    CgroupKey, Counter, DeviceId, Disk, Layout, MAX_RINGS, Name, OwnerId, Process, Record,
+    Settings, TargetController,
 };
 
-use super::{btf::Btf, c_text, in_flight::FlightTable, layout, nvme::NvmeProbes};
+use super::{
+    btf::Btf, c_text, calls, in_flight::FlightTable, layout, mapped::Mapped, nvme::NvmeProbes,
+    threads::ThreadTable,
+};
 use crate::{
     collect::{Error, clock::Clock},
     model::{self, InFlight, Losses},
@@ -46,8 +49,12 @@ const BLOCK_TRACEPOINTS: [&str; 9] = [
     "block_bio_remap",
 ];
 
+const SCHEDULER_TRACEPOINTS: [&str; 4] =
+    ["mm_filemap_add_to_page_cache", "tcp_rcv_space_adjust", "sched_waking", "sched_switch"];
+
 /// Never attached: the reader runs it.
 const SETTLE_PROGRAM: &str = "settle_if_ended";
+const LIST_PROGRAM: &str = "existing_tasks";
 
 const CPUS_PER_RING: u32 = 4;
 const MAX_RING_BYTES: u32 = 8 << 20;
@@ -57,26 +64,31 @@ const ALL_RINGS_BYTES: u32 = 32 << 20;
 pub struct Probes {
     /// Shared with the thread that attaches to modules as they appear.
     ebpf: Arc<Mutex<Ebpf>>,
-    /// Of `BLOCK_TRACEPOINTS`, in order.
-    block_programs: Vec<RawFd>,
+    /// Of `BLOCK_TRACEPOINTS`, then `SCHEDULER_TRACEPOINTS`.
+    counted_programs: Vec<RawFd>,
     logger: EbpfLogger<&'static dyn log::Log>,
     rings: Vec<RingBuf<MapData>>,
     process_changes: RingBuf<MapData>,
+    names: RingBuf<MapData>,
     processes: HashMap<MapData, OwnerId, Process>,
     disks: HashMap<MapData, DeviceId, Disk>,
     target_controllers: HashMap<MapData, u32, TargetController>,
     counters: PerCpuArray<MapData, u64>,
     flights: FlightTable,
+    pub threads: ThreadTable,
     /// False if the kernel throttles but refuses the probe for that.
     pub sees_throttling: bool,
+    /// False if the kernel has io_uring, but its tracepoint does not give the request.
+    pub sees_io_uring: bool,
 }
 
 impl Probes {
-    pub fn attach(cgroups: &[CgroupKey]) -> Result<Self, Error> {
+    /// Unless `watches_all`, the threads of a process are watched once it is selected.
+    pub fn attach(cgroups: &[CgroupKey], watches_all: bool) -> Result<Self, Error> {
         // aya parses the BTF twice over; the second core takes one of them.
         let aya_btf = thread::spawn(aya::Btf::from_sys_fs);
         let btf = Btf::kernel()?;
-        let mut probes = Self::load(required_layout(&btf)?, cgroups)?;
+        let mut probes = Self::load(required_layout(&btf)?, cgroups, watches_all)?;
         let aya_btf = aya_btf.join().expect("parsing BTF does not panic");
         let aya_btf = aya_btf.map_err(Error::bpf("parse the kernel's BTF"))?;
 
@@ -86,8 +98,16 @@ impl Probes {
                 .map_err(Error::bpf(&format!("attach to {name}")))
         };
         PROCESS_TRACEPOINTS.into_iter().try_for_each(|name| attach(name).map(drop))?;
-        probes.block_programs =
-            BLOCK_TRACEPOINTS.into_iter().map(attach).collect::<Result<_, _>>()?;
+        let counted = BLOCK_TRACEPOINTS.into_iter().chain(SCHEDULER_TRACEPOINTS);
+        probes.counted_programs = counted.map(&mut attach).collect::<Result<_, _>>()?;
+        if btf.has_tracepoint("mm_filemap_fault") {
+            attach("mm_filemap_fault")?;
+        }
+        // Before 5.18 its second argument is a number.
+        if btf.has_tracepoint("io_uring_complete") {
+            probes.sees_io_uring = btf.offset("trace_event_raw_io_uring_complete.req").is_some()
+                && attach("io_uring_complete").is_ok();
+        }
         if let Some(function) = layout::throttle_function(&btf)
             && let Err(error) = attach_throttle(&mut ebpf, function, &aya_btf)
         {
@@ -96,26 +116,46 @@ impl Probes {
         }
         let settle = <&mut RawTracePoint>::try_from(program(&mut ebpf, SETTLE_PROGRAM));
         settle.and_then(RawTracePoint::load).map_err(Error::bpf("load the check for ended I/O"))?;
-        list_existing_tasks(&mut ebpf, &aya_btf)
-            .map_err(Error::bpf("list the running processes"))?;
+        let lister = <&mut Iter>::try_from(program(&mut ebpf, LIST_PROGRAM));
+        lister
+            .and_then(|lister| lister.load("task", &aya_btf))
+            .map_err(Error::bpf("load the list of tasks"))?;
         drop(ebpf);
+        probes.list_existing_tasks()?;
         Ok(probes)
+    }
+
+    /// Enters every process in its map, and the threads of the watched ones in their table.
+    pub fn list_existing_tasks(&self) -> Result<(), Error> {
+        let mut ebpf = self.ebpf.lock().expect("no holder of the lock panics");
+        let mut list = || -> anyhow::Result<usize> {
+            let program: &mut Iter = program(&mut ebpf, LIST_PROGRAM).try_into()?;
+            let link = program.attach()?;
+            // The program prints nothing; reading is what runs it.
+            Ok(program.take_link(link)?.into_file()?.read_to_end(&mut Vec::new())?)
+        };
+        list().map(drop).map_err(Error::bpf("list the running processes"))
     }
 
     pub fn nvme(&self) -> NvmeProbes {
         NvmeProbes::new(Arc::downgrade(&self.ebpf))
     }
 
-    fn load(layout: Layout, cgroups: &[CgroupKey]) -> Result<Self, Error> {
+    fn load(layout: Layout, cgroups: &[CgroupKey], watches_all: bool) -> Result<Self, Error> {
         let cpus = aya::util::nr_cpus().unwrap_or(1) as u32;
         let ring_count = cpus.div_ceil(CPUS_PER_RING).next_power_of_two().min(MAX_RINGS);
         let flight_slots = (cpus * 1024).next_power_of_two().clamp(1 << 14, 1 << 17);
+        let thread_slots = (cpus * 256).next_power_of_two().clamp(1 << 13, 1 << 16);
         let settings = Settings {
             flight_mask: flight_slots - 1,
             ring_mask: ring_count - 1,
             match_cgroups: (!cgroups.is_empty()).into(),
+            thread_mask: thread_slots - 1,
+            watch_all: watches_all.into(),
+            tracer_pid: std::process::id(),
+            page_bytes: rustix::param::page_size() as u32,
         };
-        let log_level = log::max_level() as u8;
+        let (log_level, calls) = (log::max_level() as u8, calls::table());
         let ring_names: Vec<String> = (0..ring_count).map(|ring| format!("RING_{ring}")).collect();
 
         let mut loader = EbpfLoader::new();
@@ -123,9 +163,11 @@ impl Probes {
             .btf(None)
             .override_global("LAYOUT", &layout, true)
             .override_global("SETTINGS", &settings, true)
+            .override_global("CALLS", &calls, true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("FLIGHTS", flight_slots)
             .map_max_entries("SPILLED_FLIGHTS", (flight_slots / 2).max(1 << 14))
+            .map_max_entries("THREADS", thread_slots)
             .map_max_entries("SELECTED_CGROUPS", cgroups.len().max(1) as u32);
         for name in &ring_names {
             loader.map_max_entries(name, MAX_RING_BYTES.min(ALL_RINGS_BYTES / ring_count));
@@ -147,13 +189,15 @@ impl Probes {
             disks: take(&mut ebpf, "DISKS")?,
             target_controllers: take(&mut ebpf, "TARGET_CONTROLLERS")?,
             counters: take(&mut ebpf, "COUNTERS")?,
-            flights: FlightTable::new(
-                take(&mut ebpf, "FLIGHTS")?,
-                take(&mut ebpf, "SPILLED_FLIGHTS")?,
-            )
-            .map_err(Error::bpf("map the table of I/O in flight"))?,
+            names: take(&mut ebpf, "NAMES")?,
+            flights: FlightTable {
+                slots: mapped(&mut ebpf, "FLIGHTS")?,
+                spilled: take(&mut ebpf, "SPILLED_FLIGHTS")?,
+            },
+            threads: ThreadTable::new(mapped(&mut ebpf, "WATCHED")?, mapped(&mut ebpf, "THREADS")?),
             sees_throttling: true,
-            block_programs: Vec::new(),
+            sees_io_uring: true,
+            counted_programs: Vec::new(),
             ebpf: Arc::new(Mutex::new(ebpf)),
         })
     }
@@ -163,6 +207,10 @@ impl Probes {
             drain(ring, &mut handle);
         }
         self.logger.flush();
+    }
+
+    pub fn drain_names(&mut self, mut handle: impl FnMut(&Name)) {
+        drain(&mut self.names, &mut handle);
     }
 
     pub fn drain_process_changes(&mut self, mut handle: impl FnMut(&Process)) {
@@ -216,7 +264,7 @@ impl Probes {
     /// Since the attach.
     pub fn losses(&self) -> Losses {
         let skipped: Vec<u64> =
-            self.block_programs.iter().map(|fd| skipped_runs(*fd).unwrap_or(0)).collect();
+            self.counted_programs.iter().map(|fd| skipped_runs(*fd).unwrap_or(0)).collect();
         // A skipped end is made up for later, without its times. A skipped submission is not.
         let submissions =
             BLOCK_TRACEPOINTS.iter().zip(&skipped).filter(|(name, _)| **name == "block_bio_queue");
@@ -224,6 +272,8 @@ impl Probes {
             requests: self.counter(Counter::LostRequests),
             bios: self.counter(Counter::LostBios) + submissions.map(|(_, runs)| runs).sum::<u64>(),
             skipped_probe_runs: skipped.iter().sum(),
+            waits: self.counter(Counter::LostWaits),
+            switches: self.counter(Counter::LostSwitches),
         }
     }
 }
@@ -234,7 +284,8 @@ pub fn check_features() -> Result<(), Error> {
 }
 
 fn required_layout(btf: &Btf) -> Result<Layout, Error> {
-    let mut tracepoints = PROCESS_TRACEPOINTS.iter().chain(&BLOCK_TRACEPOINTS);
+    let mut tracepoints =
+        PROCESS_TRACEPOINTS.iter().chain(&BLOCK_TRACEPOINTS).chain(&SCHEDULER_TRACEPOINTS);
     match tracepoints.find(|name| !btf.has_tracepoint(name)) {
         Some(name) => Err(Error::MissingFeature(format!("the tracepoint {name}"))),
         None => layout::read(btf),
@@ -259,15 +310,6 @@ fn attach_throttle(ebpf: &mut Ebpf, function: &str, btf: &aya::Btf) -> Result<()
     program.attach().map(drop)
 }
 
-fn list_existing_tasks(ebpf: &mut Ebpf, btf: &aya::Btf) -> anyhow::Result<()> {
-    let program: &mut Iter = program(ebpf, "existing_tasks").try_into()?;
-    program.load("task", btf)?;
-    let link = program.attach()?;
-    // The program prints nothing; reading is what runs it.
-    program.take_link(link)?.into_file()?.read_to_end(&mut Vec::new())?;
-    Ok(())
-}
-
 fn skipped_runs(program: RawFd) -> Option<u64> {
     let info = fs::read_to_string(format!("/proc/self/fdinfo/{program}")).ok()?;
     info.lines().find_map(|line| line.strip_prefix("recursion_misses:"))?.trim().parse().ok()
@@ -276,6 +318,10 @@ fn skipped_runs(program: RawFd) -> Option<u64> {
 fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M, Error> {
     let map = ebpf.take_map(name).expect("the object has this map");
     map.try_into().map_err(Error::bpf(&format!("open the map {name}")))
+}
+
+fn mapped<T: Pod>(ebpf: &mut Ebpf, name: &str) -> Result<Mapped<T>, Error> {
+    Mapped::new(take(ebpf, name)?).map_err(Error::bpf(&format!("map {name} into memory")))
 }
 
 fn drain<T: Pod>(ring: &mut RingBuf<MapData>, handle: &mut impl FnMut(&T)) {

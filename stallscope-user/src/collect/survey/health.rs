@@ -88,6 +88,8 @@ fn read_host(counters: &mut Counters) {
             |ms: u64| ms.saturating_mul(1_000_000 / stats.cpu_time.len().max(1) as u64);
         counters.extend(stats.total.irq_ms().map(|ms| (Signal::InterruptNs, for_mean_cpu(ms))));
         counters.extend(stats.total.softirq_ms().map(|ms| (Signal::SoftirqNs, for_mean_cpu(ms))));
+        let idle_ms = stats.total.idle_ms() + stats.total.iowait_ms().unwrap_or(0);
+        counters.insert(Signal::IdleCpuNs, idle_ms.wrapping_mul(1_000_000));
     }
     if let Ok(pressure) = IoPressure::current() {
         counters.insert(Signal::SomeIoPressureNs, pressure.some.total.saturating_mul(1000));

@@ -2,22 +2,29 @@
 //! takes to reset, so each survey has a thread that nothing waits for.
 
 mod health;
+mod nfs;
 mod paths;
 mod round_trips;
 mod stuck;
+mod world;
 
 use std::{
-    sync::mpsc::{Receiver, SyncSender, sync_channel},
+    collections::BTreeSet,
+    sync::mpsc::{Receiver, Sender, SyncSender, sync_channel},
     thread,
     time::Duration,
 };
 
-use self::{health::Health, paths::PathWatcher};
+use self::{health::Health, nfs::Nfs, paths::PathWatcher};
 use super::{clock::Clock, devices, kernel::NvmeProbes, sysfs};
-use crate::model::{Interval, SECOND_NS, Sample, Signal};
+use crate::model::{Interval, OwnerId, SECOND_NS, Sample, Signal};
 
-/// Each finding is a part of an interval.
-pub struct Surveys(Receiver<Interval>);
+pub struct Surveys {
+    /// Each is a part of an interval.
+    findings: Receiver<Interval>,
+    new_holders: Sender<OwnerId>,
+    holders: BTreeSet<OwnerId>,
+}
 
 impl Surveys {
     pub fn start(mut nvme: NvmeProbes, clock: Clock) -> Self {
@@ -27,6 +34,9 @@ impl Surveys {
         every(Duration::from_millis(200), &sender, move |found| paths.look(found, clock));
         let mut health = Health::default();
         every(Duration::from_secs(1), &sender, move |found| health.look(found, clock));
+        let mut nfs = Nfs::default();
+        every(Duration::from_secs(1), &sender, move |found| nfs.look(found));
+        let new_holders = world::start(sender.clone());
         // Each reading is a command to the drive.
         every(Duration::from_secs(10), &sender, move |found| read_temperatures(found, clock));
         thread::spawn(move || {
@@ -34,11 +44,16 @@ impl Surveys {
                 .send(Interval { notes: stuck::since_before_the_attach(), ..Interval::default() })
                 .ok()
         });
-        Self(findings)
+        Self { findings, new_holders, holders: BTreeSet::new() }
     }
 
-    pub fn collect(&self, interval: &mut Interval) {
-        for found in self.0.try_iter() {
+    pub fn collect(&mut self, interval: &mut Interval) {
+        for context in &interval.gpu_contexts {
+            if self.holders.insert(context.owner) {
+                _ = self.new_holders.send(context.owner);
+            }
+        }
+        for found in self.findings.try_iter() {
             interval.merge(Interval { end_ns: interval.end_ns, ..found });
         }
         interval.events.sort_by_key(|event| event.at_ns);

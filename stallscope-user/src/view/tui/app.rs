@@ -19,9 +19,9 @@ const MAX_ZOOM: u64 = 64;
 
 pub const KEYS: [(&str, &str); 12] = [
     ("↑ ↓", "move; also j k, PgUp PgDn"),
-    ("Enter", "open a process or device; unfold a group"),
+    ("Enter", "open a row; unfold a group"),
     ("Esc", "go back; fold a group"),
-    ("Tab", "show processes, devices, or node and fabric"),
+    ("Tab", "show processes, storage, or node and fabric"),
     ("Space", "pause or resume; tracing goes on"),
     ("← →", "scroll back and forth in time; Home End"),
     ("- +", "zoom out and in"),

@@ -1,5 +1,7 @@
 //! Paints heatmaps, GPU lanes, their axes and the legend.
 
+use std::collections::BTreeSet;
+
 use ratatui::{buffer::Buffer, layout::Rect, style::Style};
 use unicode_width::UnicodeWidthStr;
 
@@ -8,9 +10,10 @@ use super::{
     series::{Grid, Series},
     theme::Theme,
 };
-use crate::view::{
-    heatmap::{self, LatencyAxis, SHADES},
+use crate::{
+    analysis::Subject,
     units,
+    view::heatmap::{self, LatencyAxis, SHADES},
 };
 
 /// The width of a latency label and its tick.
@@ -136,6 +139,18 @@ impl Painter<'_> {
         }
     }
 
+    /// Each stall as a bar that starts with its cause.
+    pub fn stalls(&mut self, area: Rect, series: &Series, gpus: &BTreeSet<u32>) {
+        self.text_right(margin(area), "stall│", self.theme.faint());
+        for (columns, cause) in series.episodes(gpus) {
+            let name =
+                if columns.len() >= cause.name().len() { cause.name() } else { &cause.name()[..1] };
+            let place =
+                Rect { x: area.x + columns.start as u16, width: columns.len() as u16, ..area };
+            self.text(place, &format!("{name:━<0$}", columns.len()), self.theme.warning());
+        }
+    }
+
     pub fn time_axis(&mut self, area: Rect, series: &Series) {
         let window = series.window;
         let events =
@@ -143,6 +158,14 @@ impl Painter<'_> {
         let marked: Vec<usize> = events.map(|(column, _)| column).collect();
         let axis = heatmap::time_axis(window.first, window.columns, window.column_ns, &marked);
         self.text(area, &axis, self.theme.faint());
+        for (columns, _) in series.episodes(&series.gpus(Subject::Selected)) {
+            for x in columns.map(|column| area.x + column as u16).filter(|_| !area.is_empty()) {
+                let cell = &mut self.buffer[(x, area.y)];
+                if cell.symbol() == "─" {
+                    cell.set_char('━').set_style(self.theme.warning());
+                }
+            }
+        }
         for column in marked {
             self.text(
                 Rect { x: area.x + column as u16, width: 1, ..area },

@@ -1,4 +1,4 @@
-//! One process or device: its heatmap across the screen, then its figures for the whole trace.
+//! One process, device, mount or peer: its heatmap across the screen, then its figures for the whole trace.
 
 use ratatui::{
     layout::{Constraint, Layout, Margin, Rect},
@@ -12,12 +12,13 @@ use super::{
     series::{Series, most},
 };
 use crate::{
-    analysis::{Analysis, OpFigures, Percentiles, Subject, TieKind, codes},
-    model::{Device, DeviceId, IoStats},
+    analysis::{Analysis, OpFigures, Percentiles, Subject, TieKind, codes, summary},
+    model::{Device, DeviceId, IoStats, Place},
     view::{
         fabric,
         table::Table,
         units::{self, list, or_dash},
+        waits,
     },
 };
 
@@ -31,10 +32,24 @@ pub fn draw(painter: &mut Painter, area: Rect, series: &Series, subject: Subject
     let (area, theme) = (area.inner(Margin::new(1, 0)), series.app.theme);
     let (stats, gpus) = (series.analysis.stats(subject, series.app.op), series.gpus(subject));
     let figures = OpFigures::new(series.analysis, &series.analysis.totals, &stats);
-    let (mut left, slowest) = (percentiles(&stats), slowest(series.analysis, &stats));
     let (about, queues) = about_device(series, subject).unwrap_or_default();
-    left.extend(if queues.is_empty() { devices(series, subject) } else { queues });
-    let tables_height = left.len().max(slowest.len()) as u16;
+    let below = match subject {
+        Subject::Data(place) | Subject::Metadata(place) => calls(series.analysis, place),
+        _ if queues.is_empty() => devices(series, subject),
+        _ => queues,
+    };
+    let files = summary::files(series.analysis, &series.analysis.totals, subject, false);
+    let right = if stats.slowest.is_empty() {
+        waits::files("FILE", &files).tight().lines()
+    } else {
+        slowest(series.analysis, &stats)
+    };
+    let [left, right] = [vec![percentiles(&stats), below], vec![right]].map(|tables| {
+        let marked =
+            |table: Vec<String>| table.into_iter().enumerate().map(|(row, text)| (row == 0, text));
+        tables.into_iter().flat_map(marked).collect::<Vec<_>>()
+    });
+    let tables_height = left.len().max(right.len()) as u16;
 
     let lane_height = if gpus.is_empty() { 0 } else { 1 + u16::from(area.height >= 26) };
     let fixed = Constraint::Length;
@@ -42,12 +57,14 @@ pub fn draw(painter: &mut Painter, area: Rect, series: &Series, subject: Subject
         fixed(1 + about.len() as u16),
         Constraint::Min(4),
         fixed(lane_height),
+        fixed(lane_height.min(1)),
         fixed(1),
         fixed(1),
         fixed(2),
         fixed(tables_height),
     ];
-    let [title, heat, lane, time, legend, overall, tables] = Layout::vertical(heights).areas(area);
+    let [title, heat, lane, stalls, time, legend, overall, tables] =
+        Layout::vertical(heights).areas(area);
     let chart =
         |area: Rect| Rect { x: area.x + AXIS_WIDTH, width: area.width - AXIS_WIDTH, ..area };
 
@@ -62,6 +79,7 @@ pub fn draw(painter: &mut Painter, area: Rect, series: &Series, subject: Subject
     painter.heatmap(chart(heat), &grid, most([&grid]));
     painter.latency_axis(chart(heat), axis);
     painter.labelled_lane(chart(lane), &series.lane(&gpus));
+    painter.stalls(chart(stalls), series, &gpus);
     painter.time_axis(chart(time), series);
     let rest = painter.text_right(legend, &gpu_signals(series, subject), theme.faint());
     painter.legend(chart(rest), most([&grid]), series.window);
@@ -71,9 +89,8 @@ pub fn draw(painter: &mut Painter, area: Rect, series: &Series, subject: Subject
     }
     let [left_area, right_area] =
         Layout::horizontal([fixed(36), Constraint::Fill(1)]).spacing(2).areas(tables);
-    for (area, lines) in [(left_area, left), (right_area, slowest)] {
-        for (index, text) in lines.iter().enumerate() {
-            let is_heading = index == 0 || text.starts_with("DEVICE") || text.starts_with("QUEUE");
+    for (area, lines) in [(left_area, left), (right_area, right)] {
+        for (index, (is_heading, text)) in lines.into_iter().enumerate() {
             painter.text(
                 line(area, index),
                 &format!("{text:<0$}", area.width.into()),
@@ -87,6 +104,18 @@ fn describe(series: &Series, subject: Subject) -> (String, Vec<String>) {
     let Analysis { catalog, scope, .. } = series.analysis;
     match subject {
         Subject::Selected => ("All selected processes".into(), Vec::new()),
+        Subject::Data(place) | Subject::Metadata(place) => {
+            let kind = if subject == Subject::Data(place) {
+                "waits for data"
+            } else {
+                "waits for metadata"
+            };
+            let mount = catalog
+                .mount(place)
+                .into_iter()
+                .flat_map(|mount| [mount.filesystem.clone(), mount.source.clone()]);
+            (catalog.place_name(place), [kind.to_owned()].into_iter().chain(mount).collect())
+        }
         Subject::Device(id) => {
             let connection = |device: &Device| {
                 fabric::connection(&device.transport, &device.nvme.clone().unwrap_or_default())
@@ -134,6 +163,12 @@ fn about_device(series: &Series, subject: Subject) -> Option<(Vec<String>, Vec<S
         lines.map(|parts| parts.join(" · ")).collect(),
         fabric::queues([row]).without_first_column().tight().lines(),
     ))
+}
+
+fn calls(analysis: &Analysis, place: Place) -> Vec<String> {
+    let mounts = analysis.brief_of(&analysis.totals).mounts;
+    let table = waits::calls(mounts.iter().filter(|mount| mount.place == place));
+    table.without_first_column().tight().lines().into_iter().take(1 + DEVICES_LISTED).collect()
 }
 
 /// What else the driver says of the subject's GPU.

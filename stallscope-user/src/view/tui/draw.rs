@@ -1,4 +1,4 @@
-//! The frame around the overview or the detail: title, headline, keys and help.
+//! The frame around the overview or the detail: title, verdict, keys and help.
 
 use ratatui::{
     buffer::Buffer,
@@ -14,12 +14,17 @@ use super::{
     series::Series,
 };
 use crate::{
-    analysis::{Analysis, summary::EventRow},
+    analysis::{
+        Analysis,
+        summary::{EventRow, JUDGED_NS},
+    },
     model::SECOND_NS,
     view::{fabric, sentences, units},
 };
 
 const SMALLEST: (u16, u16) = (60, 16);
+/// From this height on, there is room for more than the verdict.
+const TALL: u16 = 30;
 const NOTICE_LINES: usize = 2;
 /// The summary repeats every note.
 const NOTE_SHOWN_NS: u64 = 8 * SECOND_NS;
@@ -56,25 +61,39 @@ pub fn draw(buffer: &mut Buffer, app: &mut App, analysis: &Analysis) {
         .rev()
         .filter(|(at_ns, _)| (*at_ns..at_ns + NOTE_SHOWN_NS).contains(&app.end_ns()));
     let notes = fresh_notes.map(|(_, note)| (note.clone(), app.theme.faint()));
-    let notices: Vec<_> = warnings.chain(event).chain(notes).take(NOTICE_LINES).collect();
+    let mut findings: Vec<(String, Style)> = Vec::new();
+    if app.end_ns() == 0 {
+        findings.push(("Attached; waiting for the first interval".into(), app.theme.strong()));
+    } else if summary.jobs.is_empty() {
+        findings.push((sentences::headline(&summary, app.op), app.theme.strong()));
+    } else {
+        // Always two lines, so that nothing jumps when the sentence changes.
+        let sentence = units::printable(&format!(
+            "Last {}: {}",
+            units::time_ns(JUDGED_NS.max(app.interval_ns)),
+            summary.verdict.sentence
+        ));
+        let wrapped = textwrap::wrap(&sentence, usize::from(screen.width) - 2);
+        let rest = wrapped[1..].join(" ");
+        findings.extend([wrapped[0].to_string(), rest].map(|text| (text, app.theme.strong())));
+        if screen.height >= TALL {
+            findings.push((sentences::headline(&summary, app.op), Style::new()));
+            findings
+                .extend(summary.verdict.evidence.first().map(|text| (text.clone(), Style::new())));
+        }
+    }
+    findings.extend(warnings.chain(event).chain(notes).take(NOTICE_LINES));
     let heights = [
         Constraint::Length(1),
-        Constraint::Length(1 + notices.len() as u16),
+        Constraint::Length(findings.len() as u16),
         Constraint::Fill(1),
         Constraint::Length(1),
     ];
-    let [title, findings, body, keys] = Layout::vertical(heights).areas(screen);
+    let [title, top, body, keys] = Layout::vertical(heights).areas(screen);
 
     draw_title(&mut painter, title, app, analysis);
-    let findings = findings.inner(Margin::new(1, 0));
-    let headline = if app.end_ns() == 0 {
-        "Attached; waiting for the first interval".into()
-    } else {
-        sentences::headline(&summary, app.op)
-    };
-    painter.text(line(findings, 0), &headline, app.theme.strong());
-    for (index, (text, style)) in notices.iter().enumerate() {
-        painter.text(line(findings, index + 1), text, *style);
+    for (index, (text, style)) in findings.iter().enumerate() {
+        painter.text(line(top.inner(Margin::new(1, 0)), index), text, *style);
     }
     match app.opened {
         Some(subject) => detail::draw(&mut painter, body, &series, subject),
@@ -112,7 +131,7 @@ fn draw_title(painter: &mut Painter, area: Rect, app: &App, analysis: &Analysis)
 fn draw_keys(painter: &mut Painter, area: Rect, app: &App) {
     let first: &[_] = match (app.opened, app.page) {
         (Some(_), _) => &[("Esc", "back"), ("↑↓", "next")],
-        (None, Page::Processes) => &[("Enter", "open"), ("Tab", "devices"), ("s", "sort")],
+        (None, Page::Processes) => &[("Enter", "open"), ("Tab", "storage"), ("s", "sort")],
         (None, Page::Devices) => &[("Enter", "open"), ("Tab", "node")],
         (None, Page::Node) => &[("Tab", "processes")],
     };
@@ -136,7 +155,7 @@ fn draw_help(painter: &mut Painter, screen: Rect) {
     const MARKS: [&str; 4] = [
         "Heatmaps: time across, latency up, count as colour.",
         "GPU lanes: height is utilization; _ idle, - unknown.",
-        "▲ on the time axis: an event on an NVMe path.",
+        "Time axis: ━ the GPU stalls, ▲ an NVMe event.",
         "After a PID: † exited, ~ its GPU is inferred.",
     ];
     let height = (KEYS.len() + MARKS.len() + 3) as u16;

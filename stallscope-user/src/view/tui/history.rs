@@ -54,10 +54,11 @@ fn size_in_memory(interval: &Interval) -> usize {
         .io
         .values()
         .flat_map(|stats| [&stats.latency_ns, &stats.queue_ns, &stats.device_ns]);
-    let histograms = histograms.chain(interval.counts.queue_device_ns.values());
+    let waits = interval.counts.waits.values().map(|stats| &stats.wait_ns);
+    let histograms = histograms.chain(interval.counts.queue_device_ns.values()).chain(waits);
     let buckets: usize = histograms.map(|histogram| histogram.buckets.capacity()).sum();
     1024 * interval.counts.io.len()
-        + 128 * interval.samples.len()
+        + 128 * (interval.samples.len() + interval.counts.waits.len())
         + size_of::<(u16, u64)>() * buckets
 }
 

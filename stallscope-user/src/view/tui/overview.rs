@@ -66,7 +66,7 @@ pub fn draw(painter: &mut Painter, area: Rect, series: &Series, state: &mut List
     let [focus, headings, body, axis_line] = Layout::vertical(heights).areas(area);
 
     let rows = if series.app.page == Page::Devices {
-        rows::devices(series)
+        rows::devices(series).into_iter().chain(rows::places(series)).collect()
     } else {
         rows::processes(series, &groups, body.height.into())
     };
@@ -160,8 +160,11 @@ fn draw_headings(
             name.to_owned()
         }
     };
-    let (name, second) =
-        if app.page == Page::Devices { ("DEVICE", "BUSY") } else { ("PID NAME", "DEVICE") };
+    let (name, second) = if app.page == Page::Devices {
+        ("DEVICE, MOUNT, PEER", "BUSY")
+    } else {
+        ("PID NAME", "SOURCE")
+    };
     let cells = [
         second,
         &marked("IOPS", Sort::Iops),
@@ -198,7 +201,8 @@ fn draw_row(painter: &mut Painter, area: Rect, series: &Series, row: &Row, has_c
         let recent = series.figures(&stats);
         let second = match row.subjects[..] {
             [Subject::Device(id)] => units::percent(series.analysis.busy(&series.recent, id)),
-            _ => list(series.devices(&row.subjects)),
+            [Subject::Data(_) | Subject::Metadata(_)] => units::DASH.into(),
+            _ => list(series.sources(&row.subjects)),
         };
         let p99 =
             or_dash(Percentiles::of(series.app.time.of(&stats)), |times| units::time_ns(times.p99));
@@ -241,12 +245,18 @@ fn draw_row(painter: &mut Painter, area: Rect, series: &Series, row: &Row, has_c
 fn draw_focus(painter: &mut Painter, area: Rect, series: &Series, row: &Row, axis: LatencyAxis) {
     let (theme, (figures, chart)) = (series.app.theme, halves(area));
     let lane_height = if row.gpus.is_empty() { 0 } else { 1 + u16::from(area.height >= 12) };
-    let heights = [Constraint::Fill(1), Constraint::Length(lane_height), Constraint::Length(1)];
-    let [heat, lane, time] = Layout::vertical(heights).areas(chart);
+    let heights = [
+        Constraint::Fill(1),
+        Constraint::Length(lane_height),
+        Constraint::Length(lane_height.min(1)),
+        Constraint::Length(1),
+    ];
+    let [heat, lane, stalls, time] = Layout::vertical(heights).areas(chart);
     let grid = series.grid(&row.subjects, axis, bands(heat.height, theme));
     painter.heatmap(heat, &grid, most([&grid]));
     painter.latency_axis(heat, axis);
     painter.labelled_lane(lane, &series.lane(&row.gpus));
+    painter.stalls(stalls, series, &row.gpus);
     painter.time_axis(time, series);
 
     let figures = Rect { width: figures.width - AXIS_WIDTH, ..figures };

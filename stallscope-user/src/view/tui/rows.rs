@@ -7,8 +7,8 @@ use std::{
 
 use super::{app::Sort, series::Series};
 use crate::{
-    analysis::{Percentiles, Subject, TieKind},
-    model::{DeviceId, OwnerId},
+    analysis::{Analysis, Percentiles, Subject, TieKind},
+    model::{DeviceId, OwnerId, Place},
     view::units::{list, plural},
 };
 
@@ -50,12 +50,31 @@ pub type Groups = BTreeMap<Group, Vec<OwnerId>>;
 pub fn groups(series: &Series) -> Groups {
     let scope = &series.analysis.scope;
     let cells = series.intervals().flat_map(|interval| interval.counts.io.keys());
-    let active: BTreeSet<OwnerId> =
-        cells.filter(|cell| cell.op == series.app.op).map(|cell| cell.owner).collect();
+    let waiters =
+        series.intervals().flat_map(|interval| interval.counts.waits.keys()).map(|cell| cell.owner);
+    let stuck: BTreeSet<OwnerId> = series
+        .analysis
+        .catalog
+        .blocked
+        .iter()
+        .map(|blocked| blocked.cell)
+        .filter(|cell| scope.is_selected(cell.owner) && scope.places.contains_key(&cell.place))
+        .map(|cell| cell.owner)
+        .collect();
+    let active: BTreeSet<OwnerId> = cells
+        .filter(|cell| cell.op == series.app.op)
+        .map(|cell| cell.owner)
+        .chain(waiters)
+        .chain(stuck.iter().copied())
+        .collect();
     let mut groups: Groups = scope.gpus.iter().map(|gpu| (Group::Gpu(*gpu), Vec::new())).collect();
     for id in active {
         let subject = Subject::Owner(id);
-        if scope.cells(&series.analysis.totals.counts, subject, series.app.op).next().is_none() {
+        let (counts, op) = (&series.analysis.totals.counts, series.app.op);
+        if scope.cells(counts, subject, op).next().is_none()
+            && scope.waits(counts, subject, op).next().is_none()
+            && !stuck.contains(&id)
+        {
             continue;
         }
         let group = match Vec::from_iter(series.gpus(subject))[..] {
@@ -123,7 +142,7 @@ fn choose(series: &Series, members: &[OwnerId], allowance: usize) -> (Vec<OwnerI
                 Percentiles::of(series.app.time.of(&stats)).map_or(0, |times| times.p99)
             }
             Sort::Throughput => stats.bytes,
-            Sort::Iops => stats.requests(),
+            Sort::Iops => stats.requests().max(stats.ios()),
         }
     };
     let (mut shown, sort) = (members.to_vec(), series.app.sort);
@@ -235,6 +254,31 @@ pub fn devices(series: &Series) -> Vec<Row> {
             gpus: series.gpus(subject),
             has_exited: false,
         });
+    }
+    rows
+}
+
+/// Each mount with its metadata below it, then each peer.
+pub fn places(series: &Series) -> Vec<Row> {
+    let Analysis { catalog, scope, totals, .. } = series.analysis;
+    let mut rows = Vec::new();
+    for &place in scope.places.keys().filter(|place| **place != Place::Disk(0)) {
+        let metadata =
+            Some((Subject::Metadata(place), "└metadata".to_owned())).filter(|(subject, _)| {
+                scope.waits(&totals.counts, *subject, series.app.op).next().is_some()
+            });
+        for (subject, label) in
+            [(Subject::Data(place), catalog.place_name(place))].into_iter().chain(metadata)
+        {
+            rows.push(Row {
+                id: RowId::One(subject),
+                group: None,
+                label,
+                subjects: vec![subject],
+                gpus: series.gpus(subject),
+                has_exited: false,
+            });
+        }
     }
     rows
 }

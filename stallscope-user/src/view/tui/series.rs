@@ -1,13 +1,13 @@
 //! The numbers behind the charts, for the stretch of time on screen.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::Range};
 
 use super::{
     app::{App, Time},
     history::Window,
 };
 use crate::{
-    analysis::{Analysis, Mean, OpFigures, Subject, Totals},
+    analysis::{Analysis, Cause, Episode, Mean, OpFigures, Subject, Totals},
     model::{Event, GpuSignal, Histogram, Interval, IoStats, SECOND_NS, Signal},
     view::heatmap::LatencyAxis,
 };
@@ -56,11 +56,15 @@ impl<'a> Series<'a> {
             self.app.time
         };
         let cells = scope.cells(&interval.counts, subject, self.app.op);
+        let waits = scope
+            .waits(&interval.counts, subject, self.app.op)
+            .filter(move |_| time == Time::Total);
         cells
             .filter(
                 move |(_, share)| if time == Time::Device { share.requests } else { share.bios },
             )
             .map(move |(stats, _)| time.of(stats))
+            .chain(waits.map(|stats| &stats.wait_ns))
     }
 
     pub fn axis(&self, subjects: &[Subject]) -> LatencyAxis {
@@ -143,7 +147,11 @@ impl<'a> Series<'a> {
     pub fn recent_stats(&self, subjects: &[Subject]) -> IoStats {
         let mut sum = IoStats::default();
         for subject in subjects {
-            sum.merge(&self.analysis.scope.stats(&self.recent.counts, *subject, self.app.op));
+            sum.merge(&self.analysis.scope.stats_with_waits(
+                &self.recent.counts,
+                *subject,
+                self.app.op,
+            ));
         }
         sum
     }
@@ -152,14 +160,35 @@ impl<'a> Series<'a> {
         OpFigures::new(self.analysis, &self.recent, stats)
     }
 
-    /// The devices that `subjects` submitted to in the whole trace.
-    pub fn devices(&self, subjects: &[Subject]) -> BTreeSet<&'a str> {
+    /// The devices that `subjects` submitted to in the whole trace, and where else they waited.
+    pub fn sources(&self, subjects: &[Subject]) -> BTreeSet<String> {
         let Analysis { scope, totals, catalog, .. } = self.analysis;
         let cells = subjects.iter().flat_map(|subject| scope.keyed_cells(&totals.counts, *subject));
-        cells
+        let devices = cells
             .filter(|(cell, ..)| cell.op == self.app.op)
-            .map(|(cell, ..)| catalog.device_name(cell.top))
-            .collect()
+            .map(|(cell, ..)| catalog.device_name(cell.top).to_owned());
+        let waits = subjects.iter().flat_map(|subject| scope.keyed_waits(&totals.counts, *subject));
+        let places = waits.map(|(cell, _)| cell.place).filter(|place| !scope.places[place]);
+        devices.chain(places.map(|place| catalog.place_name(place))).collect()
+    }
+
+    /// The stalls on screen, each with its columns.
+    pub fn episodes(&self, gpus: &BTreeSet<u32>) -> Vec<(Range<usize>, Cause)> {
+        let span = self.window.span();
+        let half_ns = self.app.interval_ns / 2;
+        let columns = |episode: Episode| {
+            // An interval closes a moment after its column does.
+            let start_ns = episode.start_ns + half_ns;
+            let mut touched = self
+                .window
+                .touching(start_ns..episode.end_ns.saturating_sub(half_ns).max(start_ns + 1));
+            let (first, _) = touched.next()?;
+            Some((
+                first..touched.last().map_or(first, |(last, _)| last) + 1,
+                episode.judgement.cause(),
+            ))
+        };
+        self.analysis.episodes(gpus, span).into_iter().filter_map(columns).collect()
     }
 
     /// The GPUs that go with a subject.

@@ -69,9 +69,10 @@ fn enter_on_a_heading_with_nothing_folded_opens_its_first_process() {
 #[test]
 fn scrolling_back_shows_the_figures_of_that_time() {
     let scene = Scene::training(1, 4);
-    let earlier = plain(&scene, &[Left, Left]);
+    let earlier = text(&screen(&scene, (80, 30), false, &[Left, Left]));
     assert!(
         earlier.contains("PAUSED 0:08")
+            && earlier.contains("Storage costs job 101")
             && earlier.contains("GPU 0 idle 65%; read latency p50 11.9ms"),
         "{earlier}"
     );

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    process::{Command, ExitCode, Stdio},
+    process::{Command, Stdio},
     thread,
     time::Duration,
 };
@@ -92,7 +92,7 @@ fn spread(values: impl Iterator<Item = f64>) -> [f64; 3] {
     [values[0], values[values.len() / 2], values[values.len() - 1]]
 }
 
-fn main() -> ExitCode {
+pub fn run() -> bool {
     // On only while the descriptor is open, unlike the sysctl.
     let _statistics =
         aya::sys::enable_stats(aya::sys::Stats::RunTime).expect("BPF statistics need root");
@@ -118,5 +118,5 @@ fn main() -> ExitCode {
     println!(
         "stallscope / biolatency: {ratio:.2} (from {least:.2} to {greatest:.2}); the target is at most {TARGET_RATIO}"
     );
-    if ratio <= TARGET_RATIO { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    ratio <= TARGET_RATIO
 }

@@ -1,0 +1,227 @@
+//! Where a watched thread's time goes.
+
+use crate::OwnerId;
+
+/// What a thread is doing. Every state but `Idle` has its time summed.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Running,
+    /// Ready to run, and waiting for a CPU or for its cgroup's quota.
+    Queued,
+    /// Blocked on a block device, or on a filesystem that has one.
+    Device,
+    /// Blocked on any other filesystem.
+    Filesystem,
+    /// Blocked on a TCP connection that it downloads from.
+    Socket,
+    /// In an uninterruptible sleep that no file explains.
+    Unknown,
+    /// In a sleep of a set length.
+    Paused,
+    /// Waiting for a thread of its own process that brought no new data.
+    Helped,
+    /// Waiting for data, for work, or for nothing.
+    Idle,
+}
+
+impl State {
+    pub const SUMMED: usize = Self::Idle as usize;
+
+    #[inline(always)]
+    pub const fn is_io(code: u8) -> bool {
+        code >= Self::Device as u8 && code <= Self::Socket as u8
+    }
+}
+
+/// What a wait was for.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(
+    feature = "user",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+pub enum Access {
+    /// A system call that reads or receives.
+    Read,
+    Write,
+    /// Looking up, opening, listing, closing.
+    Metadata,
+    /// A page fault on a mapped file.
+    Fault,
+    /// The completion of a read by libaio or io_uring.
+    AsyncRead,
+}
+
+impl Access {
+    pub const ALL: [Self; 5] =
+        [Self::Read, Self::Write, Self::Metadata, Self::Fault, Self::AsyncRead];
+
+    pub fn from_code(code: u8) -> Self {
+        Self::ALL.get(usize::from(code)).copied().unwrap_or(Self::Read)
+    }
+}
+
+/// What a sleeping thread waits on.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wait {
+    /// The key of the file's or the peer's `Name`; 0 if it is not known.
+    pub name: u64,
+    /// The device number of the filesystem; 0 for a raw device, a socket, or an unknown one.
+    pub filesystem: u32,
+    /// The size of the call, where it has one.
+    pub bytes: u32,
+    /// A `State`.
+    pub state: u8,
+    /// An `Access`.
+    pub access: u8,
+    pub flags: u8,
+    pub padding: [u8; 5],
+}
+
+pub mod wait_flags {
+    /// It waits for events, and only what follows the sleep tells of which kind.
+    pub const UNDECIDED: u8 = 1;
+    /// It began before the thread was watched, so its length is not known.
+    pub const EARLIER: u8 = 2;
+}
+
+/// A slot of the table of threads. The scheduler's lock leaves it one writer at a time, apart
+/// from the fields that its waker sets.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Thread {
+    /// The thread's id, with `Thread::EXITED` at its end. User space then frees the slot with 0.
+    pub key: u64,
+    /// Odd while the sums and the state change.
+    pub version: u64,
+    pub owner: OwnerId,
+    /// When it entered `wait.state`; 0 until the slot is filled.
+    pub since_ns: u64,
+    pub wait: Wait,
+    /// Set by the waker.
+    pub woken_ns: u64,
+
+    pub spent_ns: [u64; State::SUMMED],
+
+    /// The part of its time blocked on storage that was for writes.
+    pub writing_ns: u64,
+    /// By read calls of any kind.
+    pub asked_bytes: u64,
+    /// From storage, as the kernel's own accounting has it.
+    pub fetched_bytes: u64,
+    /// Into the page cache, which also covers filesystems without that accounting.
+    pub filled_bytes: u64,
+    pub sleeps: u64,
+    pub preemptions: u64,
+    /// The times that it woke a thread with new data.
+    pub deliveries: u64,
+
+    // The rest is the probes' memory.
+    pub seen_asked_bytes: u64,
+    pub seen_fetched_bytes: u64,
+    /// When it last read anything.
+    pub read_ns: u64,
+    /// The time of the latest data that has reached it, through any chain of wake-ups.
+    pub news_ns: u64,
+    /// The length of its last sleep, if that was undecided.
+    pub undecided_ns: u64,
+    /// What followed that sleep.
+    pub outcome: Wait,
+    /// The inode that it last faulted on or read ahead in, and from which instruction.
+    pub paged_inode: u64,
+    pub paged_from: u64,
+    /// Its last wait on a file, for the calls that no longer have theirs when they sleep.
+    pub last_name: u64,
+    pub last_from: u64,
+    pub last_filesystem: u32,
+    pub last_state: u8,
+    /// Set by the waker: 1 if it was `State::Helped`.
+    pub was_helped: u8,
+    /// 1 once it has read from a connection that mostly receives.
+    pub downloads: u8,
+    pub reserved: u8,
+    /// Where its libaio ring's completions ended at its last sleep there.
+    pub aio_tail: u64,
+    pub aio_slept_ns: u64,
+    pub padding: [u64; 2],
+}
+
+const _: () = assert!(size_of::<Thread>() == 320);
+
+impl Thread {
+    pub const EXITED: u64 = 1 << 32;
+}
+
+/// The path of a file within its filesystem, or the address of a peer.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Name {
+    pub key: u64,
+    pub filesystem: u32,
+    /// Of `text`.
+    pub length: u16,
+    /// A `NameKind`.
+    pub kind: u8,
+    /// 1 if the path reaches the filesystem's root.
+    pub is_whole: u8,
+    /// A path's components from the last to the first, each ended by a zero. For a peer, an
+    /// IPv6 address and a port, in the network's byte order.
+    pub text: [u8; Name::LONGEST_PATH + Name::LONGEST_COMPONENT],
+}
+
+impl Name {
+    pub const LONGEST_PATH: usize = 512;
+    pub const LONGEST_COMPONENT: usize = 256;
+    /// Both sides remember this many, by `slot`, so each is sent once while it is in use.
+    pub const REMEMBERED: u32 = 1 << 14;
+
+    #[inline(always)]
+    pub const fn slot(key: u64) -> u32 {
+        (key >> 40) as u32 % Self::REMEMBERED
+    }
+}
+
+#[repr(u8)]
+pub enum NameKind {
+    File,
+    Directory,
+    Peer,
+}
+
+/// The system calls in which a sleep means something. The loader maps their numbers to these.
+#[repr(u8)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Call {
+    Other,
+    /// A descriptor, a buffer and a size.
+    Read,
+    /// Any other read that starts with its descriptor.
+    ReadSome,
+    /// Starts with its descriptor. On a pipe it wakes the reader.
+    Write,
+    /// Starts with a descriptor, or with `AT_FDCWD` and a path.
+    Inspect,
+    /// Has only a path, and can sleep after walking it.
+    InspectPath,
+    Close,
+    /// An array of descriptors and its length.
+    Poll,
+    /// Starts with the highest descriptor.
+    Select,
+    /// epoll and io_uring.
+    Events,
+    Aio,
+    Sleep,
+    /// futex, and sending.
+    Wake,
+}
+
+impl Call {
+    pub const NUMBERS: usize = 512;
+}
+
+/// `PID_MAX_LIMIT`, in words of the bitmap of watched processes.
+pub const WATCHED_WORDS: u32 = (1 << 22) / 64;

@@ -1,0 +1,90 @@
+//! Which processes are watched, and the table of their threads.
+
+use core::intrinsics::{AtomicOrdering::SeqCst, atomic_and, atomic_cxchg, atomic_or};
+
+use aya_ebpf::{bindings::BPF_F_MMAPABLE, macros::map, maps::Array};
+use stallscope_common::{Thread, WATCHED_WORDS};
+
+use crate::{
+    kernel::{Task, Typed},
+    settings::setting,
+};
+
+const SLOTS_TRIED: u32 = 8;
+
+/// A bit for each PID. Every context switch on the node reads it, and only forks write it.
+#[map]
+static WATCHED: Array<u64> = Array::with_max_entries(WATCHED_WORDS, BPF_F_MMAPABLE);
+
+/// The loader sets the size.
+#[map]
+static THREADS: Array<Thread> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+pub type Entry = &'static mut Thread;
+
+#[inline(always)]
+pub fn is_watched(task: Task<Typed>) -> bool {
+    let pid = task.pid();
+    if setting!(watch_all) != 0 {
+        return !task.is_kernel_thread() && pid != setting!(tracer_pid);
+    }
+    WATCHED.get(pid / 64).is_some_and(|word| word >> (pid % 64) & 1 != 0)
+}
+
+#[inline(always)]
+pub fn set_watched(pid: u32, is_watched: bool) {
+    let Some(word) = WATCHED.get_ptr_mut(pid / 64) else { return };
+    let bit = 1u64 << (pid % 64);
+    // SAFETY: map values outlive the program.
+    unsafe {
+        if is_watched {
+            atomic_or::<_, _, { SeqCst }>(word, bit);
+        } else if *word & bit != 0 {
+            atomic_and::<_, _, { SeqCst }>(word, !bit);
+        }
+    }
+}
+
+#[inline(always)]
+fn slot(index: u32) -> Option<Entry> {
+    // SAFETY: map values outlive the program; see `Thread` for aliasing.
+    THREADS.get_ptr_mut(index).map(|slot| unsafe { &mut *slot })
+}
+
+/// The entry of a watched task, if it has one.
+#[inline(always)]
+pub fn find(task: Task<Typed>) -> Option<Entry> {
+    if is_watched(task) { slot(place_of_thread(task.tid(), 0)) } else { None }
+}
+
+/// A new entry is all zeroes but for its key.
+#[inline(always)]
+pub fn find_or_claim(tid: u32) -> Option<Entry> {
+    slot(place_of_thread(tid, 1))
+}
+
+/// Returns an index past the table's end if there is none.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn place_of_thread(tid: u32, may_claim: u32) -> u32 {
+    let key = u64::from(tid);
+    let hash = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32;
+    let index = |attempt: u32| (hash + attempt) & setting!(thread_mask);
+    for attempt in 0..SLOTS_TRIED {
+        if slot(index(attempt)).is_some_and(|thread| thread.key == key) {
+            return index(attempt);
+        }
+    }
+    if may_claim != 0 {
+        for attempt in 0..SLOTS_TRIED {
+            let Some(thread) = slot(index(attempt)) else { break };
+            // SAFETY: the pointer comes from a reference.
+            let (held, _) =
+                unsafe { atomic_cxchg::<_, { SeqCst }, { SeqCst }>(&raw mut thread.key, 0, key) };
+            if held == 0 || held == key {
+                return index(attempt);
+            }
+        }
+    }
+    u32::MAX
+}

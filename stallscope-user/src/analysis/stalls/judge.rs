@@ -1,0 +1,136 @@
+//! Predicts the experiment: how long the same work would take without each delay.
+
+use serde::Serialize;
+
+use super::slice::{Slice, additive};
+
+/// Under this share of idle time, the GPU is the limit.
+pub const IDLE_THRESHOLD: f64 = 0.1;
+const EXPLAINS: f64 = 2.0 / 3.0;
+/// Less of the GPU's signal than this gives no verdict.
+const FEWEST_SECONDS: f64 = 1.0;
+/// The model's measured error, rounded up; see docs/verdict.md.
+const MARGIN: f64 = 0.05;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Compute,
+    Storage,
+    Cpu,
+    Network,
+    Other,
+    Mixed,
+    #[default]
+    Unknown,
+}
+
+impl Cause {
+    pub fn name(self) -> &'static str {
+        ["compute", "storage", "cpu", "network", "other", "mixed", "unknown"][self as usize]
+    }
+}
+
+/// Why there is no cause.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Doubt {
+    NoGpuSignal,
+    TooShort,
+    /// The idlest rank's threads were not watched.
+    Untraced,
+    /// The trainer waits, but not for anything that was seen.
+    Unexplained,
+}
+
+additive! {
+    /// Shares of wall-clock time. The savings overlap, so they need not add up to `idle`.
+    Judgement {
+        idle: f64,
+        storage: f64,
+        /// Part of `storage`.
+        writes: f64,
+        network: f64,
+        cpu: f64,
+        other: f64,
+        /// What a loader with enough threads would save, on the CPUs that it has.
+        more_workers: f64,
+        unexplained: f64,
+    }
+}
+
+impl Judgement {
+    pub fn of(slice: &Slice) -> Option<Self> {
+        let idle = slice.idle_share()?;
+        let load = slice.load * (1.0 / slice.length);
+        let (trainer, busy) = (load.trainer, 1.0 - idle);
+        let starved = (load.watched - trainer.active()).max(0.0);
+        let own_io = trainer.storage() + trainer.socket;
+        // Without a delay the job runs at the pace of the next slowest part: the GPU, the
+        // trainer's own chain of work, or the loader.
+        let saving = |own: f64, loader_floor: f64, ceiling: f64| {
+            let needed = busy.max(1.0 - starved - own).max(loader_floor);
+            (1.0 - needed).min(own + ceiling).max(0.0)
+        };
+        // Decoding and a trainer's own code look alike when one thread does both.
+        let decoding = load.unaided * (idle - own_io - starved).clamp(0.0, trainer.running);
+        let storage = saving(
+            trainer.storage(),
+            load.floors.storage.max(load.cpu_floor),
+            load.ceilings.storage,
+        );
+        let held_up = (own_io + trainer.queued + decoding + starved.min(load.ceiling)).min(idle);
+        let other = (idle - held_up).min(trainer.running + trainer.other);
+        let own_reads = load.unaided * (own_io - trainer.writing) + decoding;
+        let waits = trainer.storage() + load.ceilings.storage;
+        Some(Self {
+            idle,
+            storage,
+            writes: storage
+                * ((trainer.writing + load.ceiling_for_writes) / waits.max(1e-9)).min(1.0),
+            network: saving(
+                trainer.socket,
+                load.floors.network.max(load.cpu_floor),
+                load.ceilings.network,
+            ),
+            cpu: saving(trainer.queued + decoding, load.floors.cpu, load.ceilings.cpu),
+            other,
+            more_workers: saving(own_reads, load.cpu_floor, load.ceiling),
+            unexplained: idle - held_up - other,
+        })
+    }
+
+    pub fn cause(&self) -> Cause {
+        let savings = [
+            (Cause::Other, self.other),
+            (Cause::Cpu, self.cpu),
+            (Cause::Network, self.network),
+            (Cause::Storage, self.storage),
+        ];
+        let largest = savings.into_iter().max_by(|(_, one), (_, other)| one.total_cmp(other));
+        match largest {
+            _ if self.idle < IDLE_THRESHOLD => Cause::Compute,
+            Some((cause, saving)) if saving >= EXPLAINS * self.idle => cause,
+            _ if self.unexplained >= EXPLAINS * self.idle => Cause::Unknown,
+            _ => Cause::Mixed,
+        }
+    }
+
+    /// Idle time that nothing explains may be this delay's after all. And reading takes CPU time,
+    /// which is not told from decoding.
+    pub fn range(&self, saving: f64) -> [f64; 2] {
+        let highest = saving + MARGIN + self.unexplained + self.cpu.min(MARGIN);
+        [(saving - MARGIN).max(0.0), highest.min(self.idle).max(saving)]
+    }
+}
+
+impl Doubt {
+    pub fn about(slice: &Slice, judgement: Option<&Judgement>) -> Option<Self> {
+        match judgement {
+            None => Some(Self::NoGpuSignal),
+            Some(_) if slice.covered < FEWEST_SECONDS => Some(Self::TooShort),
+            Some(judgement) if judgement.cause() != Cause::Unknown => None,
+            Some(_) if slice.load.watched < slice.length / 2.0 => Some(Self::Untraced),
+            Some(_) => Some(Self::Unexplained),
+        }
+    }
+}

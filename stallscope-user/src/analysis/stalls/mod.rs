@@ -1,0 +1,20 @@
+//! Why a job's GPUs idle, and what removing each cause would save. docs/verdict.md has the model.
+//!
+//! `threads` reduces an interval to a `Load` for each rank. Once the GPUs' samples have come,
+//! `tracker` makes a `Slice` of the job from those. `judge` reads any sum of slices.
+
+mod episodes;
+mod judge;
+mod phases;
+mod slice;
+mod threads;
+mod tracker;
+
+pub use episodes::Episode;
+pub use judge::{Cause, Doubt, Judgement};
+pub use phases::{Phase, PhaseKind, overall, phases};
+pub use slice::{Slice, Spent};
+pub use tracker::{Course, Tracker};
+
+#[cfg(test)]
+mod tests;

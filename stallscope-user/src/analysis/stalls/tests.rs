@@ -1,0 +1,152 @@
+//! The model, on the intervals of real jobs that `cargo xtask bench verdict --store` kept.
+
+use std::{env, fs, path::PathBuf};
+
+use serde_json::Value;
+
+use crate::{
+    analysis::{Analysis, Cause, Summary},
+    model::Interval,
+    testing::Scene,
+};
+
+/// `STORED_CASES` names another folder, to try a change of the model on more runs.
+fn folder() -> PathBuf {
+    let own = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/stored");
+    env::var_os("STORED_CASES").map_or(own.into(), PathBuf::from)
+}
+
+/// Its truth, and its summary with so many intervals joined into one.
+fn stored(name: &str, joined: usize) -> (Value, Summary) {
+    let text =
+        zstd::decode_all(fs::File::open(folder().join(format!("{name}.jsonl.zst"))).unwrap())
+            .unwrap();
+    let lines: Vec<&str> = str::from_utf8(&text).unwrap().lines().collect();
+    let mut analysis = Analysis::new(serde_json::from_str(lines[1]).unwrap());
+    for chunk in lines[2..].chunks(joined) {
+        let mut intervals =
+            chunk.iter().map(|line| serde_json::from_str::<Interval>(line).unwrap());
+        let mut whole = intervals.next().unwrap();
+        intervals.for_each(|next| whole.merge(next));
+        analysis.absorb(&whole);
+    }
+    (serde_json::from_str(lines[0]).unwrap(), analysis.summary())
+}
+
+fn assert_predictions_hold(joined: usize) {
+    let mut names: Vec<String> = fs::read_dir(folder())
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().to_string_lossy().replace(".jsonl.zst", ""))
+        .collect();
+    names.sort();
+    let (mut errors, mut wrong) = (Vec::new(), Vec::new());
+    for name in &names {
+        let (truth, Summary { verdict, .. }) = stored(name, joined);
+        let error = match truth["network_stall"].as_f64() {
+            Some(stall) => verdict.network_stall.unwrap() - stall,
+            None => verdict.storage_stall.unwrap() - truth["storage_stall"].as_f64().unwrap(),
+        };
+        println!("{name:<30}{error:>+6.2} {} {}", verdict.cause.name(), truth["causes"]);
+        if error.abs() > 0.1
+            || !truth["causes"].as_array().unwrap().contains(&verdict.cause.name().into())
+        {
+            wrong.push(name);
+        }
+        errors.push(error.abs());
+    }
+    assert!(names.len() >= 25 && wrong.is_empty(), "{wrong:?}");
+    assert!(errors.iter().sum::<f64>() / errors.len() as f64 <= 0.05);
+}
+
+#[test]
+fn predictions_hold_at_the_default_interval() {
+    assert_predictions_hold(1);
+}
+
+#[test]
+fn predictions_hold_at_an_interval_of_two_seconds() {
+    assert_predictions_hold(8);
+}
+
+#[test]
+fn a_cold_epoch_and_a_warm_one_are_judged_apart() {
+    let job = stored("cold-then-cached", 1).1.jobs.remove(0);
+    let phases: Vec<_> = job
+        .phases
+        .iter()
+        .map(|phase| (phase.kind.name(), phase.verdict.storage_stall > Some(0.05)))
+        .collect();
+    assert_eq!(
+        (phases, job.phases[0].verdict.cause),
+        (vec![("cold", true), ("warm", false)], Cause::Storage)
+    );
+}
+
+#[test]
+fn each_long_read_is_an_episode() {
+    let job = stored("rare-500-ms-reads", 1).1.jobs.remove(0);
+    assert!(job.episodes.iter().filter(|episode| episode.cause == Cause::Storage).count() >= 2);
+    assert_eq!(job.advice[0].id, "prefetch");
+}
+
+#[test]
+fn the_first_advice_fits_the_case() {
+    for (name, advice) in [
+        ("slow-disk", "more_workers"),
+        ("no-workers", "more_workers"),
+        ("cpu-quota", "more_cpus"),
+        ("checkpoints", "async_checkpoints"),
+        ("hidden-by-prefetching", "not_storage"),
+        ("busy-trainer", "not_storage"),
+    ] {
+        assert_eq!(stored(name, 1).1.jobs[0].advice[0].id, advice, "{name}");
+    }
+}
+
+#[test]
+fn a_long_trace_keeps_its_phases_in_bounded_memory() {
+    let mut scene = Scene::new(Default::default());
+    scene.process(100, 1, "python");
+    scene.process(101, 100, "worker");
+    for tick in 0..10_000 {
+        let blocked = if (2000..4000).contains(&tick) { 0.95 } else { 0.1 };
+        scene.hold(100, 0, 30_000);
+        scene.step(100, &[101], 0, blocked);
+        scene.close();
+        scene.closed.clear();
+    }
+    let analysis = &scene.analysis;
+    assert!(analysis.course(&analysis.scope.ties.jobs[0]).slices(0..u64::MAX).len() <= 2100);
+    let job = analysis.summary().jobs.remove(0);
+    let phases: Vec<_> = job
+        .phases
+        .iter()
+        .map(|phase| ((phase.offset_s / 50.0).round() * 50.0, phase.verdict.cause))
+        .collect();
+    assert_eq!(phases, [(0.0, Cause::Compute), (500.0, Cause::Storage), (1000.0, Cause::Compute)]);
+    let episodes: Vec<_> = job
+        .episodes
+        .iter()
+        .map(|episode| (episode.offset_s, episode.duration_s, episode.cause))
+        .collect();
+    assert_eq!(episodes, [(500.0, 500.0, Cause::Storage)]);
+}
+
+#[test]
+fn ranks_on_other_nodes_make_it_partial_and_never_clear_storage() {
+    let mut scene = Scene::new(Default::default());
+    scene.process(100, 1, "python");
+    scene.process(101, 100, "worker");
+    scene.open.world_sizes.insert(crate::testing::id(100), 16);
+    for _ in 0..8 {
+        scene.hold(100, 0, 30_000);
+        scene.step(100, &[101], 0, 0.1);
+        scene.close();
+    }
+    let job = scene.analysis.summary().jobs.remove(0);
+    assert!(
+        job.verdict.partial
+            && job.advice.is_empty()
+            && job.verdict.sentence.contains("may be waiting")
+    );
+}

@@ -1,0 +1,214 @@
+//! Tells trainers and loaders from other threads by what they do, and sums up each rank.
+
+use std::collections::BTreeMap;
+
+use super::slice::{Delays, Load, Spent, seconds};
+use crate::{
+    analysis::Catalog,
+    model::{CpuPool, Interval, OwnerId, SECOND_NS, ThreadId},
+};
+
+/// How fast a thread's past fades.
+const MEMORY_S: f64 = 10.0;
+/// A main thread that has not stirred for this long has left the training to another.
+const DORMANT_NS: u64 = 6 * SECOND_NS;
+const FORGOTTEN_NS: u64 = 30 * SECOND_NS;
+/// A loader that is this busy is taken to be what the trainer waits for.
+const SATURATED: f64 = 0.8;
+/// How sharply the floors follow the slowest thread. The plain maximum would chase every burst.
+const SHARPNESS: i32 = 8;
+
+/// A thread's recent past.
+#[derive(Default)]
+pub struct Habit {
+    faded: Spent,
+    faded_length: f64,
+    active_ns: u64,
+    now: Spent,
+    has_exited: bool,
+}
+
+impl Habit {
+    /// As shares of its time.
+    fn usual(&self) -> Spent {
+        self.faded * (1.0 / self.faded_length)
+    }
+}
+
+#[derive(Default)]
+pub struct Habits(BTreeMap<ThreadId, Habit>);
+
+impl Habits {
+    pub fn absorb(&mut self, interval: &Interval, matters: impl Fn(OwnerId) -> bool) {
+        let length = seconds(interval.end_ns - interval.start_ns).max(1e-9);
+        self.0.retain(|_, habit| {
+            habit.now = Spent::default();
+            !habit.has_exited && interval.start_ns.saturating_sub(habit.active_ns) < FORGOTTEN_NS
+        });
+        for (id, activity) in interval.threads.iter().filter(|(id, _)| matters(id.owner)) {
+            let habit = self.0.entry(*id).or_default();
+            (habit.now, habit.active_ns) = (Spent::of(activity), interval.end_ns);
+            habit.has_exited = activity.exits != 0;
+        }
+        let fading = (-length / MEMORY_S).exp();
+        for habit in self.0.values_mut() {
+            habit.faded = habit.faded * fading;
+            habit.faded += habit.now;
+            habit.faded_length = habit.faded_length * fading + length;
+        }
+    }
+
+    pub fn of(&self, owner: OwnerId) -> impl Iterator<Item = (ThreadId, &Habit)> {
+        let threads = self.0.range(ThreadId { owner, tid: 0 }..=ThreadId { owner, tid: u32::MAX });
+        threads.map(|(id, habit)| (*id, habit))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (ThreadId, &Habit)> {
+        self.0.iter().map(|(id, habit)| (*id, habit))
+    }
+
+    fn trainer(&self, rank: OwnerId, now_ns: u64) -> Option<(ThreadId, &Habit)> {
+        let main =
+            self.of(rank).find(|(id, habit)| id.is_main() && now_ns - habit.active_ns < DORMANT_NS);
+        let cpu = |habit: &Habit| habit.usual().cpu();
+        main.or_else(|| {
+            self.of(rank).max_by(|(_, one), (_, other)| cpu(one).total_cmp(&cpu(other)))
+        })
+    }
+}
+
+/// A thread that waits on storage, or hands data on.
+struct Loader {
+    owner: OwnerId,
+    usual: Spent,
+    now: Spent,
+}
+
+impl Loader {
+    fn new(id: ThreadId, habit: &Habit) -> Option<Self> {
+        let usual = habit.usual();
+        if usual.storage() < 1e-3 && usual.deliveries < 0.05 {
+            return None;
+        }
+        // A thread that only dozes, or listens on a quiet connection, holds nobody up.
+        let listens = usual.deliveries < 0.05 && usual.storage() < 0.05;
+        let socket = if listens { 0.0 } else { usual.socket };
+        let dozes = usual.storage() + socket < 0.05;
+        let work = |spent: Spent| Spent {
+            socket: if listens { 0.0 } else { spent.socket },
+            other: if dozes { 0.0 } else { spent.other },
+            ..spent
+        };
+        Some(Self { owner: id.owner, usual: work(usual), now: work(habit.now) })
+    }
+}
+
+/// What a thread would still need without each delay. Writes load nothing.
+fn remainder(spent: &Spent) -> Delays {
+    let loading = spent.active() - spent.writing;
+    Delays {
+        storage: spent.active() - spent.storage(),
+        network: loading - spent.socket,
+        cpu: loading - spent.cpu(),
+    }
+}
+
+/// `feeders` are the threads of the rank and of the processes tied to it. `long_waits` is the time
+/// that they spent in single waits long enough to drain a prefetch queue.
+pub fn load<'a>(
+    habits: &Habits,
+    rank: OwnerId,
+    feeders: impl Iterator<Item = (ThreadId, &'a Habit)>,
+    long_waits: Delays,
+    interval: &Interval,
+) -> Load {
+    let length = seconds(interval.end_ns - interval.start_ns).max(1e-9);
+    let trainer = habits.trainer(rank, interval.end_ns);
+    let loaders: Vec<Loader> = feeders
+        .filter(|(id, _)| Some(*id) != trainer.map(|(id, _)| id))
+        .filter_map(|(id, habit)| Loader::new(id, habit))
+        .collect();
+    let mut load = Load { watched: length, ..Load::default() };
+    if let Some((_, habit)) = trainer {
+        let usual = habit.usual();
+        let reads =
+            usual.storage() - usual.writing + usual.socket > 0.01 || usual.asked_bytes > 1e5;
+        let is_aided = loaders.iter().any(|loader| loader.usual.active() > 0.02);
+        (load.trainer, load.unaided) = (habit.now, if reads && !is_aided { length } else { 0.0 });
+    }
+    let floor = |part: fn(Delays) -> f64| {
+        let weight = |loader: &Loader| part(remainder(&loader.usual)).max(1e-6).powi(SHARPNESS);
+        let weighted = loaders.iter().map(|loader| weight(loader) * part(remainder(&loader.now)));
+        weighted.sum::<f64>() / loaders.iter().map(weight).sum::<f64>().max(f64::MIN_POSITIVE)
+    };
+    load.floors = Delays {
+        storage: floor(|delays| delays.storage),
+        network: floor(|delays| delays.network),
+        cpu: floor(|delays| delays.cpu),
+    };
+    add_ceilings(&mut load, &loaders, long_waits);
+    add_readers(&mut load, &loaders);
+    let inner = loaders.iter().filter(|loader| loader.owner == rank);
+    load.inner_wait =
+        inner.map(|loader| loader.now.storage() - loader.now.writing).fold(0.0, f64::max);
+    load
+}
+
+fn add_ceilings(load: &mut Load, loaders: &[Loader], long_waits: Delays) {
+    let mut all = Spent::default();
+    for Loader { now, .. } in loaders {
+        all += *now;
+        // A thread with time to spare was probably ahead while it waited.
+        let holding = *now * (now.active() / load.watched / SATURATED).min(1.0);
+        let delays =
+            Delays { storage: holding.storage(), network: holding.socket, cpu: holding.cpu() };
+        load.ceilings = load.ceilings.max(delays);
+        load.ceiling = load.ceiling.max(holding.active());
+        load.ceiling_for_writes = load.ceiling_for_writes.max(holding.writing);
+    }
+    // Batches come in order, so a long wait stalls the job whichever worker it strikes.
+    let long = |waits: f64, seen: f64| waits.min(seen).min(load.watched);
+    let (storage, network) =
+        (long(long_waits.storage, all.storage()), long(long_waits.network, all.socket));
+    load.ceilings = load.ceilings.max(Delays { storage, network, cpu: 0.0 });
+    load.ceiling = load.ceiling.max(storage).max(network);
+}
+
+/// Leaves out the threads that only pass batches on, which would dilute the breakdown.
+fn add_readers(load: &mut Load, loaders: &[Loader]) {
+    let most = |part: fn(&Spent) -> f64| {
+        loaders.iter().map(|loader| part(&loader.usual)).fold(0.0, f64::max)
+    };
+    let bytes = |spent: &Spent| spent.asked_bytes.max(spent.fetched_bytes);
+    let (most_active, most_bytes) = (most(Spent::active), most(bytes).max(1e5));
+    for Loader { usual, now, .. } in loaders {
+        if usual.active() >= most_active / 3.0 || bytes(usual) >= most_bytes / 8.0 {
+            load.readers += *now;
+            load.reader_time += load.watched;
+        }
+    }
+}
+
+/// The time that the CPU work of a job's threads needs in the tightest of their pools.
+pub fn cpu_floor<'a>(
+    catalog: &Catalog,
+    threads: impl Iterator<Item = (ThreadId, &'a Habit)>,
+    length: f64,
+) -> f64 {
+    let mut pools: BTreeMap<&CpuPool, (f64, f64)> = BTreeMap::new();
+    for (id, habit) in threads.filter(|(_, habit)| habit.now.running > 0.0) {
+        let usual = habit.usual();
+        // One that spins takes a CPU however fast the job goes.
+        let spins = usual.running > 0.9
+            && (catalog.holdings.contains_key(&id.owner)
+                && (id.is_main() || usual.deliveries < 0.05));
+        for pool in catalog.cpu_pools(id.owner) {
+            let (work, spinning) = pools.entry(pool).or_default();
+            *(if spins { spinning } else { work }) += habit.now.running;
+        }
+    }
+    let need = |(pool, (work, spinning)): (&CpuPool, (f64, f64))| {
+        work / (pool.cpus() - spinning / length).max(pool.cpus() / 20.0).max(1e-3)
+    };
+    pools.into_iter().map(need).fold(0.0, f64::max)
+}

@@ -1,0 +1,174 @@
+//! The report's jobs, with their phases and stalls.
+
+use std::ops::Range;
+
+use serde::Serialize;
+
+use super::{
+    Span, Summary, seconds,
+    time::{Breakdown, Caching},
+    timestamp,
+    verdict::Verdict,
+};
+use crate::{
+    analysis::{
+        Analysis, Cause, Episode, Subject, Totals,
+        advice::{self, Advice},
+        figures::rounded,
+        jobs::Job,
+        stalls::{self, Judgement, Phase, PhaseKind},
+    },
+    model::{OwnerId, SECOND_NS},
+};
+
+/// A verdict on a recent stretch looks back at least this far, to have enough to go on.
+pub const JUDGED_NS: u64 = 5 * SECOND_NS;
+
+#[derive(Serialize)]
+pub struct JobRow {
+    pub id: String,
+    pub pids: Vec<u32>,
+    pub gpus: Vec<u32>,
+    pub untraced_pids: Vec<u32>,
+    /// The selectors that cover every rank on this node, if some are left out.
+    pub covered_by: Option<String>,
+    pub verdict: Verdict,
+    pub loader: Option<Breakdown>,
+    pub trainer: Option<Breakdown>,
+    pub page_cache: Caching,
+    pub phases: Vec<PhaseRow>,
+    pub episodes: Vec<EpisodeRow>,
+    pub advice: Vec<Advice>,
+}
+
+#[derive(Serialize)]
+pub struct PhaseRow {
+    pub kind: PhaseKind,
+    pub started_at: String,
+    pub offset_s: f64,
+    pub duration_s: f64,
+    /// The part of it with any wait on storage or a peer. The rate is over that.
+    pub loading_s: f64,
+    pub fetched_bytes: u64,
+    pub fetched_bytes_per_s: u64,
+    pub verdict: Verdict,
+}
+
+#[derive(Serialize)]
+pub struct EpisodeRow {
+    pub started_at: String,
+    pub offset_s: f64,
+    pub duration_s: f64,
+    pub cause: Cause,
+    pub gpu: Option<u32>,
+    pub pid: Option<u32>,
+    pub gpu_idle: f64,
+    pub storage_stall: f64,
+    pub network_stall: f64,
+}
+
+pub fn pids<'a>(ranks: impl IntoIterator<Item = &'a OwnerId>) -> Vec<u32> {
+    ranks.into_iter().filter_map(|rank| rank.pid()).collect()
+}
+
+/// `summary` has all but the jobs, for the advice to draw on.
+pub fn rows(analysis: &Analysis, totals: &Totals, span: Span, summary: &Summary) -> Vec<JobRow> {
+    analysis.traced_jobs().map(|job| row(analysis, totals, span, summary, job)).collect()
+}
+
+fn row(analysis: &Analysis, totals: &Totals, span: Span, summary: &Summary, job: &Job) -> JobRow {
+    let (scope, course) = (&analysis.scope, analysis.course(job));
+    let is_whole = span == Span::WholeTrace;
+    let judged: Range<u64> =
+        totals.start_ns.min(totals.end_ns.saturating_sub(JUDGED_NS))..totals.end_ns;
+    let phases = stalls::phases(&course.slices(judged));
+    let (sum, judgement) = stalls::overall(&phases);
+    let verdict = Verdict::new(analysis, totals, job, &sum, judgement);
+
+    let untraced_pids = pids(job.ranks.iter().filter(|rank| !scope.is_selected(**rank)));
+    let roots = job.root.map_or_else(|| pids(&job.ranks), |root| pids([&root]));
+    let selectors: Vec<String> = roots.iter().map(|pid| format!("--pid {pid}")).collect();
+    let mut reading = sum.load.readers;
+    reading += sum.load.trainer * (sum.load.unaided / sum.length.max(1e-9)).round();
+    let waits = scope
+        .keyed_waits(&totals.counts, Subject::Selected)
+        .filter(|(cell, _)| scope.ties.is_in(cell.owner, job));
+    let mut row = JobRow {
+        id: job.id.clone(),
+        pids: pids(&job.ranks),
+        gpus: job.gpus.iter().copied().collect(),
+        covered_by: (!untraced_pids.is_empty()).then(|| selectors.join(" ")),
+        untraced_pids,
+        verdict,
+        loader: Breakdown::new(sum.load.readers, sum.load.reader_time, sum.load.watched),
+        trainer: Breakdown::new(sum.load.trainer, sum.load.watched, sum.load.watched),
+        page_cache: Caching::new(reading.asked_bytes as u64, reading.fetched_bytes as u64, waits),
+        phases: phases
+            .iter()
+            .filter(|_| is_whole)
+            .map(|phase| phase_row(analysis, totals, job, phase))
+            .collect(),
+        episodes: course
+            .episodes(totals.start_ns..totals.end_ns)
+            .iter()
+            .map(|episode| episode_row(analysis, episode))
+            .collect(),
+        advice: Vec::new(),
+    };
+    if let Some(judgement) = judgement.filter(|_| is_whole && row.verdict.storage_stall.is_some()) {
+        // A loader that is swamped in one phase and idle in the next is neither on average.
+        let lost = |phase: &&Phase| {
+            (
+                phase.kind != PhaseKind::Startup,
+                (1e3 * (phase.slice.covered - phase.slice.busy)) as i64,
+            )
+        };
+        let worst = phases.iter().max_by_key(lost).map_or(&sum, |phase| &phase.slice);
+        row.advice =
+            advice::advise(&advice::Clues::new(analysis, summary, job, &row, worst, judgement));
+    }
+    row
+}
+
+fn phase_row(
+    analysis: &Analysis,
+    totals: &Totals,
+    job: &Job,
+    Phase { kind, slice }: &Phase,
+) -> PhaseRow {
+    PhaseRow {
+        kind: *kind,
+        started_at: timestamp(analysis.header.started_unix_ns + slice.start_ns),
+        offset_s: seconds(slice.start_ns),
+        duration_s: rounded(slice.length),
+        fetched_bytes: slice.fetched_bytes() as u64,
+        loading_s: rounded(slice.loading),
+        fetched_bytes_per_s: (slice.fetched_bytes()
+            / if slice.loading > 0.0 { slice.loading } else { slice.length })
+            as u64,
+        verdict: Verdict::new(analysis, totals, job, slice, Judgement::of(slice)),
+    }
+}
+
+fn episode_row(analysis: &Analysis, episode: &Episode) -> EpisodeRow {
+    EpisodeRow {
+        started_at: timestamp(analysis.header.started_unix_ns + episode.start_ns),
+        offset_s: seconds(episode.start_ns),
+        duration_s: seconds(episode.end_ns - episode.start_ns),
+        cause: episode.judgement.cause(),
+        gpu: episode.idlest.map(|(_, gpu)| gpu),
+        pid: episode.idlest.and_then(|(rank, _)| rank.pid()),
+        gpu_idle: rounded(episode.judgement.idle),
+        storage_stall: rounded(episode.judgement.storage),
+        network_stall: rounded(episode.judgement.network),
+    }
+}
+
+/// The job that loses most to storage and the network or, among equals, idles most.
+pub fn worst<'a>(jobs: impl Iterator<Item = &'a JobRow>) -> Option<Verdict> {
+    let badness = |verdict: &Verdict| {
+        let stall = verdict.storage_stall.unwrap_or(0.0) + verdict.network_stall.unwrap_or(0.0);
+        ((100.0 * stall) as i64, verdict.gpu_idle.map(|idle| (1e4 * idle) as i64))
+    };
+    jobs.map(|job| &job.verdict).max_by_key(|verdict| badness(verdict)).cloned()
+}

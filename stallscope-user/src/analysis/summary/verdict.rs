@@ -1,0 +1,150 @@
+//! The verdict on one job, for one stretch of time.
+
+use serde::Serialize;
+
+use super::sentence;
+use crate::{
+    analysis::{
+        Analysis, Cause, Subject, Totals, codes,
+        figures::rounded,
+        jobs::Job,
+        stalls::{Doubt, Judgement, Slice},
+    },
+    model::{Access, DeviceId, Place},
+};
+
+/// A rank with this share of the job's idle time holds the others up.
+const STRAGGLES: f64 = 0.6;
+/// A server's own threads that wait this much slow its requests, however busy its GPU is.
+const INNER_WAIT: f64 = 0.1;
+
+#[derive(Clone, Default, Serialize)]
+pub struct Verdict {
+    pub job: Option<String>,
+    pub cause: Cause,
+    pub sentence: String,
+    pub evidence: Vec<String>,
+    pub partial: bool,
+    pub shared_gpu: bool,
+    pub gpu_idle: Option<f64>,
+    pub storage_stall: Option<f64>,
+    pub storage_stall_range: Option<[f64; 2]>,
+    pub network_stall: Option<f64>,
+    pub network_stall_range: Option<[f64; 2]>,
+    pub cpu_stall: Option<f64>,
+    pub trainer_stall: Option<f64>,
+    /// The GPU that idled most.
+    pub gpu: Option<u32>,
+    /// Its rank, if that holds the others up.
+    pub straggler_pid: Option<u32>,
+    pub waits_on: Option<WaitsOn>,
+    /// Only for the cause `other`, and where NVML tells.
+    pub throttle_reasons: Option<Vec<&'static str>>,
+    #[serde(skip)]
+    pub reads_beside_busy_gpu: bool,
+}
+
+#[derive(Clone, Serialize)]
+pub struct WaitsOn {
+    #[serde(skip)]
+    pub place: Place,
+    /// `device`, `mount` or `peer`.
+    pub kind: &'static str,
+    pub name: String,
+    /// `read`, `write` or `metadata`.
+    pub access: &'static str,
+}
+
+impl Verdict {
+    pub fn without_a_job() -> Self {
+        Self {
+            sentence: "No verdict: no traced process was seen to use a GPU.".into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn new(
+        analysis: &Analysis,
+        totals: &Totals,
+        job: &Job,
+        slice: &Slice,
+        judgement: Option<Judgement>,
+    ) -> Self {
+        let Analysis { catalog, scope, .. } = analysis;
+        let traced = job.ranks.iter().filter(|rank| scope.is_selected(**rank)).count();
+        let world_size = job.ranks.iter().filter_map(|rank| catalog.world_sizes.get(rank)).max();
+        let shared_gpu = !job.gpus.is_disjoint(&scope.ties.shared_gpus);
+        let doubt = Doubt::about(slice, judgement.as_ref());
+        let known = judgement.filter(|_| matches!(doubt, None | Some(Doubt::Unexplained)));
+        let cause = match known.map_or(Cause::Unknown, |known| known.cause()) {
+            // The trainer's word is enough to accuse, but not to acquit.
+            Cause::Compute if shared_gpu => Cause::Unknown,
+            cause => cause,
+        };
+        let idlest = slice.idle.iter().next();
+        let straggler = idlest.filter(|(_, idle)| {
+            job.ranks.len() > 1
+                && cause != Cause::Compute
+                && *idle > STRAGGLES * (slice.covered - slice.busy)
+        });
+        let share = |part: fn(&Judgement) -> f64| known.as_ref().map(part).map(rounded);
+        let range =
+            |part: fn(&Judgement) -> f64| known.map(|known| known.range(part(&known)).map(rounded));
+        let gpu = idlest.map(|((_, gpu), _)| gpu).or(job.gpus.first().copied());
+        let throttles = gpu.and_then(|gpu| totals.counts.gpu_throttles.get(&gpu));
+        let mut verdict = Self {
+            job: Some(job.id.clone()),
+            cause,
+            partial: traced < world_size.map_or(0, |&size| size as usize).max(job.ranks.len()),
+            shared_gpu,
+            // Another job's kernels would pass for this one's.
+            gpu_idle: judgement.filter(|_| !shared_gpu).map(|found| rounded(found.idle)),
+            storage_stall: share(|known| known.storage),
+            storage_stall_range: range(|known| known.storage),
+            network_stall: share(|known| known.network),
+            network_stall_range: range(|known| known.network),
+            cpu_stall: share(|known| known.cpu),
+            trainer_stall: share(|known| known.other),
+            gpu,
+            straggler_pid: straggler.and_then(|((rank, _), _)| rank.pid()),
+            waits_on: waits_on(analysis, job, slice, cause),
+            throttle_reasons: throttles
+                .filter(|_| cause == Cause::Other)
+                .map(|bits| codes::throttle_reasons(*bits)),
+            reads_beside_busy_gpu: cause == Cause::Compute
+                && slice.load.inner_wait >= INNER_WAIT * slice.length,
+            ..Self::default()
+        };
+        verdict.sentence = sentence::sentence(&verdict, slice, doubt);
+        verdict.evidence = sentence::evidence(&verdict, slice);
+        verdict
+    }
+}
+
+fn waits_on(analysis: &Analysis, job: &Job, slice: &Slice, cause: Cause) -> Option<WaitsOn> {
+    let Analysis { catalog, scope, totals, .. } = analysis;
+    let fits = |place: Place| match cause {
+        Cause::Network => matches!(place, Place::Peer(_)),
+        Cause::Storage => !matches!(place, Place::Peer(_)),
+        _ => true,
+    };
+    let ((place, access), _) = slice.waits.iter().find(|((place, _), _)| fits(*place))?;
+    // A wait on a raw device names none, but the block probes do.
+    let busiest_device = || -> Option<DeviceId> {
+        let cells = scope
+            .keyed_cells(&totals.counts, Subject::Selected)
+            .filter(|(cell, ..)| scope.ties.is_in(cell.owner, job));
+        Some(cells.max_by_key(|(_, stats, _)| stats.latency_ns.sum)?.0.top)
+    };
+    let (kind, name) = match place {
+        Place::Disk(0) => ("device", busiest_device().map(|id| catalog.device_name(id).to_owned())),
+        Place::Peer(_) => ("peer", None),
+        _ => ("mount", None),
+    };
+    let access = match access {
+        Access::Write => "write",
+        Access::Metadata => "metadata",
+        Access::Read | Access::Fault | Access::AsyncRead => "read",
+    };
+    Some(WaitsOn { place, kind, name: name.unwrap_or_else(|| catalog.place_name(place)), access })
+}

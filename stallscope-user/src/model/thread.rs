@@ -1,0 +1,90 @@
+//! Where the time of threads goes.
+
+use serde::{Deserialize, Serialize};
+
+use super::OwnerId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ThreadId {
+    pub owner: OwnerId,
+    pub tid: u32,
+}
+
+impl ThreadId {
+    pub fn is_main(self) -> bool {
+        self.owner.pid() == Some(self.tid)
+    }
+}
+
+macro_rules! activity {
+    ($($(#[$doc:meta])* $field:ident,)*) => {
+        /// One thread's sums; the rest of its time was idle. A sleep that turns out to be for a
+        /// socket or io_uring counts in full when it ends, so the times can exceed their interval.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        pub struct Activity {
+            $($(#[$doc])* #[serde(skip_serializing_if = "is_zero")] pub $field: u64,)*
+        }
+
+        impl Activity {
+            /// Combines each field with the same one of `other`.
+            pub fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
+                Self { $($field: combine(self.$field, other.$field),)* }
+            }
+        }
+    };
+}
+
+// `stallscope_common::Thread` and its `State` describe the fields.
+activity! {
+    running_ns,
+    queued_ns,
+    device_ns,
+    filesystem_ns,
+    socket_ns,
+    unknown_ns,
+    paused_ns,
+    helped_ns,
+    /// Part of `device_ns` and `filesystem_ns`.
+    writing_ns,
+    asked_bytes,
+    fetched_bytes,
+    sleeps,
+    preemptions,
+    deliveries,
+    /// 1 in the interval in which the thread ends.
+    exits,
+}
+
+fn is_zero(value: &u64) -> bool {
+    *value == 0
+}
+
+impl Activity {
+    pub fn merge(&mut self, other: &Self) {
+        *self = self.zip(*other, u64::saturating_add);
+    }
+}
+
+/// A limit on the CPUs that a process can use. Processes with equal pools share them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CpuPool {
+    /// The first and last of each run of CPUs in its affinity.
+    Affinity(Vec<(u32, u32)>),
+    Quota {
+        cgroup: String,
+        millicpus: u64,
+    },
+}
+
+impl CpuPool {
+    pub fn cpus(&self) -> f64 {
+        match self {
+            Self::Affinity(runs) => {
+                runs.iter().map(|(first, last)| f64::from(last.saturating_sub(*first)) + 1.0).sum()
+            }
+            Self::Quota { millicpus, .. } => *millicpus as f64 / 1000.0,
+        }
+    }
+}

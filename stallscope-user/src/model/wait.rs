@@ -1,0 +1,173 @@
+//! Waits on files and sockets, whatever serves them.
+
+use std::{collections::BTreeMap, net::SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Access, DeviceId, Histogram, OwnerId};
+
+/// A filesystem's device number, as the kernel keeps it. 0 is none, or an unknown one.
+pub type FilesystemId = u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Place {
+    /// A filesystem on a block device, or the device itself.
+    Disk(FilesystemId),
+    /// Any other filesystem.
+    Filesystem(FilesystemId),
+    /// None past the limit on peers.
+    Peer(Option<SocketAddr>),
+}
+
+impl Place {
+    pub fn filesystem(self) -> Option<FilesystemId> {
+        match self {
+            Self::Disk(id) | Self::Filesystem(id) => Some(id).filter(|&id| id != 0),
+            Self::Peer(_) => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct WaitCell {
+    pub owner: OwnerId,
+    pub place: Place,
+    pub access: Access,
+}
+
+impl WaitCell {
+    /// Where an owner's cells begin in an ordered map.
+    pub fn first_of(owner: OwnerId) -> Self {
+        Self { owner, place: Place::Disk(0), access: Access::Read }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct WaitStats {
+    pub wait_ns: Histogram,
+    /// The waits in calls that have a size, and the sum of those sizes.
+    pub sized: u64,
+    pub sized_bytes: u64,
+    /// Each file counts once in an interval.
+    pub files: u64,
+}
+
+impl WaitStats {
+    pub fn merge(&mut self, other: &Self) {
+        self.wait_ns.merge(&other.wait_ns);
+        self.sized += other.sized;
+        self.sized_bytes += other.sized_bytes;
+        self.files += other.files;
+    }
+}
+
+/// A filesystem, where a traced process sees it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Mount {
+    pub path: String,
+    pub filesystem: String,
+    pub source: String,
+    /// None for a network or FUSE filesystem.
+    pub device: Option<DeviceId>,
+}
+
+impl Mount {
+    /// Whether another machine or a daemon serves it.
+    pub fn is_remote(&self) -> bool {
+        const FAMILIES: [&str; 10] =
+            ["9p", "beegfs", "ceph", "cifs", "fuse", "gpfs", "lustre", "nfs", "virtiofs", "wekafs"];
+        let family = self.filesystem.split('.').next().unwrap_or_default();
+        FAMILIES.contains(&family.trim_end_matches('4'))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FileKey {
+    pub owner: OwnerId,
+    pub place: Place,
+    pub is_directory: bool,
+    pub path: FilePath,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FilePath {
+    /// As the process sees it.
+    Mounted(String),
+    /// From the root of its filesystem, whose mount is not known.
+    Within(FilesystemId, String),
+}
+
+impl FilePath {
+    pub fn text(&self) -> String {
+        match self {
+            Self::Mounted(path) => path.clone(),
+            Self::Within(_, path) => format!("…{}", path.trim_start_matches('…')),
+        }
+    }
+}
+
+/// A directory's cost is its own and that of the files directly in it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FileCost {
+    pub blocked_ns: u64,
+    pub waits: u64,
+}
+
+impl FileCost {
+    pub fn merge(&mut self, other: &Self) {
+        self.blocked_ns += other.blocked_ns;
+        self.waits += other.waits;
+    }
+}
+
+pub type Files = BTreeMap<FileKey, FileCost>;
+
+/// Keeps the costliest `kept` files, and as many directories.
+pub fn trim_files(files: &mut Files, kept: usize) {
+    let mut all = Vec::from_iter(std::mem::take(files));
+    all.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.blocked_ns));
+    let mut room = [0..kept, 0..kept];
+    all.retain(|(key, _)| room[usize::from(key.is_directory)].next().is_some());
+    *files = all.into_iter().collect();
+}
+
+/// A thread that has waited on storage for over a second so far.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Blocked {
+    pub tid: u32,
+    pub cell: WaitCell,
+    pub path: Option<FilePath>,
+    pub age_ns: u64,
+    /// It began before the attach, so it is older than that.
+    pub is_older: bool,
+}
+
+/// The NFS client's counts for one operation on one mount.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RpcStats {
+    pub calls: u64,
+    pub retransmits: u64,
+    pub timeouts: u64,
+    pub received_bytes: u64,
+    pub sent_bytes: u64,
+    pub queue_ms: u64,
+    pub round_trip_ms: u64,
+    pub total_ms: u64,
+}
+
+impl RpcStats {
+    pub fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
+        Self {
+            calls: combine(self.calls, other.calls),
+            retransmits: combine(self.retransmits, other.retransmits),
+            timeouts: combine(self.timeouts, other.timeouts),
+            received_bytes: combine(self.received_bytes, other.received_bytes),
+            sent_bytes: combine(self.sent_bytes, other.sent_bytes),
+            queue_ms: combine(self.queue_ms, other.queue_ms),
+            round_trip_ms: combine(self.round_trip_ms, other.round_trip_ms),
+            total_ms: combine(self.total_ms, other.total_ms),
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The verdict, the phases, the stalls and the advice, as lines of text.
+
+use super::table::Table;
+use crate::{
+    analysis::{Summary, summary::JobRow},
+    units::{self, list, or_dash, percent, printable},
+};
+
+/// The JSON lists them all.
+const ROWS_LISTED: usize = 10;
+
+fn clock(seconds: f64) -> String {
+    format!("{seconds:.1}s")
+}
+
+/// Each job's sentence over its evidence, the worst first.
+pub fn opening(summary: &Summary) -> Vec<String> {
+    let others = summary
+        .jobs
+        .iter()
+        .map(|job| &job.verdict)
+        .filter(|verdict| verdict.job != summary.verdict.job);
+    let mut lines = Vec::new();
+    for verdict in [&summary.verdict].into_iter().chain(others) {
+        lines.push(printable(&verdict.sentence));
+        lines.extend(verdict.evidence.iter().map(|line| format!("  {}", printable(line))));
+    }
+    lines
+}
+
+/// For the line of each second.
+pub fn briefly(summary: &Summary) -> Option<String> {
+    let verdict = &summary.verdict;
+    let stall = verdict.storage_stall? + verdict.network_stall?;
+    Some(format!(
+        "{}{}, stall {}",
+        verdict.cause.name(),
+        if verdict.partial { " (partial)" } else { "" },
+        percent(Some(stall))
+    ))
+}
+
+/// With several jobs, each one's lines stand under its name.
+pub fn by_job(summary: &Summary, lines: fn(&JobRow) -> Vec<String>) -> Vec<String> {
+    let mut all = Vec::new();
+    for (job, lines) in
+        summary.jobs.iter().map(|job| (job, lines(job))).filter(|(_, lines)| !lines.is_empty())
+    {
+        all.extend((summary.jobs.len() > 1).then(|| printable(&format!("Job {}:", job.id))));
+        all.extend(lines);
+    }
+    all
+}
+
+pub fn advice(job: &JobRow) -> Vec<String> {
+    let item = |(number, advice): (u32, &crate::analysis::Advice)| {
+        let gain = advice
+            .expected_gain
+            .map_or(String::new(), |gain| format!(" (saves up to {})", percent(Some(gain))));
+        [
+            format!("{number:>2}. {}{gain}.", advice.action),
+            format!("    Measured: {}.", advice.evidence),
+        ]
+    };
+    (1..).zip(&job.advice).flat_map(item).map(|line| printable(&line)).collect()
+}
+
+/// The largest by `size`, in their own order, and a line about the rest.
+fn largest<T>(rows: &[T], size: impl Fn(&T) -> f64) -> (Vec<&T>, Option<String>) {
+    let mut indices = Vec::from_iter(0..rows.len());
+    indices.sort_by(|&one, &other| size(&rows[other]).total_cmp(&size(&rows[one])));
+    indices.truncate(ROWS_LISTED);
+    indices.sort();
+    let rest = rows.len() - indices.len();
+    (
+        indices.into_iter().map(|index| &rows[index]).collect(),
+        (rest != 0).then(|| format!("and {rest} shorter ones; --format json lists them")),
+    )
+}
+
+pub fn phases(job: &JobRow) -> Vec<String> {
+    if job.phases.iter().all(|phase| phase.kind.name() == "steady") && job.phases.len() < 2 {
+        return Vec::new();
+    }
+    let mut table =
+        Table::new("<PHASE START LENGTH <CAUSE GPU-IDLE STORAGE NETWORK FETCHED IN RATE");
+    let (listed, rest) = largest(&job.phases, |phase| phase.duration_s);
+    for phase in listed {
+        let verdict = &phase.verdict;
+        let words = [
+            phase.kind.name().to_owned(),
+            clock(phase.offset_s),
+            clock(phase.duration_s),
+            verdict.cause.name().to_owned(),
+        ];
+        let shares = [verdict.gpu_idle, verdict.storage_stall, verdict.network_stall].map(percent);
+        table.add(words.into_iter().chain(shares).chain([
+            units::bytes(phase.fetched_bytes),
+            clock(phase.loading_s),
+            units::rate(phase.fetched_bytes_per_s),
+        ]));
+    }
+    table.lines().into_iter().chain(rest).collect()
+}
+
+pub fn episodes(job: &JobRow) -> Vec<String> {
+    let mut table = Table::new("START LENGTH <CAUSE GPU GPU-IDLE STORAGE NETWORK");
+    let (listed, rest) = largest(&job.episodes, |episode| episode.duration_s * episode.gpu_idle);
+    for episode in listed {
+        let words = [
+            clock(episode.offset_s),
+            clock(episode.duration_s),
+            episode.cause.name().to_owned(),
+            list(episode.gpu),
+        ];
+        let shares = [episode.gpu_idle, episode.storage_stall, episode.network_stall]
+            .map(|share| percent(Some(share)));
+        table.add(words.into_iter().chain(shares));
+    }
+    table.lines().into_iter().chain(rest).collect()
+}
+
+pub fn page_cache(job: &JobRow) -> Vec<String> {
+    let cache = &job.page_cache;
+    if cache.asked_bytes.max(cache.fetched_bytes) < 1 << 20 {
+        return Vec::new();
+    }
+    vec![format!(
+        "The loader asked for {} and fetched {}. Served from memory: {}. Fetched for each byte asked: {}.",
+        or_dash(cache.cached, |_| units::bytes(cache.asked_bytes)),
+        units::bytes(cache.fetched_bytes),
+        percent(cache.cached),
+        or_dash(cache.amplification, |factor| format!("{factor:.2}")),
+    )]
+}

@@ -1,0 +1,183 @@
+"""Real PyTorch jobs of many shapes, on simulated GPUs.
+
+Each line of standard input is a job in JSON, as tests/src/job.rs writes it. The job
+is forked, so that torch is imported once, and its PID is printed.
+"""
+
+import http.client
+import json
+import mmap
+import multiprocessing
+import os
+import queue
+import random
+import signal
+import sys
+import threading
+import time
+import warnings
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+
+FOR_EVER = 1 << 30
+
+
+def compute(milliseconds):
+    end = time.thread_time() + milliseconds / 1000
+    while time.thread_time() < end:
+        pass
+
+
+class Reader:
+    """Opens a source, and reads one part of a sample at a time."""
+
+    def __init__(self, job, source):
+        self.job, self.path = job, source.path
+        self.buffer = mmap.mmap(-1, job.read_bytes)
+        self.read = getattr(self, f"read_{source.kind}")
+        if source.kind == "http":
+            self.server = http.client.HTTPConnection(source.path, timeout=60)
+        elif source.kind != "files":
+            direct = os.O_DIRECT if source.kind == "direct" else 0
+            self.file = os.open(source.path, os.O_RDONLY | direct)
+            self.parts = os.lseek(self.file, 0, os.SEEK_END) // job.read_bytes
+            os.posix_fadvise(self.file, 0, 0, os.POSIX_FADV_RANDOM)
+        if source.kind == "mapped":
+            size = self.parts * job.read_bytes
+            self.mapping = mmap.mmap(self.file, size, prot=mmap.PROT_READ)
+            self.mapping.madvise(mmap.MADV_RANDOM)
+
+    def read_direct(self, part):
+        os.preadv(self.file, [self.buffer], part % self.parts * self.job.read_bytes)
+
+    read_buffered = read_direct
+
+    def read_mapped(self, part):
+        self.buffer[0] = self.mapping[part % self.parts * self.job.read_bytes]
+
+    def read_files(self, part):
+        file = os.open(f"{self.path}/{part % 4000}", os.O_RDONLY)
+        os.readv(file, [self.buffer])
+        os.close(file)
+
+    def read_http(self, part):
+        self.server.request("GET", f"/{part}")
+        self.server.getresponse().read()
+
+
+class Samples(torch.utils.data.Dataset):
+    def __init__(self, job, rank):
+        self.job, self.rank, self.local = job, rank, threading.local()
+
+    def __len__(self):
+        return FOR_EVER
+
+    def source(self):
+        job, worker = self.job, torch.utils.data.get_worker_info()
+        is_spared = job.only_rank not in (None, self.rank) or (
+            job.only_worker is not None and job.only_worker != worker.id
+        )
+        return job.memory if is_spared else job.source
+
+    def __getitem__(self, index):
+        job = self.job
+        if not hasattr(self.local, "reader"):
+            self.local.reader = Reader(job, self.source())
+        draw = random.Random(index % job.samples)
+        first = draw.randrange(FOR_EVER)
+        for part in range(draw.randint(*job.reads)):
+            self.local.reader.read(first + part)
+        compute(job.decode_ms)
+        return torch.tensor(list(self.local.reader.buffer[:16]))
+
+
+def threaded(job, samples):
+    """Loader threads inside the rank, as DALI and tf.data have them."""
+    batches = queue.Queue(2 * job.workers)
+
+    def load(worker):
+        for first in range(worker * job.batch, FOR_EVER, job.workers * job.batch):
+            batches.put(torch.stack([samples[first + i] for i in range(job.batch)]))
+
+    for worker in range(job.workers):
+        threading.Thread(target=load, args=[worker], daemon=True).start()
+    while True:
+        yield batches.get()
+
+
+def doze(seconds):
+    while True:
+        time.sleep(seconds)
+
+
+def write_checkpoint(checkpoint):
+    with open(checkpoint.path, "r+b", buffering=0) as file:
+        file.writelines(bytes(65536) for _ in range(checkpoint.writes))
+
+
+def train(job, rank, barrier):
+    Path(job.gpus, f"context-{rank}-{os.getpid()}").write_text(str(30 << 30))
+    kernels = os.open(f"{job.gpus}/busy-{rank}", os.O_WRONLY | os.O_CREAT)
+    # A rank that waits for the others in a collective keeps its GPU busy.
+    is_spinning = job.only_rank not in (None, rank)
+    if is_spinning:
+        os.write(kernels, f"0 {1 << 63}\n".encode())
+    for index in range(job.idle_threads):
+        threading.Thread(target=doze, args=[0.1 + index], daemon=True).start()
+    samples, model = Samples(job, rank), torch.nn.Linear(16, 4)
+    batches = (
+        threaded(job, samples)
+        if job.threaded
+        else torch.utils.data.DataLoader(
+            samples, job.batch, num_workers=job.workers, sampler=range(FOR_EVER)
+        )
+    )
+    for step, batch in enumerate(batches, 1):
+        model(batch.float()).sum().backward()
+        compute(job.host_ms)
+        start = time.monotonic_ns()
+        end = start + int(job.step_ms * 1e6)
+        if not is_spinning:
+            os.write(kernels, f"{start} {end}\n".encode())
+        while (left := end - time.monotonic_ns()) > 0:
+            if not job.spins:
+                time.sleep(left / 1e9)
+        if job.ranks > 1:
+            barrier.wait()
+        if job.checkpoint and step % job.checkpoint.every == 0:
+            write_checkpoint(job.checkpoint)
+
+
+def launch(job):
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if job.cgroup:
+        Path(job.cgroup, "cgroup.procs").write_text(str(os.getpid()))
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: job.cpus])
+    barrier = multiprocessing.Barrier(job.ranks)
+    if job.ranks == 1:
+        train(job, 0, barrier)
+    for rank in range(job.ranks):
+        if os.fork() == 0:
+            train(job, rank, barrier)
+    os.wait()
+
+
+def main():
+    warnings.filterwarnings("ignore", "This DataLoader will create")
+    torch.set_num_threads(1)
+    multiprocessing.set_start_method("fork")
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    for line in sys.stdin:
+        job = json.loads(line, object_hook=lambda fields: SimpleNamespace(**fields))
+        pid = os.fork()
+        if pid == 0:
+            os.setpgid(0, 0)
+            launch(job)
+            return
+        print(pid, flush=True)
+
+
+if __name__ == "__main__":
+    main()

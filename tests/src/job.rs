@@ -1,0 +1,180 @@
+//! Starts the PyTorch jobs of `python/jobs.py`.
+
+use std::{
+    env, fs,
+    io::{BufRead, BufReader, Write},
+    path::{Path, PathBuf},
+    process::{ChildStdout, Command, Stdio},
+    thread,
+    time::Duration,
+};
+
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use serde::Serialize;
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::{Report, Running, SimulatedGpus, Tracer, monotonic_ns, wait_until};
+
+#[derive(Clone, Default, Serialize)]
+#[serde(tag = "kind", content = "path", rename_all = "snake_case")]
+pub enum Source {
+    #[default]
+    Memory,
+    Direct(PathBuf),
+    Buffered(PathBuf),
+    Mapped(PathBuf),
+    /// A folder with a file for each number.
+    Files(PathBuf),
+    Http(String),
+}
+
+#[derive(Clone, Serialize)]
+pub struct Checkpoint {
+    /// None for memory.
+    pub path: Option<PathBuf>,
+    pub every: u32,
+    pub writes: u32,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Job {
+    pub source: Source,
+    /// The others read from memory.
+    pub only_rank: Option<u32>,
+    pub only_worker: Option<u32>,
+    /// Before they repeat.
+    pub samples: u32,
+    /// The fewest and the most for a sample.
+    pub reads: (u32, u32),
+    pub read_bytes: u32,
+    /// CPU time for each sample.
+    pub decode_ms: f64,
+    pub batch: u32,
+    pub workers: u32,
+    /// The workers are threads of the rank.
+    pub threaded: bool,
+    pub idle_threads: u32,
+    pub ranks: u32,
+    pub step_ms: f64,
+    /// The trainer's CPU time for each step, in which the GPU idles.
+    pub host_ms: f64,
+    /// It waits for the GPU on the CPU, as CUDA does.
+    pub spins: bool,
+    pub checkpoint: Option<Checkpoint>,
+    pub cpus: u32,
+    pub cgroup: Option<PathBuf>,
+}
+
+impl Default for Job {
+    fn default() -> Self {
+        Self {
+            source: Source::Memory,
+            only_rank: None,
+            only_worker: None,
+            samples: 1 << 30,
+            reads: (1, 1),
+            read_bytes: 64 << 10,
+            decode_ms: 0.0,
+            batch: 8,
+            workers: 2,
+            threaded: false,
+            idle_threads: 0,
+            ranks: 1,
+            step_ms: 20.0,
+            host_ms: 0.0,
+            spins: false,
+            checkpoint: None,
+            // So that a larger machine runs the same experiment.
+            cpus: 2,
+            cgroup: None,
+        }
+    }
+}
+
+/// A Python that has imported torch, and forks each job.
+pub struct PyTorch {
+    python: Running,
+    pids: BufReader<ChildStdout>,
+    memory: TempDir,
+}
+
+impl PyTorch {
+    pub fn start() -> Self {
+        let program =
+            env::var_os("PYTORCH_PYTHON").expect("PYTORCH_PYTHON names a Python with torch");
+        let mut python = Running::start(
+            Command::new(program)
+                .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/python/jobs.py"))
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped()),
+        );
+        let memory = TempDir::new_in("/dev/shm").unwrap();
+        fs::write(memory.path().join("data"), vec![0; 16 << 20]).unwrap();
+        Self { pids: BufReader::new(python.0.stdout.take().unwrap()), python, memory }
+    }
+
+    /// Returns once it has taken its first steps.
+    pub fn run(&mut self, job: &Job) -> RunningJob {
+        let (gpus, data) =
+            (SimulatedGpus::new(json!({"gpus": job.ranks})), self.memory.path().join("data"));
+        let mut line = json!(job);
+        (line["gpus"], line["memory"]) =
+            (json!(gpus.folder()), json!(Source::Buffered(data.clone())));
+        if let Source::Memory = job.source {
+            line["source"] = line["memory"].clone();
+        }
+        if job.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.path.is_none()) {
+            line["checkpoint"]["path"] = json!(data);
+        }
+        writeln!(self.python.0.stdin.as_ref().unwrap(), "{line}").unwrap();
+        let mut pid = String::new();
+        self.pids.read_line(&mut pid).unwrap();
+        let job =
+            RunningJob { pid: pid.trim().parse().unwrap(), gpu: job.only_rank.unwrap_or(0), gpus };
+        job.gpus.wait_for_first_step(job.gpu);
+        job
+    }
+}
+
+pub struct RunningJob {
+    pub pid: u32,
+    pub gpus: SimulatedGpus,
+    /// The one that logs its steps.
+    gpu: u32,
+}
+
+impl RunningJob {
+    /// The true share of the next stretch of time in which the GPU works. A step's GPU time is
+    /// fixed, so this is in proportion to the job's speed.
+    pub fn busy_share(&self, length: Duration) -> f64 {
+        let from_ns = monotonic_ns();
+        thread::sleep(length);
+        self.gpus.busy_share(self.gpu, from_ns..monotonic_ns())
+    }
+
+    /// Returns the summary, and `busy_share` meanwhile. `dump` is for the `dump-intervals` feature.
+    pub fn trace(&self, length: Duration, dump: Option<&Path>) -> (Report, f64) {
+        let arguments =
+            format!("trace --format json --pid {} --duration {}ms", self.pid, length.as_millis());
+        let mut command = self.gpus.tracer(&arguments);
+        let mut tracer = Tracer::spawn(command.envs(dump.map(|path| ("STALLSCOPE_DUMP", path))));
+        let busy = self.busy_share(length);
+        (tracer.wait(), busy)
+    }
+}
+
+impl Drop for RunningJob {
+    fn drop(&mut self) {
+        let group = Pid::from_raw(self.pid as i32).unwrap();
+        _ = kill_process_group(group, Signal::KILL);
+        // The workers are orphans now, and not every init reaps them at once.
+        let is_gone = |process: procfs::process::Process| {
+            process.stat().map_or(true, |stat| stat.pgrp != self.pid as i32 || stat.state == 'Z')
+        };
+        wait_until("the job has ended", || {
+            test_kill_process_group(group).is_err()
+                || procfs::process::all_processes().unwrap().flatten().all(is_gone)
+        });
+    }
+}
