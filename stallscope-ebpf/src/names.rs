@@ -82,6 +82,8 @@ pub fn add_component(name: *mut Name, dentry: u64) -> u64 {
     if length >= Name::LONGEST_PATH {
         return 0;
     }
+    // Older verifiers lose the bound on the way to the call, unless it is a mask.
+    let length = core::hint::black_box(length) % Name::LONGEST_PATH;
     // SAFETY: the text has room for a component at any length, and the helper checks the source.
     let added = unsafe {
         let end = name.text.as_mut_ptr().add(length).cast();

@@ -15,7 +15,7 @@ fn mount() -> [Undo; 2] {
         r"modprobe -a nfsd nfsv4 sch_netem; mkdir -p /run/export; mount -t tmpfs export /run/export
         truncate -s 1G /run/export/data; mount -t nfsd nfsd /proc/fs/nfsd; cd /proc/fs/nfsd
         echo '-3 +4' > versions; echo 10 > nfsv4gracetime; echo 'tcp 2049' > portlist; echo 4 > threads
-        echo Y > v4_end_grace; cd /proc/net/rpc; end=2147483647
+        cd /proc/net/rpc; end=2147483647
         echo nfsd 127.0.0.1 $end client > auth.unix.ip/channel
         echo client /run/export $end $((0x2402)) 0 0 0 > nfsd.export/channel
         printf 'client 1 \\x00000000 %s /run/export\n' $end > nfsd.fh/channel",

@@ -81,7 +81,7 @@ needing_root! {
         assert_refused(&mut stallscope(&format!("trace --output {} -- no-such-program", earlier.display())), 127, &["cannot run"]);
         assert_eq!(fs::read_to_string(&earlier).unwrap(), "kept");
         run(&mut stallscope(&format!("trace --output {} -- true", earlier.display())));
-        assert!(fs::read_to_string(earlier).unwrap().starts_with("Traced true"));
+        assert!(fs::read_to_string(earlier).unwrap().starts_with("No verdict"));
     }
 
     fn wrong_usage_exits_with_2() {

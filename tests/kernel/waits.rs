@@ -109,13 +109,14 @@ needing_root! {
             (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64
         };
         let mut tracer = Tracer::start(&format!("--pid {},{}", spinners[0].pid(), spinners[1].pid()));
+        let before_s = spinners.each_ref().map(|spinner| ran_s(spinner.pid()));
         filesystem.set_metadata_delay(ms(1));
         wait_until("they have spun", || ran_s(spinners[0].pid()) > 1.5);
         spinners.iter_mut().for_each(|spinner| spinner.signal(rustix::process::Signal::STOP));
         let report = tracer.stop();
-        for spinner in &spinners {
+        for (spinner, before_s) in spinners.iter().zip(before_s) {
             let row = report.row("processes", "pid", spinner.pid());
-            assert_close("running", row.number("time/running_s"), ran_s(spinner.pid()), 0.1);
+            assert_close("running", row.number("time/running_s"), ran_s(spinner.pid()) - before_s, 0.1);
             assert!(row.number("time/cpu_wait_s") > 0.8 * row.number("time/running_s"), "{row:?}");
         }
     }

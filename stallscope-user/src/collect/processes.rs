@@ -157,7 +157,7 @@ impl ProcessTable {
     /// Drops the processes that exited a while ago. Their children pass to the next ancestor.
     pub fn forget_exited(&mut self, now_ns: u64) {
         let is_old =
-            |entry: &Entry| entry.exited_ns.is_some_and(|at| now_ns - at > KEPT_AFTER_EXIT_NS);
+            |entry: &Entry| entry.exited_ns.is_some_and(|at| now_ns > at + KEPT_AFTER_EXIT_NS);
         let gone = self.entries.extract_if(|_, entry| is_old(entry));
         let parents: FxHashMap<_, _> = gone.map(|(id, entry)| (id, entry.process.parent)).collect();
         if parents.is_empty() {
