@@ -18,14 +18,15 @@ pub struct Flight {
     pub device: DeviceId,
     /// The device at the top of the stack.
     pub top: DeviceId,
-    /// An NVMe command's opcode or namespace.
+    /// An NVMe command's opcode or namespace. With `flight_flags::CARRIES`, the nanoseconds from
+    /// `queued_ns` to the request's issue.
     pub detail: u32,
     pub flags: u16,
     pub nvme_status: u16,
     pub op: u8,
     pub status: u8,
     pub retries: u8,
-    pub reserved: u8,
+    pub scratch: u8,
 
     // Valid only with `flight_flags::PART` or `NESTED`.
     /// The bio that this one was split from, or the I/O that it was cloned for.
@@ -39,7 +40,10 @@ pub struct Flight {
     pub device_ns: u64,
     pub scheduler_ns: u64,
     pub throttle_below_ns: u64,
-    pub padding: [u64; 2],
+    // Valid only with `flight_flags::CARRIES`.
+    /// The disk that its request was issued to.
+    pub issued_to: DeviceId,
+    pub padding: [u32; 3],
 }
 
 const _: () = assert!(size_of::<Flight>() == 128);
@@ -69,4 +73,8 @@ pub mod flight_flags {
     pub const TARGET: u16 = 1 << 10;
     /// A bio that a completion has touched but not ended. The kernel's flags no longer tell.
     pub const LINGERS: u16 = 1 << 11;
+    /// A bio that also stands for its request, which is with the driver and has no other bio.
+    pub const CARRIES: u16 = 1 << 12;
+    /// The first bio of a request that was requeued, and so has an entry of its own.
+    pub const RETRIED: u16 = 1 << 13;
 }

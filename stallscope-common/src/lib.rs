@@ -7,16 +7,22 @@
 
 pub mod bucket;
 mod flight;
+mod fold;
 mod identity;
+mod lane;
 mod nvme;
 mod record;
 mod settings;
 mod thread;
 
 pub use flight::{Flight, flight_flags};
+pub use fold::{
+    FOLDED_ENTRIES, FoldKey, Folded, Folding, Measure, ROOM_FOR_OWNERS, ROOM_FOR_TIMES,
+};
 pub use identity::{DeviceId, Disk, KernelWork, OwnerId, Process, process_flags};
+pub use lane::{LaneEnds, LaneSlot};
 pub use nvme::{NvmeHostLayout, NvmeTargetLayout, TargetController};
-pub use record::{Op, Record, RecordKind, record_flags, status};
+pub use record::{Brief, Op, Record, RecordKind, record_flags, status};
 pub use settings::{CgroupKey, Counter, Layout, MAX_RINGS, Settings};
 pub use thread::{Access, Call, Name, NameKind, State, Thread, WATCHED_WORDS, Wait, wait_flags};
 
@@ -33,5 +39,5 @@ mod pod {
 
     plain_old_data!(CgroupKey, DeviceId, Disk, Flight, Layout, OwnerId, Process, Record, Settings);
     plain_old_data!(NvmeHostLayout, NvmeTargetLayout, TargetController);
-    plain_old_data!(Name, Thread);
+    plain_old_data!(FoldKey, Folded, Folding, LaneEnds, LaneSlot, Name, Thread);
 }

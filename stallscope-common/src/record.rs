@@ -44,6 +44,59 @@ pub struct Record {
 
 const _: () = assert!(size_of::<Record>() == 96);
 
+/// The common `Record`: a bio and its request succeeded together within four seconds.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Brief {
+    pub owner: OwnerId,
+    pub ended_ns: u64,
+    pub sector: u64,
+    pub latency_ns: u32,
+    pub device_ns: u32,
+    pub scheduler_ns: u32,
+    pub bytes: u32,
+    pub device: DeviceId,
+    pub request_device: DeviceId,
+    pub top: DeviceId,
+    pub queue: u16,
+    pub op: u8,
+    pub flags: u8,
+}
+
+impl From<&Brief> for Record {
+    #[inline(always)]
+    fn from(brief: &Brief) -> Self {
+        Self {
+            owner: brief.owner,
+            ended_ns: brief.ended_ns,
+            latency_ns: brief.latency_ns.into(),
+            device_ns: brief.device_ns.into(),
+            scheduler_ns: brief.scheduler_ns.into(),
+            sector: brief.sector,
+            bytes: brief.bytes,
+            request_bytes: brief.bytes,
+            device: brief.device,
+            request_device: brief.request_device,
+            top: brief.top,
+            queue: brief.queue,
+            op: brief.op,
+            flags: brief.flags,
+            ..Self::default()
+        }
+    }
+}
+
+impl Record {
+    /// The throttle, scheduler and device parts of a bio's latency. Requests that end at the same
+    /// moment on two CPUs can mix their times, so each part is held to what is left.
+    #[inline(always)]
+    pub fn layers_ns(&self) -> [u64; 3] {
+        let device_ns = self.device_ns.min(self.latency_ns);
+        let throttle_ns = self.throttle_ns.min(self.latency_ns - device_ns);
+        [throttle_ns, self.scheduler_ns.min(self.latency_ns - device_ns - throttle_ns), device_ns]
+    }
+}
+
 #[repr(u8)]
 pub enum RecordKind {
     Block,

@@ -10,6 +10,8 @@ pub struct Settings {
     pub flight_mask: u32,
     /// The number of ring buffers in use, less one. The number is a power of two.
     pub ring_mask: u32,
+    /// The slots of each CPU's lane. It is a power of two.
+    pub lane_slots: u32,
     /// 1 if cgroups are selected.
     pub match_cgroups: u32,
     /// The size of the table of threads, less one. The size is a power of two.
@@ -19,6 +21,8 @@ pub struct Settings {
     /// Never watched, while its children are.
     pub tracer_pid: u32,
     pub page_bytes: u32,
+    /// 1 if other CPUs see a CPU's stores in their order, as on x86.
+    pub orders_stores: u32,
 }
 
 /// A cgroup of either version: ids are unique only within a hierarchy.
@@ -33,13 +37,13 @@ pub struct CgroupKey {
 #[repr(u32)]
 #[derive(Clone, Copy, Debug)]
 pub enum Counter {
-    /// Requests whose record did not fit in a ring buffer.
+    /// Requests whose record fitted neither a ring buffer nor the map behind it.
     LostRequests,
     /// Bios whose bytes and latency were not recorded.
     LostBios,
     /// Changes to a process that did not fit in their ring buffer. The map still has them.
     MissedProcessChanges,
-    /// Waits whose record did not fit in a ring buffer. Their threads' sums still have them.
+    /// The same for waits. Their threads' sums still have them.
     LostWaits,
     /// Context switches of threads that did not fit in their table.
     LostSwitches,

@@ -82,7 +82,7 @@ fn recall_service(flight: &Flight, record: &mut Record) {
 }
 
 #[inline(always)]
-fn finish(key: u64, flight: Entry, record: &mut Record) {
+pub fn finish(key: u64, flight: Entry, record: &mut Record) {
     if flight.flags & flight_flags::SERVED != 0 && record.flags & record_flags::TIMED == 0 {
         recall_service(flight, record);
     }

@@ -3,7 +3,10 @@
 //! An address hashes to a few slots of an array, which costs a fraction of a hash map's lookup
 //! and takes no lock. What finds them all taken goes to a hash map, so a collision loses nothing.
 
-use core::intrinsics::{AtomicOrdering::SeqCst, atomic_cxchg, atomic_xadd, atomic_xchg};
+use core::{
+    intrinsics::{AtomicOrdering::SeqCst, atomic_cxchg, atomic_xadd, atomic_xchg},
+    sync::atomic::{Ordering, compiler_fence},
+};
 
 use aya_ebpf::{
     bindings::{BPF_F_MMAPABLE, BPF_NOEXIST},
@@ -40,6 +43,18 @@ fn slot(key: u64, attempt: u32) -> Option<Entry> {
     let slot = FLIGHTS.get_ptr_mut((hash + attempt) & setting!(flight_mask))?;
     // SAFETY: map values outlive the program; see `Entry` for aliasing.
     Some(unsafe { &mut *slot })
+}
+
+/// Starts to fetch the likeliest slot, so that the wait overlaps the reading of the clock. BPF has
+/// no instruction for that, but a store does not wait for its cache line.
+#[inline(always)]
+pub fn prefetch(key: u64) {
+    if key != 0
+        && let Some(slot) = slot(key, 0)
+    {
+        // SAFETY: the pointer comes from a reference, and nothing reads this byte.
+        unsafe { (&raw mut slot.scratch).write_volatile(0) };
+    }
 }
 
 #[inline(always)]
@@ -90,7 +105,15 @@ pub fn claim(key: u64) -> Option<Entry> {
 
 #[inline(always)]
 pub fn find_or_claim(key: u64) -> Option<Entry> {
-    find(key).or_else(|| claim(key))
+    // The first slot is left to `claim`. Another CPU wrote it last, and to read it first would
+    // fetch its cache line twice.
+    for attempt in 1..SLOTS_TRIED {
+        let slot = slot(key, attempt)?;
+        if slot.key == key {
+            return Some(slot);
+        }
+    }
+    spilled(key).or_else(|| claim(key))
 }
 
 #[inline(always)]
@@ -102,8 +125,22 @@ pub fn release(key: u64, entry: Entry) {
         return;
     }
     entry.started_ns = 0;
+    publish(&mut entry.key, 0);
+}
+
+/// A store that other CPUs see only after those before it.
+#[inline(always)]
+pub fn publish(place: &mut u64, value: u64) {
+    compiler_fence(Ordering::SeqCst);
     // SAFETY: the pointer comes from a reference.
-    unsafe { atomic_xchg::<_, { SeqCst }>(&raw mut entry.key, 0) };
+    unsafe {
+        if setting!(orders_stores) != 0 {
+            // Unlike an exchange, this does not wait for the cache line.
+            core::ptr::write_volatile(place, value);
+        } else {
+            atomic_xchg::<_, { SeqCst }>(place, value);
+        }
+    }
 }
 
 /// Adds to a counter that several CPUs may write, and returns its new value.

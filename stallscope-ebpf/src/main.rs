@@ -7,10 +7,13 @@
 #![feature(asm_experimental_arch, core_intrinsics)]
 #![expect(internal_features, reason = "core has no atomic operations for this target")]
 
+mod carrying;
 mod disks;
 mod ending;
 mod flights;
+mod folding;
 mod kernel;
+mod lanes;
 mod lineage;
 mod names;
 mod output;

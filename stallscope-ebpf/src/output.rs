@@ -8,7 +8,7 @@ use aya_ebpf::{
 };
 use stallscope_common::{Counter, MAX_RINGS, Record, record_flags};
 
-use crate::{flights, passed, settings::setting};
+use crate::{flights, folding::fold, passed, settings::setting};
 
 #[map]
 static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(Counter::COUNT, 0);
@@ -57,6 +57,9 @@ pub fn send(record: *mut Record) -> u32 {
     if let Some(mut entry) = ring(shard).and_then(|ring| ring.reserve::<Record>(0)) {
         entry.write(*record);
         entry.submit(BPF_RB_NO_WAKEUP.into());
+        return 1;
+    }
+    if fold(record) != 0 {
         return 1;
     }
     if record.flags & record_flags::REQUEST != 0 {

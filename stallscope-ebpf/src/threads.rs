@@ -16,9 +16,13 @@ const SLOTS_TRIED: u32 = 8;
 #[map]
 static WATCHED: Array<u64> = Array::with_max_entries(WATCHED_WORDS, BPF_F_MMAPABLE);
 
-/// The loader sets the size.
+/// The loader sets the size, and that of the next.
 #[map]
 static THREADS: Array<Thread> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+
+/// A bit for each slot of `THREADS` that is in use, which spares the reader the rest.
+#[map]
+static USED_THREADS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
 pub type Entry = &'static mut Thread;
 
@@ -82,6 +86,10 @@ pub fn place_of_thread(tid: u32, may_claim: u32) -> u32 {
             let (held, _) =
                 unsafe { atomic_cxchg::<_, { SeqCst }, { SeqCst }>(&raw mut thread.key, 0, key) };
             if held == 0 || held == key {
+                if let Some(word) = USED_THREADS.get_ptr_mut(index(attempt) / 64) {
+                    // SAFETY: map values outlive the program.
+                    unsafe { atomic_or::<_, _, { SeqCst }>(word, 1u64 << (index(attempt) % 64)) };
+                }
                 return index(attempt);
             }
         }

@@ -6,7 +6,7 @@
 use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use stallscope_common::{
     Flight, Record,
-    flight_flags::{COPY, EARLY, LINGERS, NESTED, PART, REQUEST, REQUEUED, TARGET},
+    flight_flags::{CARRIES, COPY, EARLY, LINGERS, NESTED, PART, REQUEST, REQUEUED, TARGET},
     record_flags,
 };
 
@@ -40,12 +40,13 @@ pub fn settle(flight: *mut Flight) -> u32 {
         bytes: flight.bytes,
         request_bytes: flight.bytes,
         device: flight.device,
-        request_device: flight.device,
+        request_device: if flight.flags & CARRIES != 0 { flight.issued_to } else { flight.device },
         top: flight.top,
         op: flight.op,
         flags: kind
             | record_flags::UNSEEN
             | carried(NESTED, record_flags::NESTED)
+            | carried(CARRIES, record_flags::REQUEST)
             | carried(COPY, record_flags::COPY),
         ..Record::default()
     })

@@ -20,6 +20,9 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::cli::{Cli, Command};
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub use crate::collect::records_per_second;
 
 /// Runs the command line of this process.
 #[doc(hidden)]

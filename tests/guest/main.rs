@@ -18,5 +18,6 @@ mod fabric;
 mod faults;
 mod fixtures;
 mod nfs;
+mod node;
 mod nvme;
 mod stacks;

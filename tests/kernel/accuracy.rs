@@ -71,17 +71,4 @@ needing_root! {
         let rows = disks.iter().map(|disk| report.device(&disk.name));
         assert_eq!(Vec::from_iter(rows.map(|row| (row.count("read/bytes"), row.count("read/requests"), row.count("in_flight")))), expected);
     }
-
-    fn what_a_full_ring_buffer_drops_is_counted_as_lost() {
-        let disk = LoopDevice::in_memory(64);
-        let (before, mut tracer) = (disk.stats(), Tracer::start(""));
-        tracer.process.signal(rustix::process::Signal::STOP);
-        Fio::new(&disk, "--ioengine=libaio --iodepth=32 --io_size=2G").run();
-        tracer.process.signal(rustix::process::Signal::CONT);
-        let report = tracer.stop();
-        let (seen, lost) = (report.device(&disk.name).count("read/requests"), report.count("quality/lost_requests"));
-        let missing = (disk.stats() - before).reads - seen;
-        // The count is for the whole node, so other disks may add a few.
-        assert!(missing > 0 && (missing..missing + 1000).contains(&lost), "{missing} missing, {lost} lost");
-    }
 }

@@ -153,6 +153,17 @@ needing_root! {
         assert!(on(0) >= 3 && on(5) >= 3 && on(0) + on(5) == by_gpu.rows("processes").len(), "{by_gpu:?}");
     }
 
+    fn a_gpu_selector_comes_to_watch_its_loader_and_a_sidecar_on_fuse() {
+        let (disk, gpus, slurm) = (SlowDisk::parallel(ms(20)), SimulatedGpus::new(json!({"gpus": 1})), Cgroup::create());
+        let job = slurm.child("job_813");
+        let _trainer = Running::start(&mut job.shell(&gpus.loader(&disk, "")));
+        let sidecar = Running::start(&mut job.shell(&format!("exec dd if={} of=/dev/null", disk.backing.file("disk").display())));
+        gpus.wait_for_first_step(0);
+        let report = Tracer::spawn(&mut gpus.tracer("trace --format json --duration 4s --gpu 0")).wait();
+        assert_eq!(report["verdict/cause"], "storage", "{}", report["verdict"]);
+        assert!(report.row("processes", "pid", sidecar.pid()).number("time/filesystem_s") > 2.0);
+    }
+
     fn a_gpu_selector_ends_with_the_job() {
         let mut training = Training::start(json!({"gpus": 1}), "");
         let mut tracer = training.tracer("--gpu 0");

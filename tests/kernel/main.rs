@@ -20,6 +20,7 @@ mod gpus;
 mod live_view;
 mod output;
 mod pytorch;
+mod safety;
 mod selection;
 mod serving;
 mod verdict;

@@ -153,7 +153,7 @@ impl RunningJob {
         self.gpus.busy_share(self.gpu, from_ns..monotonic_ns())
     }
 
-    /// Returns the summary, and `busy_share` meanwhile. `dump` is for the `dump-intervals` feature.
+    /// Returns the summary, and `busy_share` meanwhile. `dump` is for the `internals` feature.
     pub fn trace(&self, length: Duration, dump: Option<&Path>) -> (Report, f64) {
         let arguments =
             format!("trace --format json --pid {} --duration {}ms", self.pid, length.as_millis());

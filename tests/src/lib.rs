@@ -8,9 +8,11 @@ mod fio;
 mod gpu;
 mod job;
 mod process;
+mod screen;
 mod slow_disk;
 mod slow_server;
 mod tracer;
+mod usage;
 
 pub use cgroup::Cgroup;
 pub use disk::{Disk, DiskStats, LoopDevice, Mount};
@@ -18,9 +20,11 @@ pub use fio::Fio;
 pub use gpu::SimulatedGpus;
 pub use job::{Checkpoint, Job, PyTorch, RunningJob, Source};
 pub use process::{Running, built, run, sh, shell, wait_until};
+pub use screen::live_view;
 pub use slow_disk::{SlowDisk, SlowFs};
 pub use slow_server::SlowServer;
 pub use tracer::{Report, Tracer, stallscope};
+pub use usage::{cpu_ns, descriptor_fields, memory_mib};
 
 #[track_caller]
 pub fn assert_close(what: &str, found: f64, expected: f64, tolerance: f64) {

@@ -1,5 +1,6 @@
 //! Builds, tests, measures and demonstrates stallscope. Each task installs what it lacks.
 
+mod bench;
 mod ebpf;
 mod guest;
 mod lint;
@@ -34,6 +35,11 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Check that totals stay exact and memory flat, through 100,000 processes and a long load
+    Soak {
+        #[arg(long, default_value_t = 20)]
+        minutes: u32,
+    },
 }
 
 fn main() -> Result<()> {
@@ -50,14 +56,11 @@ fn main() -> Result<()> {
         }
         Task::Test(options) => test::run(&sh, &options),
         Task::Ebpf => ebpf::rebuild(&sh),
-        Task::Bench { arguments } => {
-            tools::debian_packages(&sh, &["fio", "libbpf-tools"])?;
-            let stores = arguments.iter().any(|argument| argument.starts_with("--store"));
-            let built =
-                workspace::build(&sh, if stores { Profile::Dumping } else { Profile::Release })?;
-            Ok(tools::with_python(&sh, &tools::pytorch(&sh)?, &built.join("bench"))
-                .args(arguments)
-                .run()?)
+        Task::Bench { arguments } => bench::run(&sh, &arguments),
+        Task::Soak { minutes } => {
+            tools::debian_packages(&sh, &["fio"])?;
+            let soak = workspace::build(&sh, Profile::Release)?.join("soak");
+            Ok(tools::as_root(&sh, soak).arg(minutes.to_string()).run()?)
         }
     }
 }

@@ -19,7 +19,7 @@ pub fn build(sh: &Shell, profile: Profile) -> Result<PathBuf> {
     let flags: &[&str] = match profile {
         Profile::Dev => &[],
         Profile::Release => &["--release"],
-        Profile::Dumping => &["--features=stallscope/dump-intervals"],
+        Profile::Dumping => &["--features=stallscope/internals"],
     };
     let mut binary =
         executable(cmd!(sh, "cargo build --locked --workspace {flags...}"), "stallscope")?;

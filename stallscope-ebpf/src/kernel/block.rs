@@ -122,6 +122,11 @@ impl<P: Pointer> Request<P> {
     }
 
     #[inline(always)]
+    pub fn has_one_bio(self) -> bool {
+        self.0.follow(layout!(request_biotail)).address() == self.bio().key()
+    }
+
+    #[inline(always)]
     pub fn op(self) -> Op {
         op(self.0.read(layout!(request_cmd_flags)))
     }
@@ -183,6 +188,11 @@ impl<P: Pointer> Gendisk<P> {
     #[inline(always)]
     pub fn sequence(self) -> u64 {
         self.0.read(layout!(disk_seq))
+    }
+
+    #[inline(always)]
+    pub fn id(self) -> DeviceId {
+        DeviceId::new(self.sequence(), 0)
     }
 
     #[inline(always)]

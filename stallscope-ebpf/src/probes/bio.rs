@@ -25,8 +25,9 @@ use crate::{
 #[btf_tracepoint(function = "block_bio_queue")]
 pub fn block_bio_queue(context: BtfTracePointContext) {
     let bio = Bio::<Typed>(pointer(&context, 0));
+    flights::prefetch(bio.key());
     let now = now_ns();
-    let Some(flight) = seen_early(bio).or_else(|| submit(bio, now)) else {
+    let Some(flight) = enter(bio, now) else {
         return count(Counter::LostBios);
     };
     if flight.flags & THROTTLED != 0 {
@@ -50,7 +51,7 @@ pub fn blk_throtl_bio(context: FEntryContext) {
     }
     let now = now_ns();
     // Older kernels send a bio that they release through here again.
-    if let Some(flight) = seen_early(bio).or_else(|| submit(bio, now))
+    if let Some(flight) = enter(bio, now)
         && flight.flags & THROTTLED == 0
     {
         flight.flags |= EARLY | THROTTLED;
@@ -109,21 +110,17 @@ pub fn block_bio_complete(context: BtfTracePointContext) {
     end_bio(bio.key(), &mut record, 1);
 }
 
-/// The entry that a remap or the throttle made for this bio, which is not yet queued.
+/// The entry that a remap or the throttle made for this bio, or else a new one for the running task.
 #[inline(always)]
-fn seen_early(bio: Bio<Typed>) -> Option<Entry> {
+fn enter(bio: Bio<Typed>, now: u64) -> Option<Entry> {
+    let flight = flights::find_or_claim(bio.key())?;
     // A remapped bio that was then refused leaves its entry behind, hence the comparisons.
-    flights::find(bio.key()).filter(|flight| {
-        flight.flags & EARLY != 0 && flight.bytes == bio.bytes() && flight.device == bio.device()
-    })
-}
-
-/// Begins a bio that the running task submits.
-#[inline(always)]
-fn submit(bio: Bio<Typed>, now: u64) -> Option<Entry> {
+    let is_early = flight.started_ns != 0 && flight.flags & EARLY != 0;
+    if is_early && flight.bytes == bio.bytes() && flight.device == bio.device() {
+        return Some(flight);
+    }
     let task = Task::current();
     let owner = owner::current(task, bio);
-    let flight = flights::claim(bio.key())?;
     begin(flight, bio, owner, now);
     if task.is_in_block_driver() {
         nest(flight);

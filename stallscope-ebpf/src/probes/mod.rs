@@ -1,7 +1,7 @@
 //! One module for each family of probes.
 
 mod bio;
-mod nvme;
+pub mod nvme;
 mod nvmet;
 mod process;
 mod request;

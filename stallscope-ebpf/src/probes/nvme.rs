@@ -13,7 +13,7 @@ use stallscope_common::{
 
 use super::{argument, pointer};
 use crate::{
-    disks, flights,
+    carrying, disks, flights,
     kernel::{Pointer, Request, Untyped, now_ns},
     output::send,
     unseen::settle_if_stale,
@@ -21,6 +21,11 @@ use crate::{
 
 #[map]
 static NVME_HOST_LAYOUT: Array<NvmeHostLayout> = Array::with_max_entries(1, 0);
+
+#[inline(always)]
+pub fn is_probed() -> bool {
+    NVME_HOST_LAYOUT.get(0).is_some_and(|layout| layout.request_status != 0)
+}
 
 #[inline(always)]
 fn controller(layout: &NvmeHostLayout, controller: Untyped) -> DeviceId {
@@ -57,11 +62,18 @@ pub fn nvme_setup_cmd(context: RawTracePointContext) {
 #[raw_tracepoint(tracepoint = "nvme_complete_rq")]
 pub fn nvme_complete_rq(context: RawTracePointContext) {
     let request = pointer::<Untyped>(&context, 0);
-    let (Some(layout), Some(flight)) = (NVME_HOST_LAYOUT.get(0), flights::find(request.0)) else {
-        return;
-    };
+    let Some(layout) = NVME_HOST_LAYOUT.get(0) else { return };
+    let status = request.read::<u16>(layout.request_status);
+    if let Some(carrier) = carrying::carrier(Request(request)) {
+        carrier.flags |= NVME;
+        if status == 0 {
+            return;
+        }
+        carrying::set_down(request.0);
+    }
+    let Some(flight) = flights::find(request.0) else { return };
     flight.flags |= NVME;
-    if let status @ 1.. = request.read::<u16>(layout.request_status) {
+    if status != 0 {
         flight.nvme_status = status;
         // The block layer may call this a success, since the caller is given the status itself.
         if flight.op == Op::Passthrough as u8 {

@@ -4,14 +4,14 @@ use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use aya_log_ebpf::debug;
 use stallscope_common::{
     DeviceId, Flight, Op, OwnerId, Record, RecordKind,
-    flight_flags::{self, COPY, EARLY, LINGERS, REQUEST, REQUEUED},
+    flight_flags::{self, COPY, EARLY, LINGERS, REQUEST, REQUEUED, RETRIED},
     record_flags::{self, BIO, TIMED},
     status,
 };
 
 use super::{argument, pointer};
 use crate::{
-    disks,
+    carrying, disks,
     ending::{end_bio, note_service},
     flights,
     kernel::{Bio, Pointer, Request, Task, Typed, Untyped, now_ns},
@@ -27,10 +27,14 @@ const BIOS_PER_BATCH: u32 = 32;
 #[btf_tracepoint(function = "block_rq_issue")]
 pub fn block_rq_issue(context: BtfTracePointContext) {
     let request = Request::<Typed>(pointer(&context, 0));
+    let now = now_ns();
+    if carrying::issue(request, now) {
+        return;
+    }
     let Some(flight) = flights::find_or_claim(request.key()) else { return };
     let noted = if flight.started_ns == 0 { 0 } else { flight.flags };
     if noted & REQUEUED != 0 {
-        flight.queued_ns = now_ns();
+        flight.queued_ns = now;
         flight.flags &= !REQUEUED;
         return;
     }
@@ -53,7 +57,6 @@ pub fn block_rq_issue(context: BtfTracePointContext) {
         Op::Flush => origin(request.flushed_bio(), flight.device),
         _ => origin(request.bio().key(), flight.device),
     };
-    let now = now_ns();
     (flight.queued_ns, flight.started_ns) = (now, now);
 }
 
@@ -65,7 +68,13 @@ fn origin(bio: u64, disk: DeviceId) -> (OwnerId, DeviceId) {
 
 #[btf_tracepoint(function = "block_rq_requeue")]
 pub fn block_rq_requeue(context: BtfTracePointContext) {
-    if let Some(flight) = flights::find(Request::<Typed>(pointer(&context, 0)).key())
+    let request = Request::<Typed>(pointer(&context, 0));
+    let key = request.key();
+    carrying::set_down(key);
+    if let Some(bio) = flights::find(request.bio().key()) {
+        bio.flags |= RETRIED;
+    }
+    if let Some(flight) = flights::find(key)
         && flight.flags & EARLY == 0
     {
         flight.flags |= REQUEUED;
@@ -100,9 +109,18 @@ pub fn block_rq_complete(context: BtfTracePointContext) {
     let request = Request::<Typed>(pointer(&context, 0));
     let done_bytes = argument(&context, 2) as u32;
     let is_last = done_bytes >= request.bytes();
-    let (op, bio) = (request.op(), request.bio());
+    let bio = request.bio();
+    flights::prefetch(bio.key());
+    let now = now_ns();
+    if let Some(carrier) = carrying::carrier(request) {
+        if is_last && argument(&context, 1) as u32 == 0 && bio.status() == status::OK {
+            return carrying::complete(request, carrier, now);
+        }
+        carrying::set_down(request.key());
+    }
+    let op = request.op();
     let record = Record {
-        ended_ns: now_ns(),
+        ended_ns: now,
         queue: request.hardware_queue(),
         op: op as u8,
         status: status::from_tracepoint(argument(&context, 1) as i32),

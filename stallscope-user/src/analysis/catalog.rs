@@ -54,7 +54,7 @@ impl Catalog {
         }
         let waiters = interval.counts.waits.keys().map(|cell| cell.owner);
         for owner in interval.counts.io.keys().map(|cell| cell.owner).chain(waiters) {
-            if let Some(pid) = owner.pid() {
+            if let Some(pid @ 1..) = owner.pid() {
                 let nameless = || {
                     Owner::Process(ProcessFacts {
                         pid,
@@ -96,17 +96,11 @@ impl Catalog {
     }
 
     pub fn process(&self, id: OwnerId) -> Option<&ProcessFacts> {
-        match self.owners.get(&id)? {
-            Owner::Process(facts) => Some(facts),
-            Owner::Kernel { .. } => None,
-        }
+        self.owners.get(&id)?.process()
     }
 
     pub fn processes(&self) -> impl Iterator<Item = (OwnerId, &ProcessFacts)> {
-        self.owners.iter().filter_map(|(id, owner)| match owner {
-            Owner::Process(facts) => Some((*id, facts)),
-            Owner::Kernel { .. } => None,
-        })
+        self.owners.iter().filter_map(|(id, owner)| Some((*id, owner.process()?)))
     }
 
     /// The process itself, then its parent, and so on.

@@ -119,8 +119,9 @@ impl OpFigures {
                 device: mean_us(stats.layers.device_ns),
             }),
             request_bytes: Percentiles::of_sizes(&stats.request_bytes),
-            sequential: (!stats.slowest.is_empty() && stats.bytes != 0)
-                .then(|| rounded((stats.sequential as f64 / ios as f64).min(1.0))),
+            sequential: (!stats.slowest.is_empty() && stats.bytes != 0).then(|| {
+                rounded((stats.sequential as f64 / stats.placed_ios().max(1) as f64).min(1.0))
+            }),
             queue_depth: rounded(per_second(stats.device_ns.sum) / 1e9),
         }
     }

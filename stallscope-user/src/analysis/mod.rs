@@ -12,10 +12,7 @@ mod ties;
 mod timeline;
 mod totals;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::Range,
-};
+use std::{collections::BTreeSet, ops::Range};
 
 pub use advice::Advice;
 pub use catalog::Catalog;
@@ -28,16 +25,12 @@ pub use timeline::Timeline;
 pub use totals::{Mean, Reading, Totals};
 
 use crate::model::{
-    Activity, Cell, DeviceId, Event, FileCost, FileKey, Header, Interval, IoStats, Op, OwnerId,
-    WaitCell, WaitStats,
+    Activity, DeviceId, Event, Header, Interval, IoStats, OTHER_NEIGHBOURS, OTHER_SELECTED, Op,
+    OwnerId, fold_owners, rekey,
 };
 
 /// Past this many exited processes, the oldest fold into one row.
 pub const EXITED_PROCESSES_KEPT: usize = 4096;
-
-/// What the folded processes are counted under. No process has PID 0.
-const OTHER_SELECTED: OwnerId = OwnerId::process(0, 1 << 10);
-const OTHER_NEIGHBOURS: OwnerId = OwnerId::process(0, 2 << 10);
 
 /// Everything known about a trace so far.
 pub struct Analysis {
@@ -66,11 +59,23 @@ impl Analysis {
 
     pub fn absorb(&mut self, interval: &Interval) {
         self.fold_exited();
+        self.folded_processes += interval.folded_processes;
         self.catalog.absorb(interval);
         self.totals.absorb(interval);
         self.scope = Scope::new(&self.header.selection, &self.catalog, &self.totals.counts);
         self.timeline.absorb(interval, &self.scope);
         self.tracker.absorb(interval, &self.catalog, &self.scope);
+    }
+
+    /// The live processes that only their tie to a `--gpu` selects.
+    pub fn selected_by_gpu(&self) -> impl Iterator<Item = OwnerId> {
+        let candidates =
+            self.catalog.processes().take_while(|_| !self.header.selection.gpus.is_empty());
+        candidates
+            .filter(|(id, facts)| {
+                !facts.selected && facts.exited_ns.is_none() && self.scope.is_selected(*id)
+            })
+            .map(|(id, _)| id)
     }
 
     /// The whole trace.
@@ -88,9 +93,22 @@ impl Analysis {
         Summary::new(self, totals, summary::Span::Brief)
     }
 
-    /// The share of `totals` in which a device had a request. None if it takes none itself.
+    /// The share of `totals` in which a device had a request. None if it takes none itself, or if
+    /// over a hundredth of them were folded.
     pub fn busy(&self, totals: &Totals, device: DeviceId) -> Option<f64> {
         self.totals.counts.busy_ns.get(&device)?;
+        let cells = || {
+            totals
+                .counts
+                .io
+                .iter()
+                .filter(|(cell, _)| cell.device.disk() == device)
+                .map(|(_, stats)| stats)
+        };
+        let folded: u64 = cells().map(|stats| stats.folded_requests).sum();
+        if folded != 0 && 100 * folded > cells().map(IoStats::requests).sum() {
+            return None;
+        }
         let busy_ns = totals.counts.busy_ns.get(&device).copied().unwrap_or(0);
         Some((busy_ns as f64 / totals.duration_ns().max(1) as f64).min(1.0))
     }
@@ -146,33 +164,8 @@ impl Analysis {
             let heir = if scope.is_selected(owner) { OTHER_SELECTED } else { OTHER_NEIGHBOURS };
             folded.contains(&owner).then_some(heir)
         };
-        rekey(
-            &mut counts.io,
-            |cell| Some(Cell { owner: heir(cell.owner)?, ..*cell }),
-            IoStats::merge,
-        );
-        rekey(
-            &mut counts.waits,
-            |cell| Some(WaitCell { owner: heir(cell.owner)?, ..*cell }),
-            WaitStats::merge,
-        );
-        rekey(
-            files,
-            |key| Some(FileKey { owner: heir(key.owner)?, ..key.clone() }),
-            FileCost::merge,
-        );
+        fold_owners(counts, files, heir);
         rekey(activities, |owner| heir(*owner), Activity::merge);
-    }
-}
-
-fn rekey<K: Ord, V: Default>(
-    map: &mut BTreeMap<K, V>,
-    new_key: impl Fn(&K) -> Option<K>,
-    add: impl Fn(&mut V, &V),
-) {
-    let moved: Vec<_> = map.extract_if(.., |key, _| new_key(key).is_some()).collect();
-    for (key, value) in moved {
-        add(map.entry(new_key(&key).unwrap_or(key)).or_default(), &value);
     }
 }
 

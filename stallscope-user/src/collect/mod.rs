@@ -17,6 +17,8 @@ mod sysfs;
 
 use std::{collections::BTreeSet, path::PathBuf, task::Poll, time::Duration};
 
+#[cfg(feature = "internals")]
+pub use aggregate::speed::records_per_second;
 pub use error::Error;
 pub use examine::examine;
 use procfs::process::{Process, StatFlags};
@@ -31,7 +33,7 @@ use self::{
     kernel::{Probes, preflight},
     survey::Surveys,
 };
-use crate::model::{Header, Interval, Selection};
+use crate::model::{Header, Interval, OwnerId, Selection};
 
 /// With the queue full, the reader merges further intervals into one.
 const QUEUED_INTERVALS: usize = 16;
@@ -65,8 +67,7 @@ pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
     let gpus = gpu_feed.select(&settings.gpus)?;
     let every_process =
         pids.is_empty() && cgroup_keys.is_empty() && gpus.is_empty() && !settings.has_command;
-    // Which processes feed a GPU is concluded later, and from their waits too.
-    let probes = Probes::attach(&cgroup_keys, every_process || !gpus.is_empty())?;
+    let probes = Probes::attach(&cgroup_keys, every_process)?;
     let misses_throttling = !probes.sees_throttling;
     let mut nvme = probes.nvme();
     let mut notes = nvme.attach_new();
@@ -75,11 +76,13 @@ pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
         notes.push("waits in io_uring count as idle: telling them needs Linux 5.18".into());
     }
 
+    release_freed_memory();
     let clock = Clock::now();
     let (sender, intervals) = mpsc::channel(QUEUED_INTERVALS);
     let mut reader =
         Reader::new(probes, gpu_feed, clock, settings.interval, settings.duration, sender);
     reader.select_trees(&pids)?;
+    let watcher = reader.watcher();
     let describer = Describer::new(
         cgroups,
         devices.iter().copied().collect(),
@@ -95,7 +98,16 @@ pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
         misses_throttling,
         selection: Selection { every_process, gpus, devices, description: settings.description },
     };
-    Ok((header, reader, Feed { intervals, describer }))
+    Ok((header, reader, Feed { intervals, describer, watcher, watched: BTreeSet::new() }))
+}
+
+/// Parsing BTF takes tens of megabytes for a moment, which glibc would keep.
+fn release_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::malloc_trim(0)
+    };
 }
 
 fn host_and_kernel() -> (String, String) {
@@ -122,9 +134,18 @@ fn process_of(pid: u32) -> Result<u32, Error> {
 pub struct Feed {
     intervals: mpsc::Receiver<Interval>,
     describer: Describer,
+    watcher: std::sync::mpsc::Sender<OwnerId>,
+    watched: BTreeSet<OwnerId>,
 }
 
 impl Feed {
+    /// Has the threads of these processes watched. Which ones feed a GPU is a conclusion, and to
+    /// watch all until then would slow every context switch on the node.
+    pub fn watch(&mut self, processes: impl Iterator<Item = OwnerId>) {
+        let before = std::mem::replace(&mut self.watched, processes.collect());
+        self.watched.difference(&before).for_each(|id| _ = self.watcher.send(*id));
+    }
+
     /// Ready with None at the end.
     pub fn poll(&mut self) -> Poll<Option<Interval>> {
         match self.intervals.try_recv() {

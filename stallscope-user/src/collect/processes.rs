@@ -24,6 +24,7 @@ pub struct ProcessTable {
     selected_alive: FxHashSet<OwnerId>,
     newly_selected: Vec<OwnerId>,
     any_selected: bool,
+    announces_all: bool,
 }
 
 struct Entry {
@@ -45,6 +46,7 @@ impl ProcessTable {
             selected_alive: FxHashSet::default(),
             newly_selected: Vec::new(),
             any_selected: false,
+            announces_all: false,
         }
     }
 
@@ -96,7 +98,7 @@ impl ProcessTable {
             is_command || self.entries.get(&parent).is_some_and(|parent| parent.in_tree);
         let entry = self.entries.get_mut(&id).expect("looked up above");
         entry.in_tree |= inherited;
-        if entry.announced {
+        if entry.announced || self.announces_all {
             self.changed.insert(id);
         }
         let selected = entry.is_selected(self.tracer_pid);
@@ -106,6 +108,12 @@ impl ProcessTable {
         } else {
             self.selected_alive.remove(&id);
         }
+    }
+
+    /// Even those that do nothing that is seen, so that the analysis can select them.
+    pub fn announce_all(&mut self) {
+        self.announces_all = true;
+        self.changed.extend(self.entries.keys());
     }
 
     /// The PIDs of those that are still alive.

@@ -2,11 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Range,
     pin::pin,
+    sync::mpsc::{self, Receiver},
     time::Duration,
 };
 
-use stallscope_common::{Counter, process_flags::EXITED};
+use stallscope_common::{Counter, Record, process_flags::EXITED};
 use tokio::{
     sync::mpsc::Sender,
     time::{Instant, sleep_until},
@@ -16,10 +18,14 @@ use super::{
     Error, aggregate::Aggregator, clock::Clock, gpu::GpuFeed, kernel::Probes,
     processes::ProcessTable,
 };
-use crate::model::{Activity, Blocked, Device, DeviceId, Interval, Losses, SECOND_NS, ThreadId};
+use crate::model::{
+    Activity, Blocked, Device, DeviceId, Interval, Losses, OwnerId, SECOND_NS, ThreadId,
+};
 
-/// The kernel side never wakes the reader: that would cost more than all the rest.
-const DRAIN_EVERY_NS: u64 = 20_000_000;
+/// The kernel side never wakes the reader: that would cost more than all the rest. The pause
+/// shrinks as the rings fill.
+const DRAIN_EVERY_NS: Range<u64> = 1_000_000..125_000_000;
+const AIMED_FULLNESS: f64 = 0.4;
 /// For the looks that cost more than a system call or two.
 const SURVEY_EVERY_NS: u64 = SECOND_NS / 2;
 const BLOCKED_LISTED: usize = 64;
@@ -38,8 +44,10 @@ pub struct Reader {
     named_devices: BTreeSet<DeviceId>,
     named_target_controllers: BTreeSet<u32>,
     losses: Losses,
+    pause_ns: u64,
     closed_ns: u64,
     surveyed_ns: u64,
+    to_watch: Option<Receiver<OwnerId>>,
     sender: Sender<Interval>,
     /// What the queue had no room for.
     backlog: Option<Interval>,
@@ -68,17 +76,21 @@ impl Reader {
             missed_process_changes: 0,
             named_devices: BTreeSet::new(),
             named_target_controllers: BTreeSet::new(),
+            pause_ns: DRAIN_EVERY_NS.start,
             closed_ns: 0,
             surveyed_ns: 0,
+            to_watch: None,
             sender,
             backlog: None,
         };
         // What ended while the probes were still being attached is not part of the trace.
-        reader.probes.drain_records(|record| {
+        let mut add_if_later = |record: &Record| {
             if record.ended_ns >= clock.monotonic_ns {
                 reader.aggregator.add(record);
             }
-        });
+        };
+        reader.probes.lanes.drain(|brief| add_if_later(&brief.into()));
+        reader.probes.drain_records(add_if_later);
         reader.drain();
         reader
     }
@@ -97,19 +109,46 @@ impl Reader {
         Ok(())
     }
 
+    /// Where to send the processes that turn out to feed a selected GPU.
+    pub(super) fn watcher(&mut self) -> mpsc::Sender<OwnerId> {
+        let (sender, to_watch) = mpsc::channel();
+        if self.gpus.has_selection() {
+            self.to_watch = Some(to_watch);
+            self.processes.announce_all();
+        }
+        sender
+    }
+
+    fn watch_feeders(&mut self) {
+        let alive = self
+            .to_watch
+            .iter()
+            .flat_map(Receiver::try_iter)
+            .filter(|id| self.processes.is_alive(*id));
+        let newly_watched =
+            alive.filter_map(OwnerId::pid).filter(|pid| self.probes.threads.watch(*pid)).count();
+        if newly_watched != 0 {
+            // For the threads that are asleep. The same call worked at the start.
+            _ = self.probes.list_existing_tasks();
+        }
+    }
+
     /// Runs until `stop`, the duration's end, the last selected exit, or the feed's drop.
     pub async fn run(mut self, stop: impl Future<Output = ()>) {
         let mut stop = pin!(stop);
         loop {
             let close_ns =
                 ((self.closed_ns / self.interval_ns + 1) * self.interval_ns).min(self.duration_ns);
-            let pause_ns = close_ns.saturating_sub(self.clock.elapsed_ns()).min(DRAIN_EVERY_NS);
+            let pause_ns = close_ns.saturating_sub(self.clock.elapsed_ns()).min(self.pause_ns);
             tokio::select! {
                 () = sleep_until(Instant::now() + Duration::from_nanos(pause_ns)) => {}
                 () = &mut stop => break,
                 () = self.sender.closed() => return,
             }
-            self.drain();
+            let growth = (AIMED_FULLNESS / self.drain()).min(1.5);
+            self.pause_ns = ((self.pause_ns as f64 * growth) as u64)
+                .clamp(DRAIN_EVERY_NS.start, DRAIN_EVERY_NS.end);
+            self.watch_feeders();
             let now_ns = self.clock.elapsed_ns();
             if now_ns >= self.duration_ns || self.selection_has_exited() {
                 break;
@@ -117,7 +156,8 @@ impl Reader {
             if now_ns >= close_ns {
                 self.close(false);
             } else if now_ns >= self.harvested_ns + SURVEY_EVERY_NS {
-                // Frees the slots of exited threads, however long the interval is.
+                // Frees the kernel side's tables, however long the interval is.
+                self.take_folded();
                 self.harvest_threads();
             }
             if self.backlog.is_some()
@@ -149,8 +189,11 @@ impl Reader {
     }
 
     /// Records first, so that every owner in them is among the processes read after.
-    fn drain(&mut self) {
-        self.probes.drain_records(|record| self.aggregator.add(record));
+    /// Returns how full the fullest ring was.
+    fn drain(&mut self) -> f64 {
+        let in_lanes = self.probes.lanes.drain(|brief| self.aggregator.add_brief(brief));
+        let fullness =
+            self.probes.drain_records(|record| self.aggregator.add(record)).max(in_lanes);
         self.probes.drain_names(|name| self.aggregator.waits.add_name(name));
         self.aggregator.waits.bound_memory();
         let now_ns = self.clock.elapsed_ns();
@@ -174,7 +217,15 @@ impl Reader {
         }
         exited.into_iter().for_each(|id| self.probes.forget_process(id));
         // The kernel side passes the mark on at each fork, but one can come before the mark.
-        self.processes.take_newly_selected().for_each(|pid| self.probes.threads.watch(pid));
+        self.processes.take_newly_selected().for_each(|pid| _ = self.probes.threads.watch(pid));
+        fullness
+    }
+
+    fn take_folded(&mut self) {
+        let now_ns = self.clock.elapsed_ns();
+        for (key, folded) in self.probes.folded.take() {
+            self.aggregator.add_folded(&key, &folded, now_ns);
+        }
     }
 
     /// Returns the threads that have been blocked longest.
@@ -193,6 +244,7 @@ impl Reader {
     fn close(&mut self, is_last: bool) {
         let surveys = is_last || self.clock.elapsed_ns() - self.surveyed_ns >= SURVEY_EVERY_NS;
         let in_flight = surveys.then(|| self.probes.in_flight(self.clock)).flatten();
+        self.take_folded();
         self.drain();
         let blocked = Some(self.harvest_threads());
         let (end_ns, threads) = (self.harvested_ns, std::mem::take(&mut self.threads));
@@ -205,14 +257,20 @@ impl Reader {
         self.gpus.collect(&mut interval, &self.processes, self.clock);
         if surveys {
             self.surveyed_ns = end_ns;
-            interval.counts.losses = self.new_losses();
+            interval.counts.losses =
+                interval.counts.losses.zip(self.new_losses(), u64::saturating_add);
         }
         self.name_owners_and_devices(&mut interval);
         if surveys {
             self.processes.forget_exited(end_ns);
         }
         match &mut self.backlog {
-            Some(backlog) => backlog.merge(interval),
+            Some(backlog) => {
+                backlog.merge(interval);
+                if surveys {
+                    backlog.shrink(self.clock.unix_ns + backlog.start_ns);
+                }
+            }
             None => self.backlog = Some(interval),
         }
     }

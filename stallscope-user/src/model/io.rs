@@ -18,6 +18,7 @@ pub struct Cell {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct IoStats {
     // Of bios.
     /// Moved by the bios that succeeded.
@@ -25,6 +26,8 @@ pub struct IoStats {
     pub errors: u64,
     /// Bios whose end was not seen. They count as successes, and are in no histogram.
     pub untimed: u64,
+    /// Bios that found a ring buffer full. They are in no figure that needs their sector.
+    pub folded: u64,
     /// Bios that begin where another of this cell ended.
     pub sequential: u64,
     /// Bios that begin or end within a block of 4 KiB.
@@ -37,6 +40,8 @@ pub struct IoStats {
 
     // Of requests.
     pub retries: u64,
+    /// They are in no device's busy time, and in no NVMe queue.
+    pub folded_requests: u64,
     pub request_bytes: Histogram,
     pub device_ns: Histogram,
 }
@@ -46,6 +51,11 @@ impl IoStats {
 
     pub fn ios(&self) -> u64 {
         self.latency_ns.count() + self.untimed
+    }
+
+    /// Those whose sector is known.
+    pub fn placed_ios(&self) -> u64 {
+        self.ios().saturating_sub(self.folded)
     }
 
     pub fn requests(&self) -> u64 {
@@ -61,6 +71,7 @@ impl IoStats {
         self.bytes += other.bytes;
         self.errors += other.errors;
         self.untimed += other.untimed;
+        self.folded += other.folded;
         self.sequential += other.sequential;
         self.unaligned += other.unaligned;
         self.latency_ns.merge(&other.latency_ns);
@@ -73,12 +84,12 @@ impl IoStats {
 
     pub fn merge_requests(&mut self, other: &Self) {
         self.retries += other.retries;
+        self.folded_requests += other.folded_requests;
         self.request_bytes.merge(&other.request_bytes);
         self.device_ns.merge(&other.device_ns);
     }
 
-    #[inline]
-    pub fn is_among_slowest(&self, latency_ns: u64) -> bool {
+    fn is_among_slowest(&self, latency_ns: u64) -> bool {
         self.slowest.get(Self::SLOWEST_KEPT - 1).is_none_or(|last| latency_ns > last.latency_ns)
     }
 

@@ -10,6 +10,7 @@ mod io;
 mod node;
 mod nvme;
 mod owner;
+mod shrink;
 mod thread;
 mod wait;
 
@@ -27,6 +28,7 @@ pub use nvme::{
 };
 pub use owner::{Owner, ProcessFacts};
 use serde::{Deserialize, Serialize};
+pub use shrink::{OTHER_NEIGHBOURS, OTHER_SELECTED, fold_owners, rekey};
 pub use stallscope_common::{Access, DeviceId, KernelWork, Op, OwnerId};
 pub use thread::{Activity, CpuPool, ThreadId};
 pub use wait::{
@@ -91,6 +93,8 @@ pub struct Interval {
     /// The ranks of a GPU holder's job, on all nodes.
     pub world_sizes: BTreeMap<OwnerId, u32>,
 
+    /// Selected processes that are counted under `OTHER_SELECTED`.
+    pub folded_processes: u64,
     /// What could not be measured, and why.
     pub notes: Vec<String>,
 }
@@ -115,6 +119,7 @@ impl Interval {
         self.samples.extend(next.samples);
         self.events.extend(next.events);
         self.notes.extend(next.notes);
+        self.folded_processes += next.folded_processes;
     }
 }
 

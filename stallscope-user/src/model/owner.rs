@@ -17,6 +17,15 @@ pub enum Owner {
     },
 }
 
+impl Owner {
+    pub fn process(&self) -> Option<&ProcessFacts> {
+        match self {
+            Self::Process(facts) => Some(facts),
+            Self::Kernel { .. } => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ProcessFacts {
     pub pid: u32,

@@ -33,21 +33,25 @@ pub struct Presenter {
 
 impl Presenter {
     pub fn run(self, header: Header, mut feed: Feed) -> io::Result<()> {
-        #[cfg(feature = "dump-intervals")]
+        #[cfg(feature = "internals")]
         dump(&header)?;
         let mut analysis = Analysis::new(header);
         let mut output = BufWriter::new(&self.output);
         if self.format == Format::Tui {
-            let shown = tui::run(&mut analysis, || feed.poll());
+            let shown = tui::run(&mut analysis, |analysis| {
+                feed.watch(analysis.selected_by_gpu());
+                feed.poll()
+            });
             self.stop.send_replace(None);
             // A terminal that has hung up leaves the summary to be written to --output.
             shown.unwrap_or_else(|error| message(&format!("the live view ended: {error}")));
         }
         let mut recent = Totals::default();
-        for interval in feed {
-            #[cfg(feature = "dump-intervals")]
+        while let Some(interval) = feed.next() {
+            #[cfg(feature = "internals")]
             dump(&interval)?;
             analysis.absorb(&interval);
+            feed.watch(analysis.selected_by_gpu());
             if self.format != Format::Tui {
                 interval.notes.iter().for_each(|note| message(note));
             }
@@ -99,7 +103,7 @@ impl Presenter {
     }
 }
 
-#[cfg(feature = "dump-intervals")]
+#[cfg(feature = "internals")]
 fn dump(line: &impl serde::Serialize) -> io::Result<()> {
     let Some(path) = std::env::var_os("STALLSCOPE_DUMP") else { return Ok(()) };
     writeln!(File::options().append(true).open(path)?, "{}", serde_json::to_string(line)?)

@@ -51,6 +51,24 @@ fn in_child(pid: Option<libc::pid_t>, work: impl FnOnce()) -> libc::pid_t {
     }
 }
 
+/// Each reads ten times a second, until this process ends.
+fn a_thousand_at_once(device: &str) {
+    for index in 0..1000 {
+        // SAFETY: this process has one thread.
+        if unsafe { libc::fork() } == 0 {
+            rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))
+                .unwrap();
+            loop {
+                read(device, index, 1);
+                thread::sleep(Duration::from_millis(100));
+            }
+        }
+    }
+    loop {
+        thread::park();
+    }
+}
+
 /// io_uring calls this I/O wait.
 fn wait_on_empty_pipe() {
     let ((pipe, mut writer), mut ring) = (io::pipe().unwrap(), IoUring::new(4).unwrap());
@@ -101,6 +119,10 @@ fn main() {
         "hostile-name" => {
             rustix::thread::set_name(c"\x1b[2J\n\xff\"x").unwrap();
             read(device, 0, 10);
+        }
+        "a-thousand-at-once" => a_thousand_at_once(device),
+        "a-hundred-thousand-in-turn" => {
+            (0..100_000).for_each(|index| _ = in_child(None, || read(device, index % 1000, 1)))
         }
         "empty-pipe" => wait_on_empty_pipe(),
         "http" => download(device, false),

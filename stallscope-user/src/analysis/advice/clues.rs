@@ -204,8 +204,8 @@ fn block(analysis: &Analysis, summary: &Summary, job: &Job) -> (Block, bool) {
     let block = Block {
         bytes_per_s: 1e9 * share(reads.bytes, totals.duration_ns()),
         mean_bytes: reads.bytes.checked_div(reads.ios()),
-        sequential: share(reads.sequential, reads.ios()),
-        unaligned: share(reads.unaligned, reads.ios()),
+        sequential: share(reads.sequential, reads.placed_ios()),
+        unaligned: share(reads.unaligned, reads.placed_ios()),
         requests_per_io: share(reads.requests(), reads.ios()),
         queued: share(reads.queue_ns.sum, reads.latency_ns.sum),
         in_scheduler: share(reads.layers.scheduler_ns, reads.latency_ns.sum),

@@ -14,6 +14,8 @@ pub struct Quality {
     pub unattributed_requests: u64,
     /// Counted, but with no times: in flight at the attach, or missed by a probe.
     pub untimed_requests: u64,
+    /// Counted and timed in the kernel, since a ring buffer was full.
+    pub folded_requests: u64,
     /// The rest are for the whole node, since what is lost has no device.
     pub lost_requests: u64,
     pub lost_ios: u64,
@@ -35,8 +37,9 @@ impl Quality {
         let losses = totals.counts.losses;
         Self {
             unattributed_requests: unattributed.map(|(_, stats, _)| stats.requests()).sum(),
+            folded_requests: on_shown_devices.clone().map(|(_, stats)| stats.folded_requests).sum(),
             untimed_requests: on_shown_devices
-                .map(|(_, stats)| stats.requests() - stats.device_ns.count())
+                .map(|(_, stats)| stats.requests().saturating_sub(stats.device_ns.count()))
                 .sum(),
             lost_requests: losses.requests,
             lost_ios: losses.bios,

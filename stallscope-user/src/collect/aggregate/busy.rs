@@ -45,6 +45,10 @@ impl BusyTime {
         added_ns
     }
 
+    pub fn last_end_ns(&self) -> u64 {
+        self.spans.last().map_or(0, |(_, end_ns)| *end_ns)
+    }
+
     fn total_ns(&self) -> u64 {
         self.spans.iter().map(|(start_ns, end_ns)| end_ns - start_ns).sum()
     }

@@ -1,21 +1,28 @@
 //! Folds the kernel's records into one interval's counts. This is user space's hot path.
 
 mod busy;
+mod folded;
 mod names;
 mod nvme;
 mod sequential;
+#[cfg(feature = "internals")]
+pub mod speed;
 mod tally;
 mod waits;
 
 use rustc_hash::FxHashMap;
 use stallscope_common::{
-    Record, RecordKind,
-    record_flags::{BIO, COPY, NESTED, REQUEST, TIMED, UNSEEN},
+    Brief, Record, RecordKind,
+    record_flags::{BIO, COPY, NESTED, NVME, REQUEST, TIMED, UNSEEN},
     status,
 };
 
 use self::{
-    busy::BusyTime, nvme::NvmeAggregator, sequential::Streams, tally::Tally, waits::WaitAggregator,
+    busy::BusyTime,
+    nvme::NvmeAggregator,
+    sequential::Streams,
+    tally::{Runs, Tally},
+    waits::WaitAggregator,
 };
 use super::clock::Clock;
 use crate::model::{
@@ -24,6 +31,8 @@ use crate::model::{
 
 /// How long a cell remembers where its I/O ended, for a reader that is slow but sequential.
 const IDLE_CELL_NS: u64 = 5 * SECOND_NS;
+/// Longer than any request should hang. Disks come and go.
+const IDLE_DISK_NS: u64 = 600 * SECOND_NS;
 
 pub struct Aggregator {
     clock: Clock,
@@ -39,8 +48,10 @@ struct OpenCell {
     latency_ns: Tally,
     queue_ns: Tally,
     device_ns: Tally,
-    request_bytes: Tally,
+    request_bytes: Runs,
     streams: Streams,
+    /// What it takes to be among `stats.slowest`, which lie in another cache line.
+    slow_ns: u64,
     active_ns: u64,
 }
 
@@ -53,6 +64,12 @@ impl Aggregator {
             nvme: NvmeAggregator::default(),
             waits: WaitAggregator::default(),
         }
+    }
+
+    /// Compiled for what a `Brief` cannot hold, which leaves out most of the branches.
+    pub fn add_brief(&mut self, brief: &Brief) {
+        let flags = brief.flags & NVME | BIO | REQUEST | TIMED;
+        self.add_block(&Record { flags, ..brief.into() });
     }
 
     #[inline]
@@ -71,16 +88,9 @@ impl Aggregator {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_block(&mut self, record: &Record) {
         let has = |flag: u8| record.flags & flag != 0;
-        let bio_cell = Cell {
-            owner: record.owner,
-            top: record.top,
-            device: record.device,
-            op: Op::from_code(record.op),
-            nested: has(NESTED),
-        };
         if has(REQUEST) {
             self.nvme.add_request(record);
         }
@@ -89,31 +99,15 @@ impl Aggregator {
             self.disks.entry(record.request_device).or_default().add(issued_ns, record.ended_ns);
         }
         if has(BIO) {
-            let cell = self.cells.entry(bio_cell).or_default();
+            let cell = self.cells.entry(bio_cell(record)).or_default();
             cell.add_bio(record, self.clock);
-            if has(REQUEST) && record.device.disk() == record.request_device {
+            if has(REQUEST) && is_with_its_bio(record) {
                 return cell.add_request(record);
             }
         }
         if has(REQUEST) {
-            self.add_request_alone(record, bio_cell);
+            self.cells.entry(request_cell(record)).or_default().add_request(record);
         }
-    }
-
-    /// A request that ends no bio on its own disk.
-    fn add_request_alone(&mut self, record: &Record, bio_cell: Cell) {
-        let nested = record.top.disk() != record.request_device;
-        let cell = Cell {
-            top: if record.flags & COPY == 0 { record.top } else { DeviceId::NONE },
-            // Keeps the partition, which a request does not know.
-            device: [record.device, record.top]
-                .into_iter()
-                .find(|device| device.disk() == record.request_device)
-                .unwrap_or(record.request_device),
-            nested,
-            ..bio_cell
-        };
-        self.cells.entry(cell).or_default().add_request(record);
     }
 
     /// Moves what has been added since the last call into a new interval.
@@ -129,16 +123,17 @@ impl Aggregator {
             }
             now_ns - open.active_ns < IDLE_CELL_NS
         });
-        for (disk, busy) in &mut self.disks {
+        self.disks.retain(|disk, busy| {
             if let busy_ns @ 1.. = busy.take_ns() {
                 counts.busy_ns.insert(*disk, busy_ns);
             }
-        }
+            now_ns < self.clock.since_start(busy.last_end_ns()) + IDLE_DISK_NS
+        });
     }
 }
 
 impl OpenCell {
-    #[inline]
+    #[inline(always)]
     fn add_bio(&mut self, record: &Record, clock: Clock) {
         let stats = &mut self.stats;
         if record.status == status::OK {
@@ -154,12 +149,13 @@ impl OpenCell {
             return;
         }
         self.latency_ns.add(record.latency_ns);
-        let layers = (record.flags & TIMED != 0).then(|| layers(record));
+        let layers =
+            (record.flags & TIMED != 0).then(|| layers(record.latency_ns, record.layers_ns()));
         if let Some(layers) = layers {
             self.queue_ns.add(record.latency_ns - layers.device_ns);
             stats.layers.add(layers);
         }
-        if stats.is_among_slowest(record.latency_ns) {
+        if record.latency_ns >= self.slow_ns {
             stats.offer_slow(SlowIo {
                 ended_ns: clock.since_start(record.ended_ns),
                 latency_ns: record.latency_ns,
@@ -175,10 +171,12 @@ impl OpenCell {
                     nvme_status: nvme::nvme_status(record),
                 }),
             });
+            self.slow_ns =
+                stats.slowest.get(IoStats::SLOWEST_KEPT - 1).map_or(0, |last| last.latency_ns + 1);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_request(&mut self, record: &Record) {
         self.stats.retries += u64::from(record.retries);
         self.request_bytes.add(record.request_bytes.into());
@@ -188,28 +186,47 @@ impl OpenCell {
     }
 
     fn take(&mut self) -> IoStats {
-        IoStats {
-            latency_ns: self.latency_ns.take(),
-            queue_ns: self.queue_ns.take(),
-            device_ns: self.device_ns.take(),
-            request_bytes: self.request_bytes.take(),
-            ..std::mem::take(&mut self.stats)
-        }
+        let mut stats = std::mem::take(&mut self.stats);
+        self.slow_ns = 0;
+        self.latency_ns.move_into(&mut stats.latency_ns);
+        self.queue_ns.move_into(&mut stats.queue_ns);
+        self.device_ns.move_into(&mut stats.device_ns);
+        self.request_bytes.move_into(&mut stats.request_bytes);
+        stats
     }
 }
 
-/// Splits a bio's latency into parts that add up to it. Requests that end at the same moment on
-/// two CPUs can mix their times, so each part is held to what is left.
+/// The rest of `latency_ns` was spent in stacked drivers.
 #[inline]
-fn layers(record: &Record) -> Layers {
-    let device_ns = record.device_ns.min(record.latency_ns);
-    let queue_ns = record.latency_ns - device_ns;
-    let throttle_ns = record.throttle_ns.min(queue_ns);
-    let scheduler_ns = record.scheduler_ns.min(queue_ns - throttle_ns);
-    Layers {
-        throttle_ns,
-        stacked_ns: queue_ns - throttle_ns - scheduler_ns,
-        scheduler_ns,
-        device_ns,
+fn layers(latency_ns: u64, [throttle_ns, scheduler_ns, device_ns]: [u64; 3]) -> Layers {
+    let stacked_ns = latency_ns - throttle_ns - scheduler_ns - device_ns;
+    Layers { throttle_ns, stacked_ns, scheduler_ns, device_ns }
+}
+
+#[inline]
+fn bio_cell(record: &Record) -> Cell {
+    let (op, nested) = (Op::from_code(record.op), record.flags & NESTED != 0);
+    Cell { owner: record.owner, top: record.top, device: record.device, op, nested }
+}
+
+/// Whether the request ends a bio on its own disk, and so counts in that bio's cell.
+#[inline]
+fn is_with_its_bio(record: &Record) -> bool {
+    record.flags & BIO != 0 && record.device.disk() == record.request_device
+}
+
+fn request_cell(record: &Record) -> Cell {
+    if is_with_its_bio(record) {
+        return bio_cell(record);
+    }
+    Cell {
+        top: if record.flags & COPY == 0 { record.top } else { DeviceId::NONE },
+        // Keeps the partition, which a request does not know.
+        device: [record.device, record.top]
+            .into_iter()
+            .find(|device| device.disk() == record.request_device)
+            .unwrap_or(record.request_device),
+        nested: record.top.disk() != record.request_device,
+        ..bio_cell(record)
     }
 }

@@ -10,7 +10,9 @@ use stallscope_common::{
 };
 
 use super::tally::Tally;
-use crate::model::{DeviceId, Event, EventKind, Failure, Interval, Op, TargetCell, TargetStats};
+use crate::model::{
+    DeviceId, Event, EventKind, Failure, Histogram, Interval, Op, TargetCell, TargetStats,
+};
 
 /// A controller that floods the host with events must not flood the report.
 const EVENTS_PER_INTERVAL: usize = 64;
@@ -31,9 +33,7 @@ pub fn nvme_status(record: &Record) -> Option<u16> {
 impl NvmeAggregator {
     #[inline]
     pub fn add_request(&mut self, record: &Record) {
-        if record.status != status::OK || record.nvme_status != 0 {
-            self.add_failure(record);
-        }
+        self.count_outcomes(record, 1);
         if record.flags & (NVME | TIMED) == NVME | TIMED {
             // Queue 0 is the admin queue, which the block layer keeps apart.
             let queue = if record.request_device.controller_instance().is_some() {
@@ -42,24 +42,31 @@ impl NvmeAggregator {
                 record.queue + 1
             };
             self.queues.entry((record.request_device, queue)).or_default().add(record.device_ns);
-            if record.op == Op::Passthrough as u8 {
-                *self.commands.entry((record.request_device, record.detail as u8)).or_default() +=
-                    1;
-            }
         }
     }
 
-    fn add_failure(&mut self, record: &Record) {
+    #[inline]
+    pub fn count_outcomes(&mut self, record: &Record, count: u64) {
+        if record.status != status::OK || record.nvme_status != 0 {
+            self.add_failures(record, count);
+        }
+        if record.op == Op::Passthrough as u8 && record.flags & (NVME | TIMED) == NVME | TIMED {
+            *self.commands.entry((record.request_device, record.detail as u8)).or_default() +=
+                count;
+        }
+    }
+
+    fn add_failures(&mut self, record: &Record, count: u64) {
         let failure = Failure {
             device: record.request_device,
             status: record.status,
             nvme_status: nvme_status(record),
         };
-        *self.failures.entry(failure).or_default() += 1;
+        *self.failures.entry(failure).or_default() += count;
     }
 
     pub fn add_failover(&mut self, record: &Record, at_ns: u64) {
-        self.add_failure(record);
+        self.add_failures(record, 1);
         let of_path = self.events.iter_mut().filter(|event| event.device == record.request_device);
         match of_path.map(|event| &mut event.kind).next_back() {
             Some(EventKind::Failover { requests, .. }) => *requests += 1,
@@ -77,18 +84,30 @@ impl NvmeAggregator {
         }
     }
 
-    pub fn add_target_command(&mut self, record: &Record) {
+    fn target_cell(&mut self, record: &Record) -> &mut (TargetStats, Tally) {
         let cell = TargetCell {
             controller: record.device.0,
             nsid: record.detail,
             op: Op::from_code(record.op),
         };
-        let (stats, service_ns) = self.target.entry(cell).or_default();
+        self.target.entry(cell).or_default()
+    }
+
+    pub fn add_target_command(&mut self, record: &Record) {
+        self.count_target_commands(record, 1, record.bytes.into());
+        self.target_cell(record).1.add(record.latency_ns);
+    }
+
+    pub fn count_target_commands(&mut self, record: &Record, count: u64, bytes: u64) {
+        let (stats, _) = self.target_cell(record);
         match record.nvme_status {
-            0 => stats.bytes += u64::from(record.bytes),
-            _ => stats.errors += 1,
+            0 => stats.bytes += bytes,
+            _ => stats.errors += count,
         }
-        service_ns.add(record.latency_ns);
+    }
+
+    pub fn add_target_times(&mut self, record: &Record, times_ns: &Histogram) {
+        self.target_cell(record).0.service_ns.merge(times_ns);
     }
 
     pub fn move_into(&mut self, interval: &mut Interval) {
@@ -98,8 +117,9 @@ impl NvmeAggregator {
             queues.into_iter().map(|(queue, mut tally)| (queue, tally.take())).collect();
         counts.target = target
             .into_iter()
-            .map(|(cell, (stats, mut tally))| {
-                (cell, TargetStats { service_ns: tally.take(), ..stats })
+            .map(|(cell, (mut stats, mut tally))| {
+                tally.move_into(&mut stats.service_ns);
+                (cell, stats)
             })
             .collect();
         (counts.failures, counts.commands, interval.events) = (failures, commands, events);

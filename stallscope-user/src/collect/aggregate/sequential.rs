@@ -4,13 +4,14 @@ const SLOT_BITS: u32 = 6;
 
 /// The recent edges of I/Os that no neighbour has matched yet.
 pub struct Streams {
-    /// A sector, shifted left, with 1 added for an end.
-    edges: [u64; 1 << SLOT_BITS],
+    /// Other bits of a sector's hash, the lowest set for an end. Small, to stay in the CPU's cache:
+    /// one I/O in 30,000 passes for sequential by chance.
+    edges: [u16; 1 << SLOT_BITS],
 }
 
 impl Default for Streams {
     fn default() -> Self {
-        Self { edges: [u64::MAX; _] }
+        Self { edges: [u16::MAX; _] }
     }
 }
 
@@ -26,11 +27,12 @@ impl Streams {
     }
 
     #[inline]
-    fn meet(&mut self, sector: u64, is_end: u64) -> u64 {
-        let hash = sector.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS);
-        let (slot, edge) = (&mut self.edges[hash as usize], sector << 1 | is_end);
+    fn meet(&mut self, sector: u64, is_end: u16) -> u64 {
+        let hash = sector.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let slot = &mut self.edges[(hash >> (64 - SLOT_BITS)) as usize];
+        let edge = ((hash >> 40) as u16) << 1 | is_end;
         let met = *slot == edge ^ 1;
-        *slot = if met { u64::MAX } else { edge };
+        *slot = if met { u16::MAX } else { edge };
         met.into()
     }
 }

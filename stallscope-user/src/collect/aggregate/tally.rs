@@ -28,6 +28,12 @@ impl Tally {
         std::mem::take(&mut self.histogram)
     }
 
+    /// Adds it to what has been folded.
+    pub fn move_into(&mut self, histogram: &mut Histogram) {
+        let folded = std::mem::replace(histogram, self.take());
+        histogram.merge(&folded);
+    }
+
     fn count_batch(&mut self) {
         let Some(lowest) = self.batch.iter().copied().min() else { return };
         let mut counts = vec![0u16; usize::from(bucket::index(self.histogram.max) - lowest) + 1];
@@ -36,6 +42,33 @@ impl Tally {
         }
         let counted = (lowest..).zip(counts).filter(|(_, count)| *count != 0);
         self.histogram.add_buckets(counted.map(|(index, count)| (index, count.into())));
+    }
+}
+
+/// For values that mostly repeat, as the sizes of one reader's requests do.
+#[derive(Default)]
+pub struct Runs {
+    value: u64,
+    repeats: u64,
+    others: Tally,
+}
+
+impl Runs {
+    #[inline]
+    pub fn add(&mut self, value: u64) {
+        if self.repeats == 0 || value == self.value {
+            (self.value, self.repeats) = (value, self.repeats + 1);
+        } else {
+            self.others.add(value);
+        }
+    }
+
+    pub fn move_into(&mut self, histogram: &mut Histogram) {
+        self.others.move_into(histogram);
+        if let repeats @ 1.. = std::mem::take(&mut self.repeats) {
+            let buckets = vec![(bucket::index(self.value), repeats)];
+            histogram.merge(&Histogram { buckets, sum: self.value * repeats, max: self.value });
+        }
     }
 }
 

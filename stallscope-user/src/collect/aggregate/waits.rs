@@ -12,8 +12,8 @@ use super::{
 use crate::{
     collect::kernel::LongWait,
     model::{
-        Blocked, FileCost, FileKey, FilePath, Files, Interval, OwnerId, Place, WaitCell, WaitStats,
-        trim_files,
+        Blocked, FileCost, FileKey, FilePath, Files, Histogram, Interval, OwnerId, Place, WaitCell,
+        WaitStats, trim_files,
     },
 };
 
@@ -32,6 +32,8 @@ pub struct WaitAggregator {
     files: FxHashMap<(OwnerId, u64), (Place, FileCost)>,
     ranked_files: Files,
     peers: BTreeSet<SocketAddr>,
+    /// Folded, with no room for their times.
+    untimed: u64,
 }
 
 fn cell(owner: OwnerId, wait: &Wait) -> WaitCell {
@@ -43,6 +45,17 @@ fn cell(owner: OwnerId, wait: &Wait) -> WaitCell {
     WaitCell { owner, place, access: Access::from_code(wait.access) }
 }
 
+#[inline]
+fn cell_of(record: &Record) -> WaitCell {
+    let wait = Wait {
+        filesystem: record.detail,
+        access: record.op,
+        state: record.status,
+        ..Wait::default()
+    };
+    cell(record.owner, &wait)
+}
+
 impl WaitAggregator {
     pub fn add_name(&mut self, name: &Name) {
         self.names.add(name);
@@ -50,9 +63,7 @@ impl WaitAggregator {
 
     #[inline]
     pub fn add(&mut self, record: &Record) {
-        let (name, filesystem, access) = (record.sector, record.detail, record.op);
-        let wait = Wait { filesystem, access, state: record.status, ..Wait::default() };
-        let cell = cell(record.owner, &wait);
+        let (name, cell) = (record.sector, cell_of(record));
         let peer = if cell.place == Place::Peer(None) { name } else { 0 };
         let (stats, wait_ns) = self.cells.entry((cell, peer)).or_default();
         wait_ns.add(record.latency_ns);
@@ -65,6 +76,19 @@ impl WaitAggregator {
             });
             cost.merge(&FileCost { blocked_ns: record.latency_ns, waits: 1 });
         }
+    }
+
+    /// Folded waits have lost their file or peer.
+    pub fn add_folded_sizes(&mut self, record: &Record, count: u64, sized: u64, bytes: u64) {
+        let (stats, _) = self.cells.entry((cell_of(record), 0)).or_default();
+        stats.sized += sized;
+        stats.sized_bytes += bytes;
+        self.untimed += count;
+    }
+
+    pub fn add_folded_times(&mut self, record: &Record, times_ns: &Histogram) {
+        self.cells.entry((cell_of(record), 0)).or_default().0.wait_ns.merge(times_ns);
+        self.untimed = self.untimed.saturating_sub(times_ns.count());
     }
 
     /// Call after the names that go with the records so far have been added.
@@ -118,16 +142,17 @@ impl WaitAggregator {
     }
 
     pub fn move_into(&mut self, interval: &mut Interval) {
-        for ((mut cell, peer), (stats, mut wait_ns)) in self.cells.drain() {
+        for ((mut cell, peer), (mut stats, mut wait_ns)) in self.cells.drain() {
             if let Some(Named::Peer(address)) = self.names.get(peer)
                 && (self.peers.len() < PEERS || self.peers.contains(address))
             {
                 self.peers.insert(*address);
                 cell.place = Place::Peer(Some(*address));
             }
-            let stats = WaitStats { wait_ns: wait_ns.take(), ..stats };
+            wait_ns.move_into(&mut stats.wait_ns);
             interval.counts.waits.entry(cell).or_default().merge(&stats);
         }
+        interval.counts.losses.waits += std::mem::take(&mut self.untimed);
         self.rank_files();
         interval.files = std::mem::take(&mut self.ranked_files);
     }

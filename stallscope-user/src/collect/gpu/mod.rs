@@ -104,6 +104,10 @@ impl GpuFeed {
         Ok(self.selected.clone())
     }
 
+    pub fn has_selection(&self) -> bool {
+        !self.selected.is_empty()
+    }
+
     /// None until a selected GPU has been held.
     pub fn selected_are_in_use(&self, processes: &ProcessTable) -> Option<bool> {
         Some(self.selected_holders.as_ref()?.iter().any(|holder| processes.is_alive(*holder)))

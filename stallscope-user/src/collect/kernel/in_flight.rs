@@ -3,7 +3,7 @@
 use aya::maps::{HashMap, MapData};
 use stallscope_common::{
     Flight, Op,
-    flight_flags::{EARLY, NESTED, PART, REQUEST, TARGET, THROTTLED},
+    flight_flags::{CARRIES, EARLY, NESTED, PART, REQUEST, TARGET, THROTTLED},
 };
 
 use super::mapped::Mapped;
@@ -90,11 +90,17 @@ fn stage(io: &Flight, flights: &[Flight]) -> Stage {
     if io.flags & (THROTTLED | EARLY) == THROTTLED | EARLY {
         return Stage::Throttled;
     }
+    if io.flags & CARRIES != 0 {
+        return Stage::Issued(io.issued_to);
+    }
     // On its own disk a request overlaps the I/O. Below a stack only the owner is left.
+    let disk = |flight: &Flight| {
+        if flight.flags & CARRIES != 0 { flight.issued_to } else { flight.device }
+    };
     let serves_it = |request: &&Flight| {
         let end = |flight: &Flight| flight.sector.saturating_add(u64::from(flight.bytes / 512));
-        let elsewhere = request.device != io.device.disk();
-        request.flags & REQUEST != 0
+        let elsewhere = disk(request) != io.device.disk();
+        (request.flags & REQUEST != 0 || request.flags & (CARRIES | NESTED) == CARRIES | NESTED)
             && request.top == io.device
             && request.started_ns >= io.started_ns
             && if elsewhere || request.bytes == 0 {
@@ -104,5 +110,5 @@ fn stage(io: &Flight, flights: &[Flight]) -> Stage {
             }
     };
     let request = flights.iter().filter(serves_it).min_by_key(|request| request.started_ns);
-    request.map_or(Stage::Queued, |request| Stage::Issued(request.device))
+    request.map_or(Stage::Queued, |request| Stage::Issued(disk(request)))
 }

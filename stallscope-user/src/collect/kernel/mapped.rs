@@ -1,6 +1,6 @@
 //! An array map in this process's memory, which spares a system call for each entry.
 
-use std::{io, os::fd::AsFd, ptr};
+use std::{io, os::fd::AsFd, ptr, sync::atomic::AtomicU64};
 
 use aya::{
     Pod,
@@ -33,6 +33,13 @@ impl<T: Pod> Mapped<T> {
     pub fn slot(&self, index: usize) -> *mut T {
         assert!(index < self.length);
         self.slots.wrapping_add(index)
+    }
+}
+
+impl Mapped<u64> {
+    pub fn word(&self, index: usize) -> &AtomicU64 {
+        // SAFETY: it is aligned, and the kernel side changes such words atomically too.
+        unsafe { AtomicU64::from_ptr(self.slot(index)) }
     }
 }
 

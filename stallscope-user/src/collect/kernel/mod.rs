@@ -2,12 +2,15 @@
 
 mod btf;
 mod calls;
+mod folded;
 mod in_flight;
+mod lanes;
 mod layout;
 mod mapped;
 mod nvme;
 pub mod preflight;
 mod probes;
+mod sizes;
 mod threads;
 
 pub use nvme::{Driver, NvmeProbes};

@@ -18,12 +18,20 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use stallscope_common::{
-    CgroupKey, Counter, DeviceId, Disk, Layout, MAX_RINGS, Name, OwnerId, Process, Record,
-    Settings, TargetController,
+    CgroupKey, Counter, DeviceId, Disk, Layout, Name, OwnerId, Process, Record, Settings,
+    TargetController,
 };
 
 use super::{
-    btf::Btf, c_text, calls, in_flight::FlightTable, layout, mapped::Mapped, nvme::NvmeProbes,
+    btf::Btf,
+    c_text, calls,
+    folded::FoldedMap,
+    in_flight::FlightTable,
+    lanes::Lanes,
+    layout,
+    mapped::Mapped,
+    nvme::NvmeProbes,
+    sizes::{MAX_RING_BYTES, Sizes},
     threads::ThreadTable,
 };
 use crate::{
@@ -56,10 +64,6 @@ const SCHEDULER_TRACEPOINTS: [&str; 4] =
 const SETTLE_PROGRAM: &str = "settle_if_ended";
 const LIST_PROGRAM: &str = "existing_tasks";
 
-const CPUS_PER_RING: u32 = 4;
-const MAX_RING_BYTES: u32 = 8 << 20;
-const ALL_RINGS_BYTES: u32 = 32 << 20;
-
 /// The attached programs. Dropping this, or the death of the process, removes them.
 pub struct Probes {
     /// Shared with the thread that attaches to modules as they appear.
@@ -68,6 +72,7 @@ pub struct Probes {
     counted_programs: Vec<RawFd>,
     logger: EbpfLogger<&'static dyn log::Log>,
     rings: Vec<RingBuf<MapData>>,
+    ring_bytes: u32,
     process_changes: RingBuf<MapData>,
     names: RingBuf<MapData>,
     processes: HashMap<MapData, OwnerId, Process>,
@@ -76,6 +81,8 @@ pub struct Probes {
     counters: PerCpuArray<MapData, u64>,
     flights: FlightTable,
     pub threads: ThreadTable,
+    pub lanes: Lanes,
+    pub folded: FoldedMap,
     /// False if the kernel throttles but refuses the probe for that.
     pub sees_throttling: bool,
     /// False if the kernel has io_uring, but its tracepoint does not give the request.
@@ -142,21 +149,20 @@ impl Probes {
     }
 
     fn load(layout: Layout, cgroups: &[CgroupKey], watches_all: bool) -> Result<Self, Error> {
-        let cpus = aya::util::nr_cpus().unwrap_or(1) as u32;
-        let ring_count = cpus.div_ceil(CPUS_PER_RING).next_power_of_two().min(MAX_RINGS);
-        let flight_slots = (cpus * 1024).next_power_of_two().clamp(1 << 14, 1 << 17);
-        let thread_slots = (cpus * 256).next_power_of_two().clamp(1 << 13, 1 << 16);
+        let sizes = Sizes::of_this_node();
         let settings = Settings {
-            flight_mask: flight_slots - 1,
-            ring_mask: ring_count - 1,
+            flight_mask: sizes.flights - 1,
+            ring_mask: sizes.rings - 1,
+            lane_slots: sizes.lane_slots,
             match_cgroups: (!cgroups.is_empty()).into(),
-            thread_mask: thread_slots - 1,
+            thread_mask: sizes.threads - 1,
             watch_all: watches_all.into(),
             tracer_pid: std::process::id(),
             page_bytes: rustix::param::page_size() as u32,
+            orders_stores: cfg!(target_arch = "x86_64").into(),
         };
         let (log_level, calls) = (log::max_level() as u8, calls::table());
-        let ring_names: Vec<String> = (0..ring_count).map(|ring| format!("RING_{ring}")).collect();
+        let ring_names: Vec<String> = (0..sizes.rings).map(|ring| format!("RING_{ring}")).collect();
 
         let mut loader = EbpfLoader::new();
         loader
@@ -165,12 +171,15 @@ impl Probes {
             .override_global("SETTINGS", &settings, true)
             .override_global("CALLS", &calls, true)
             .override_global(aya_log::LEVEL, &log_level, true)
-            .map_max_entries("FLIGHTS", flight_slots)
-            .map_max_entries("SPILLED_FLIGHTS", (flight_slots / 2).max(1 << 14))
-            .map_max_entries("THREADS", thread_slots)
+            .map_max_entries("FLIGHTS", sizes.flights)
+            .map_max_entries("SPILLED_FLIGHTS", (sizes.flights / 2).max(1 << 14))
+            .map_max_entries("LANE_ENDS", sizes.cpus)
+            .map_max_entries("LANE_SLOTS", sizes.cpus * sizes.lane_slots)
+            .map_max_entries("THREADS", sizes.threads)
+            .map_max_entries("USED_THREADS", sizes.threads / 64)
             .map_max_entries("SELECTED_CGROUPS", cgroups.len().max(1) as u32);
         for name in &ring_names {
-            loader.map_max_entries(name, MAX_RING_BYTES.min(ALL_RINGS_BYTES / ring_count));
+            loader.map_max_entries(name, sizes.ring_bytes);
         }
         let mut ebpf = loader.load(OBJECT).map_err(Error::bpf("create the maps"))?;
 
@@ -184,6 +193,7 @@ impl Probes {
             logger: EbpfLogger::init(&mut ebpf)
                 .map_err(Error::bpf("open the kernel side's log"))?,
             rings: ring_names.iter().map(|name| take(&mut ebpf, name)).collect::<Result<_, _>>()?,
+            ring_bytes: sizes.ring_bytes,
             process_changes: take(&mut ebpf, "PROCESS_CHANGES")?,
             processes: take(&mut ebpf, "PROCESSES")?,
             disks: take(&mut ebpf, "DISKS")?,
@@ -194,7 +204,19 @@ impl Probes {
                 slots: mapped(&mut ebpf, "FLIGHTS")?,
                 spilled: take(&mut ebpf, "SPILLED_FLIGHTS")?,
             },
-            threads: ThreadTable::new(mapped(&mut ebpf, "WATCHED")?, mapped(&mut ebpf, "THREADS")?),
+            threads: ThreadTable::new(
+                mapped(&mut ebpf, "WATCHED")?,
+                mapped(&mut ebpf, "THREADS")?,
+                mapped(&mut ebpf, "USED_THREADS")?,
+            ),
+            folded: FoldedMap {
+                entries: take(&mut ebpf, "FOLDED")?,
+                control: mapped(&mut ebpf, "FOLDING")?,
+            },
+            lanes: Lanes {
+                ends: mapped(&mut ebpf, "LANE_ENDS")?,
+                slots: mapped(&mut ebpf, "LANE_SLOTS")?,
+            },
             sees_throttling: true,
             sees_io_uring: true,
             counted_programs: Vec::new(),
@@ -202,11 +224,11 @@ impl Probes {
         })
     }
 
-    pub fn drain_records(&mut self, mut handle: impl FnMut(&Record)) {
-        for ring in &mut self.rings {
-            drain(ring, &mut handle);
-        }
+    /// Returns the share of the fullest ring that was in use.
+    pub fn drain_records(&mut self, mut handle: impl FnMut(&Record)) -> f64 {
+        let most = self.rings.iter_mut().map(|ring| drain(ring, &mut handle)).max().unwrap_or(0);
         self.logger.flush();
+        (most * size_of::<Record>()) as f64 / f64::from(self.ring_bytes)
     }
 
     pub fn drain_names(&mut self, mut handle: impl FnMut(&Name)) {
@@ -324,12 +346,15 @@ fn mapped<T: Pod>(ebpf: &mut Ebpf, name: &str) -> Result<Mapped<T>, Error> {
     Mapped::new(take(ebpf, name)?).map_err(Error::bpf(&format!("map {name} into memory")))
 }
 
-fn drain<T: Pod>(ring: &mut RingBuf<MapData>, handle: &mut impl FnMut(&T)) {
+/// Returns how many there were.
+fn drain<T: Pod>(ring: &mut RingBuf<MapData>, handle: &mut impl FnMut(&T)) -> usize {
     // No more than a full ring, or writers that keep pace would hold the reader here for ever.
-    for _ in 0..MAX_RING_BYTES as usize / size_of::<T>() {
-        let Some(item) = ring.next() else { return };
+    let most = MAX_RING_BYTES as usize / size_of::<T>();
+    for count in 0..most {
+        let Some(item) = ring.next() else { return count };
         assert_eq!(item.len(), size_of::<T>(), "the eBPF object is stale");
         // SAFETY: the length was checked, entries are aligned to 8, and any bits are a valid `Pod`.
         handle(unsafe { &*item.as_ptr().cast() });
     }
+    most
 }

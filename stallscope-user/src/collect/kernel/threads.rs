@@ -20,6 +20,7 @@ const BLOCKED_AFTER_NS: u64 = SECOND_NS;
 pub struct ThreadTable {
     watched: Mapped<u64>,
     slots: Mapped<Thread>,
+    used: Mapped<u64>,
     /// By slot: what has been handed out so far.
     reported: FxHashMap<usize, Activity>,
 }
@@ -38,15 +39,16 @@ impl LongWait {
 }
 
 impl ThreadTable {
-    pub fn new(watched: Mapped<u64>, slots: Mapped<Thread>) -> Self {
-        Self { watched, slots, reported: FxHashMap::default() }
+    pub fn new(watched: Mapped<u64>, slots: Mapped<Thread>, used: Mapped<u64>) -> Self {
+        Self { watched, slots, used, reported: FxHashMap::default() }
     }
 
-    /// Its children will be watched too.
-    pub fn watch(&self, pid: u32) {
-        // SAFETY: the word is aligned, and the kernel side changes it atomically too.
-        let word = unsafe { AtomicU64::from_ptr(self.watched.slot(pid as usize / 64)) };
-        word.fetch_or(1 << (pid % 64), Ordering::Relaxed);
+    /// Its children will be watched too. Returns false if it was already.
+    pub fn watch(&self, pid: u32) -> bool {
+        self.watched.word(pid as usize / 64).fetch_or(1 << (pid % 64), Ordering::Relaxed)
+            >> (pid % 64)
+            & 1
+            == 0
     }
 
     /// A consistent copy of a slot that is in use. One that keeps changing waits for the next look.
@@ -70,6 +72,7 @@ impl ThreadTable {
 
     fn free(&mut self, index: usize, key: u64) {
         let slot = self.slots.slot(index);
+        self.used.word(index / 64).fetch_and(!(1 << (index % 64)), Ordering::Relaxed);
         // SAFETY: the thread has ended, so nothing else writes the slot until its key is 0.
         unsafe {
             slot.write_volatile(Thread { key, ..Thread::default() });
@@ -86,7 +89,12 @@ impl ThreadTable {
         is_long_gone: impl Fn(OwnerId) -> bool,
     ) -> Vec<LongWait> {
         let (now_ns, mut long_waits) = (read_ns(ClockId::Monotonic), Vec::new());
-        for index in 0..self.slots.len() {
+        let words =
+            (0..self.used.len()).map(|word| (word, self.used.word(word).load(Ordering::Relaxed)));
+        let used = words.filter(|(_, bits)| *bits != 0).flat_map(|(word, bits)| {
+            (0..64).filter(move |bit| bits >> bit & 1 != 0).map(move |bit| 64 * word + bit)
+        });
+        for index in Vec::from_iter(used) {
             let Some(thread) = self.copy(index) else { continue };
             let id = ThreadId { owner: thread.owner, tid: thread.key as u32 };
             let age_ns = now_ns.saturating_sub(thread.since_ns);

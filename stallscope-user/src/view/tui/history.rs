@@ -6,8 +6,10 @@ use crate::model::{Interval, SECOND_NS};
 
 const KEPT_NS: u64 = 600 * SECOND_NS;
 /// With many busy processes this is the tighter limit.
-const KEPT_BYTES: usize = 32 << 20;
-const ALWAYS_KEPT: usize = 64;
+const KEPT_BYTES: usize = 16 << 20;
+/// About a screen. To keep this long, intervals are joined.
+const ALWAYS_KEPT_NS: u64 = 15 * SECOND_NS;
+const FEWEST_KEPT: usize = 4;
 
 #[derive(Default)]
 pub struct History {
@@ -17,16 +19,33 @@ pub struct History {
 
 impl History {
     pub fn push(&mut self, interval: Interval) {
-        let Interval { start_ns, end_ns, counts, gpu_samples, samples, .. } = interval;
+        let Interval { start_ns, end_ns, mut counts, gpu_samples, samples, .. } = interval;
+        counts.io.values_mut().for_each(|stats| stats.slowest = Vec::new());
         let interval =
             Interval { start_ns, end_ns, counts, gpu_samples, samples, ..Interval::default() };
         self.bytes += size_in_memory(&interval);
         self.intervals.push_back(interval);
-        while self.intervals.len() > ALWAYS_KEPT
-            && (self.bytes > KEPT_BYTES || end_ns - self.span().start > KEPT_NS)
-        {
-            self.bytes -= self.intervals.pop_front().map_or(0, |oldest| size_in_memory(&oldest));
+        while self.intervals.len() > FEWEST_KEPT {
+            match end_ns - self.span().start {
+                span_ns if self.bytes <= KEPT_BYTES && span_ns <= KEPT_NS => break,
+                ..ALWAYS_KEPT_NS => self.join_shortest(),
+                _ => {
+                    self.bytes -=
+                        self.intervals.pop_front().map_or(0, |oldest| size_in_memory(&oldest))
+                }
+            }
         }
+    }
+
+    fn join_shortest(&mut self) {
+        let joined_ns =
+            |index: &usize| self.intervals[*index].end_ns - self.intervals[index - 1].start_ns;
+        let Some(index) = (1..self.intervals.len() - 1).min_by_key(joined_ns) else { return };
+        let next = self.intervals.remove(index).expect("the index is in range");
+        let joined = &mut self.intervals[index - 1];
+        self.bytes -= size_in_memory(joined) + size_in_memory(&next);
+        joined.merge(next);
+        self.bytes += size_in_memory(joined);
     }
 
     pub fn span(&self) -> Range<u64> {
@@ -58,7 +77,8 @@ fn size_in_memory(interval: &Interval) -> usize {
     let histograms = histograms.chain(interval.counts.queue_device_ns.values()).chain(waits);
     let buckets: usize = histograms.map(|histogram| histogram.buckets.capacity()).sum();
     1024 * interval.counts.io.len()
-        + 128 * (interval.samples.len() + interval.counts.waits.len())
+        + 256 * interval.counts.waits.len()
+        + 128 * (interval.samples.len() + interval.gpu_samples.len())
         + size_of::<(u16, u64)>() * buckets
 }
 

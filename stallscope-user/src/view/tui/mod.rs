@@ -25,13 +25,13 @@ const KEY_WAIT: Duration = Duration::from_millis(40);
 /// Shows intervals until they end or the user quits.
 pub fn run(
     analysis: &mut Analysis,
-    mut next: impl FnMut() -> Poll<Option<Interval>>,
+    mut next: impl FnMut(&Analysis) -> Poll<Option<Interval>>,
 ) -> io::Result<()> {
     let mut screen = Screen::open()?;
     let mut app = App::new(analysis.header.interval_ns, Theme::from_environment());
     let mut is_stale = true;
     while screen.is_open() {
-        while let Poll::Ready(interval) = next() {
+        while let Poll::Ready(interval) = next(analysis) {
             let Some(interval) = interval else { return Ok(()) };
             analysis.absorb(&interval);
             app.push(interval);

@@ -2,16 +2,18 @@
 
 mod cases;
 mod cost;
+mod footprint;
+mod harm;
 mod verdict;
 
-use std::process::ExitCode;
+use std::{fmt, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
+/// With no command, it runs all but `verdict`. `aggregator` times the folding of records.
 #[derive(Parser)]
 #[command(name = "cargo xtask bench")]
 struct Arguments {
-    /// [default: cost]
     #[command(subcommand)]
     benchmark: Option<Benchmark>,
 }
@@ -19,14 +21,42 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Benchmark {
     /// The CPU time of tracing a request, beside other tracers'
-    Cost,
+    Cost(cost::Options),
+    /// How much a trace slows a job, and the processes beside it
+    Harm,
+    /// The tracer's start, and its own CPU time and memory
+    Footprint,
     /// The verdict's prediction, beside the result of running each job again
     Verdict(verdict::Options),
 }
 
+struct Spread {
+    least: f64,
+    median: f64,
+    most: f64,
+}
+
+impl Spread {
+    fn of(values: impl Iterator<Item = f64>) -> Self {
+        let mut values: Vec<f64> = values.collect();
+        values.sort_by(f64::total_cmp);
+        Self { least: values[0], median: values[values.len() / 2], most: values[values.len() - 1] }
+    }
+}
+
+impl fmt::Display for Spread {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let (Self { least, median, most }, places) = (self, formatter.precision().unwrap_or(0));
+        write!(formatter, "{median:.places$} ({least:.places$} to {most:.places$})")
+    }
+}
+
 fn main() -> ExitCode {
     let has_met_targets = match Arguments::parse().benchmark {
-        None | Some(Benchmark::Cost) => cost::run(),
+        None => cost::run(&cost::Options::default()) & harm::run() & footprint::run(),
+        Some(Benchmark::Cost(options)) => cost::run(&options),
+        Some(Benchmark::Harm) => harm::run(),
+        Some(Benchmark::Footprint) => footprint::run(),
         Some(Benchmark::Verdict(options)) => verdict::run(&options),
     };
     if has_met_targets { ExitCode::SUCCESS } else { ExitCode::FAILURE }

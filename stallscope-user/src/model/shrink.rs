@@ -1,0 +1,198 @@
+//! Bounds what grows with time or with the number of processes, and keeps every total.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::*;
+
+/// What folded processes are counted under. No process has PID 0.
+pub const OTHER_SELECTED: OwnerId = OwnerId::process(0, 1 << 10);
+pub const OTHER_NEIGHBOURS: OwnerId = OwnerId::process(0, 2 << 10);
+
+/// Of each list.
+const KEPT: usize = 4096;
+/// I/O can end this long after its process has.
+const AFTERLIFE_NS: u64 = 6 * SECOND_NS;
+
+/// Adds the entries that have a new key to those under that key.
+pub fn rekey<K: Ord, V: Default>(
+    map: &mut BTreeMap<K, V>,
+    new_key: impl Fn(&K) -> Option<K>,
+    add: impl Fn(&mut V, &V),
+) {
+    let moved: Vec<_> = map.extract_if(.., |key, _| new_key(key).is_some()).collect();
+    for (key, value) in moved {
+        add(map.entry(new_key(&key).unwrap_or(key)).or_default(), &value);
+    }
+}
+
+/// Counts the owners that have an heir under that one.
+pub fn fold_owners(
+    counts: &mut Counts,
+    files: &mut Files,
+    heir: impl Fn(OwnerId) -> Option<OwnerId>,
+) {
+    rekey(&mut counts.io, |cell| Some(Cell { owner: heir(cell.owner)?, ..*cell }), IoStats::merge);
+    rekey(
+        &mut counts.waits,
+        |cell| Some(WaitCell { owner: heir(cell.owner)?, ..*cell }),
+        WaitStats::merge,
+    );
+    rekey(files, |key| Some(FileKey { owner: heir(key.owner)?, ..key.clone() }), FileCost::merge);
+}
+
+impl Interval {
+    /// For one that others keep being merged into. `start_unix_ns` is its start on the wall clock.
+    pub fn shrink(&mut self, start_unix_ns: u64) {
+        self.events.drain(..self.events.len().saturating_sub(KEPT));
+        if self.files.len() > 4 * KEPT {
+            trim_files(&mut self.files, KEPT);
+        }
+        if self.gpu_contexts.len() > KEPT {
+            self.join_sightings();
+        }
+        if self.gpu_samples.len() > 4 * KEPT {
+            self.halve_gpu_samples();
+        }
+        if self.owners.len() > KEPT {
+            self.fold_short_lived(start_unix_ns);
+        }
+        if self.threads.len() > 4 * KEPT {
+            let ended: BTreeSet<ThreadId> = self
+                .threads
+                .iter()
+                .filter(|(id, activity)| activity.exits != 0 && id.tid != 0 && !id.is_main())
+                .map(|(id, _)| *id)
+                .collect();
+            rekey(
+                &mut self.threads,
+                |id| ended.contains(id).then_some(ThreadId { tid: 0, ..*id }),
+                Activity::merge,
+            );
+        }
+    }
+
+    /// Leaves the first and the last of each context.
+    fn join_sightings(&mut self) {
+        let mut ends: BTreeMap<_, [GpuContext; 2]> = BTreeMap::new();
+        for context in self.gpu_contexts.drain(..) {
+            let [_, last] = ends.entry((context.owner, context.gpu)).or_insert([context; 2]);
+            *last = GpuContext {
+                memory_bytes: last.memory_bytes.max(context.memory_bytes),
+                seen_working: last.seen_working || context.seen_working,
+                ..context
+            };
+        }
+        self.gpu_contexts = ends.into_values().flatten().collect();
+    }
+
+    fn halve_gpu_samples(&mut self) {
+        let length_ns = |sample: &GpuSample| sample.end_ns - sample.start_ns;
+        self.gpu_samples.sort_by_key(|sample| (sample.gpu, sample.signal, sample.start_ns));
+        let series = self
+            .gpu_samples
+            .chunk_by(|one, other| (one.gpu, one.signal) == (other.gpu, other.signal));
+        let joined = series.flat_map(|series| series.chunks(2)).map(|pair| {
+            let covered_ns: u64 = pair.iter().map(length_ns).sum();
+            let weighted: f64 =
+                pair.iter().map(|sample| sample.value as f64 * length_ns(sample) as f64).sum();
+            GpuSample {
+                end_ns: pair[0].start_ns + covered_ns,
+                value: (weighted / covered_ns as f64).round() as u64,
+                ..pair[0]
+            }
+        });
+        self.gpu_samples = joined.collect();
+    }
+
+    /// Those that nothing outside this interval knows of.
+    fn fold_short_lived(&mut self, start_unix_ns: u64) {
+        let processes =
+            || self.owners.iter().filter_map(|(id, owner)| Some((*id, owner.process()?)));
+        let holders = self.gpu_contexts.iter().map(|context| context.owner);
+        let needed: BTreeSet<OwnerId> =
+            processes().map(|(_, facts)| facts.parent).chain(holders).collect();
+        // Under `--gpu`, or with no selector, being watched is all that shows a selection here.
+        let watched: BTreeSet<OwnerId> = self.threads.keys().map(|id| id.owner).collect();
+        let heirs: BTreeMap<OwnerId, OwnerId> = processes()
+            .filter(|(id, facts)| facts.started_unix_ns > start_unix_ns && !needed.contains(id))
+            .filter(|(_, facts)| {
+                facts.exited_ns.is_some_and(|at_ns| at_ns + AFTERLIFE_NS < self.end_ns)
+            })
+            .map(|(id, facts)| {
+                (
+                    id,
+                    if facts.selected || watched.contains(&id) {
+                        OTHER_SELECTED
+                    } else {
+                        OTHER_NEIGHBOURS
+                    },
+                )
+            })
+            .collect();
+        let active = self
+            .counts
+            .io
+            .keys()
+            .map(|cell| cell.owner)
+            .chain(self.counts.waits.keys().map(|cell| cell.owner));
+        let with_rows: BTreeSet<OwnerId> =
+            active.filter(|id| heirs.get(id) == Some(&OTHER_SELECTED)).collect();
+        self.folded_processes += with_rows.len() as u64;
+        self.owners.retain(|id, _| !heirs.contains_key(id));
+        fold_owners(&mut self.counts, &mut self.files, |id| heirs.get(&id).copied());
+        rekey(
+            &mut self.threads,
+            |id| Some(ThreadId { owner: *heirs.get(&id.owner)?, tid: 0 }),
+            Activity::merge,
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        analysis::Analysis,
+        testing::{DISK, Scene},
+    };
+
+    #[test]
+    fn a_backlog_of_short_lived_processes_shrinks_and_keeps_its_totals() {
+        let (mut scene, mut backlog) = (Scene::new(Selection::default()), Interval::default());
+        scene.process(100, 1, "python");
+        for tick in 0..20_000 {
+            let end_ns = scene.open.end_ns;
+            let facts = scene.process(1000 + tick, 100, "cat");
+            (facts.started_unix_ns, facts.exited_ns) = (end_ns, Some(end_ns));
+            scene.read(1000 + tick, &[DISK], 1, 1000);
+            scene.hold(100, 0, 30_000);
+            scene.busy(0, if tick % 4 == 0 { 20 } else { 60 });
+            let next = Interval {
+                start_ns: end_ns,
+                end_ns: end_ns + SECOND_NS / 4,
+                ..Interval::default()
+            };
+            backlog.merge(std::mem::replace(&mut scene.open, next));
+            backlog.shrink(0);
+        }
+        assert!(
+            backlog
+                .counts
+                .io
+                .len()
+                .max(backlog.gpu_contexts.len())
+                .max(backlog.gpu_samples.len() / 4)
+                <= KEPT + 1
+        );
+        let mut analysis = Analysis::new(scene.analysis.header);
+        analysis.absorb(&backlog);
+        let summary = analysis.summary();
+        let (listed, others) =
+            (summary.processes.len() as u64 - 1, summary.other_processes.unwrap());
+        assert_eq!((listed + others.count.unwrap(), summary.total.read.requests), (20_000, 20_000));
+        assert_eq!(
+            (others.io.read.requests, summary.gpus[0].utilization),
+            (others.count.unwrap(), Some(0.5))
+        );
+    }
+}

@@ -1,0 +1,46 @@
+//! What a tracer takes of the node.
+
+use std::{collections::BTreeMap, fs};
+
+/// Some numeric fields of each of a process's descriptors that has them all.
+pub fn descriptor_fields<const N: usize>(pid: u32, fields: [&str; N]) -> Vec<[u64; N]> {
+    let values = |info: String| {
+        let value = |field: &str| {
+            info.lines()
+                .find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.trim().parse().ok())
+        };
+        fields.into_iter().map(value).collect::<Option<Vec<u64>>>()?.try_into().ok()
+    };
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap().flatten();
+    descriptors.filter_map(|entry| values(fs::read_to_string(entry.path()).ok()?)).collect()
+}
+
+/// Each object counts once, however many descriptors it has.
+fn sum_by_id(pid: u32, id: &str, field: &str) -> u64 {
+    BTreeMap::from_iter(descriptor_fields(pid, [id, field]).into_iter().map(<(u64, u64)>::from))
+        .values()
+        .sum()
+}
+
+/// The time that its BPF programs have run while the statistics were on, and that it has itself.
+pub fn cpu_ns(pid: u32) -> [f64; 2] {
+    let (mut clock, mut time) = (0, libc::timespec::default());
+    // SAFETY: both calls write to the variables that they are given.
+    assert!(unsafe {
+        libc::clock_getcpuclockid(pid as i32, &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    });
+    [
+        sum_by_id(pid, "prog_id", "run_time_ns") as f64,
+        time.tv_sec as f64 * 1e9 + time.tv_nsec as f64,
+    ]
+}
+
+/// Its resident memory, and that of its BPF maps, whether it has mapped them or not.
+pub fn memory_mib(pid: u32) -> f64 {
+    let mappings = procfs::process::Process::new(pid as i32).unwrap().smaps().unwrap();
+    let own =
+        mappings.iter().filter(|mapping| !format!("{:?}", mapping.pathname).contains("bpf-map"));
+    let resident: u64 = own.map(|mapping| mapping.extension.map["Rss"]).sum();
+    (resident + sum_by_id(pid, "map_id", "memlock")) as f64 / f64::from(1 << 20)
+}

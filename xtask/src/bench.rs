@@ -1,0 +1,29 @@
+//! Builds and starts the benchmarks.
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::{
+    tools,
+    workspace::{self, Profile},
+};
+
+/// With no arguments, all but the verdict's.
+pub fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
+    let aggregator = || {
+        cmd!(sh, "cargo run --locked --release --features internals --example aggregator-speed")
+            .run()
+    };
+    if arguments == ["aggregator"] {
+        return Ok(aggregator()?);
+    }
+    tools::debian_packages(sh, &["fio", "libbpf-tools", "bpftrace", "blktrace"])?;
+    let stores = arguments.iter().any(|argument| argument.starts_with("--store"));
+    let bench = workspace::build(sh, if stores { Profile::Dumping } else { Profile::Release })?
+        .join("bench");
+    let outcome = tools::with_python(sh, &tools::pytorch(sh)?, &bench).args(arguments).run();
+    if arguments.is_empty() {
+        aggregator()?;
+    }
+    Ok(outcome?)
+}
