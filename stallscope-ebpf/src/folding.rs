@@ -44,41 +44,56 @@ pub fn fold(record: *mut Record) -> u32 {
         epoch: folding.epoch as u8 & 1,
         ..FoldKey::default()
     };
-    if add_to_bucket(&mut key, record, Measure::RequestBytes as u32, ROOM_FOR_OWNERS) == 0 {
-        key.owner = OwnerId::UNKNOWN;
-        return add_to_bucket(&mut key, record, Measure::RequestBytes as u32, u64::MAX);
-    }
-    let wanted = [
+    let steps = [
+        (Measure::RequestBytes, true),
         (Measure::Latency, !is_block || has(BIO) && !has(UNSEEN)),
         (Measure::Queue, has(BIO | TIMED)),
         (Measure::Device, has(REQUEST | TIMED)),
     ];
-    for (measure, is_wanted) in wanted {
-        if is_wanted {
-            add_to_bucket(&mut key, record, measure as u32, ROOM_FOR_TIMES);
+    for (measure, is_wanted) in steps {
+        if !is_wanted {
+            continue;
+        }
+        (key.measure, key.bucket) = (measure as u8, bucket_of(value(record, measure as u8)) as u16);
+        let is_total = measure == Measure::RequestBytes;
+        if let Some(entry) = entry(&key, if is_total { ROOM_FOR_OWNERS } else { ROOM_FOR_TIMES }) {
+            add_to_bucket(entry, record, measure as u32);
+        } else if is_total {
+            key.owner = OwnerId::UNKNOWN;
+            return entry(&key, u64::MAX)
+                .map_or(0, |entry| add_to_bucket(entry, record, measure as u32));
         }
     }
     1
 }
 
-/// Returns 0 if that would take a new entry, and the map has `room` of them already.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub fn add_to_bucket(key: *mut FoldKey, record: *mut Record, measure: u32, room: u64) -> u32 {
-    let (Some(key), Some(record)) = (passed(key), passed(record)) else { return 0 };
-    let value = match measure as u8 {
+#[inline(always)]
+fn value(record: &Record, measure: u8) -> u64 {
+    match measure {
         code if code == Measure::RequestBytes as u8 => record.request_bytes.into(),
         code if code == Measure::Latency as u8 => record.latency_ns,
         code if code == Measure::Queue as u8 => record.latency_ns.saturating_sub(record.device_ns),
         _ => record.device_ns,
-    };
-    (key.measure, key.bucket) = (measure as u8, bucket::index(value));
-    let Some(entry) = entry(key, room) else { return 0 };
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn bucket_of(value: u64) -> u32 {
+    bucket::index(value).into()
+}
+
+/// Returns 1.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn add_to_bucket(entry: *mut Folded, record: *mut Record, measure: u32) -> u32 {
+    let (Some(entry), Some(record)) = (passed(entry), passed(record)) else { return 0 };
+    let value = value(record, measure as u8);
     add(&mut entry.count, 1);
     add(&mut entry.sum, value as i64);
     // A race can only lose it to another value of the same bucket.
     entry.max = entry.max.max(value);
-    let extras = match key.measure {
+    let extras = match measure as u8 {
         code if code == Measure::RequestBytes as u8 => {
             [record.bytes.into(), record.retries.into(), (record.bytes != 0).into()]
         }
@@ -91,6 +106,7 @@ pub fn add_to_bucket(key: *mut FoldKey, record: *mut Record, measure: u32, room:
     1
 }
 
+/// None if it would be a new one, and the map has `room` of them already.
 #[inline(always)]
 fn entry(key: &FoldKey, room: u64) -> Option<&'static mut Folded> {
     // SAFETY: map values outlive the program, and what several CPUs add to is added atomically.
@@ -98,9 +114,11 @@ fn entry(key: &FoldKey, room: u64) -> Option<&'static mut Folded> {
         (|| FOLDED.get_ptr_mut(key).map(|entry| &mut *entry), &mut *FOLDING.get_ptr_mut(0)?)
     };
     find().or_else(|| {
+        // The other epoch's entries take room until user space has taken them out.
+        let used = folding.entries[0] + folding.entries[1];
         let entries = &mut folding.entries[usize::from(key.epoch & 1)];
         #[expect(clippy::needless_borrows_for_generic_args, reason = "a copy would take stack")]
-        if *entries < room && FOLDED.insert(key, &NOTHING, BPF_NOEXIST.into()).is_ok() {
+        if used < room && FOLDED.insert(key, &NOTHING, BPF_NOEXIST.into()).is_ok() {
             add(entries, 1);
         }
         find()

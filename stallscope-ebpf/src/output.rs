@@ -47,25 +47,36 @@ rings! {
     8 RING_8 9 RING_9 10 RING_10 11 RING_11 12 RING_12 13 RING_13 14 RING_14 15 RING_15
 }
 
-/// Sends a record without waking the reader, which polls.
+/// Returns 0 if it is lost. The two ways out are not nested, to spare the stack.
+#[inline(always)]
+pub fn send(record: &mut Record) -> u32 {
+    if send_to_ring(record) != 0 || fold(record) != 0 {
+        1
+    } else {
+        count_as_lost(record.flags.into())
+    }
+}
+
+/// Does not wake the reader, which polls.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub fn send(record: *mut Record) -> u32 {
+pub fn send_to_ring(record: *mut Record) -> u32 {
     let Some(record) = passed(record) else { return 0 };
     // SAFETY: the helper has no preconditions.
     let shard = unsafe { bpf_get_smp_processor_id() } & setting!(ring_mask);
-    if let Some(mut entry) = ring(shard).and_then(|ring| ring.reserve::<Record>(0)) {
-        entry.write(*record);
-        entry.submit(BPF_RB_NO_WAKEUP.into());
-        return 1;
-    }
-    if fold(record) != 0 {
-        return 1;
-    }
-    if record.flags & record_flags::REQUEST != 0 {
+    let Some(mut entry) = ring(shard).and_then(|ring| ring.reserve::<Record>(0)) else { return 0 };
+    entry.write(*record);
+    entry.submit(BPF_RB_NO_WAKEUP.into());
+    1
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn count_as_lost(flags: u32) -> u32 {
+    if flags as u8 & record_flags::REQUEST != 0 {
         count(Counter::LostRequests);
     }
-    if record.flags & record_flags::BIO != 0 {
+    if flags as u8 & record_flags::BIO != 0 {
         count(Counter::LostBios);
     }
     0

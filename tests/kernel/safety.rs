@@ -39,7 +39,7 @@ fn assert_equals_fio(report: &Report, disk: &Disk, fio: &Fio, kernel: DiskStats)
 needing_root! {
     fn stopped_for_ten_seconds_under_full_load_it_loses_nothing() {
         let disk = LoopDevice::in_memory(64);
-        let (before, [mut stopped, mut running]) = (disk.stats(), [(); 2].map(|()| Tracer::start("")));
+        let (before, [mut stopped, mut running]) = (disk.stats(), [(); 2].map(|()| Tracer::start(&format!("--device {}", disk.name))));
         stopped.process.signal(Signal::STOP);
         let fio = Fio::new(&disk, FULL_LOAD).run();
         stopped.process.signal(Signal::CONT);
@@ -55,7 +55,7 @@ needing_root! {
 
     fn with_its_output_blocked_for_ten_seconds_it_loses_nothing() {
         let disk = LoopDevice::in_memory(64);
-        let mut command = stallscope("trace --format jsonl --interval 20ms");
+        let mut command = stallscope(&format!("trace --format jsonl --interval 20ms --device {}", disk.name));
         let mut tracer = Running::start(command.stdout(Stdio::piped()).stderr(Stdio::piped()));
         let mut messages = BufReader::new(tracer.0.stderr.take().unwrap());
         messages.read_line(&mut String::new()).unwrap();
@@ -129,6 +129,9 @@ needing_root! {
         };
         let report = Report::parse(&trace("json"));
         assert_eq!(report["files/0/path"], *place.path().join("disk").to_string_lossy());
+        let mut doctor = Command::new("unshare");
+        doctor.args(["-m", "sh", "-ec", r#"mount --bind "$0" "$1"; exec "$2" doctor"#]).arg(disk.backing.path()).arg(place.path());
+        assert!(run(doctor.arg(stallscope("").get_program())).contains("\\u{1b}[2J"));
         let text = trace("text");
         assert!(text.contains("\\u{1b}[2J\\n\u{fffd}\"") && !text.contains('\x1b'), "{text}");
     }

@@ -108,22 +108,28 @@ pub fn block_rq_remap(context: BtfTracePointContext) {
 pub fn block_rq_complete(context: BtfTracePointContext) {
     let request = Request::<Typed>(pointer(&context, 0));
     let done_bytes = argument(&context, 2) as u32;
-    let is_last = done_bytes >= request.bytes();
+    let (error, is_last) = (argument(&context, 1) as i32, done_bytes >= request.bytes());
     let bio = request.bio();
     flights::prefetch(bio.key());
     let now = now_ns();
     if let Some(carrier) = carrying::carrier(request) {
-        if is_last && argument(&context, 1) as u32 == 0 && bio.status() == status::OK {
+        if is_last && error == 0 && bio.status() == status::OK {
             return carrying::complete(request, carrier, now);
         }
         carrying::set_down(request.key());
     }
-    let op = request.op();
+    complete(request, done_bytes, error, now);
+}
+
+/// A frame of its own, since all those of a call chain share 512 bytes of stack.
+#[inline(never)]
+fn complete(request: Request<Typed>, done_bytes: u32, error: i32, now: u64) {
+    let (op, bio, is_last) = (request.op(), request.bio(), done_bytes >= request.bytes());
     let record = Record {
         ended_ns: now,
         queue: request.hardware_queue(),
         op: op as u8,
-        status: status::from_tracepoint(argument(&context, 1) as i32),
+        status: status::from_tracepoint(error),
         ..Record::default()
     };
     let mut completion = Completion { record, ..Completion::default() };

@@ -18,7 +18,7 @@ pub use advice::Advice;
 pub use catalog::Catalog;
 pub use figures::{OpFigures, Operations, Percentiles};
 pub use scope::{Scope, Subject};
-pub use stalls::{Cause, Episode};
+pub use stalls::{Cause, Episode, PhaseKind};
 pub use summary::Summary;
 pub use ties::TieKind;
 pub use timeline::Timeline;

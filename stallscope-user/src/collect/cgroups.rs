@@ -8,13 +8,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use procfs::{ProcessCGroup, process::Process};
+use procfs::{ProcessCGroup, ProcessCGroups, process::MountInfos};
 use stallscope_common::CgroupKey;
 use walkdir::{DirEntryExt, WalkDir};
 
 use super::{
     Error,
-    sysfs::{attribute, number},
+    sysfs::{attribute, number, of_process},
 };
 use crate::model::CpuPool;
 
@@ -38,9 +38,9 @@ pub struct Cgroups {
 
 impl Cgroups {
     pub fn mounted() -> Result<Self, Error> {
-        let myself = Process::myself()?;
-        let (mounts, mut hierarchies) = (myself.mountinfo()?, Vec::new());
-        for membership in myself.cgroups()? {
+        let (mounts, mut hierarchies) =
+            (of_process::<MountInfos>("self", "mountinfo")?, Vec::new());
+        for membership in of_process::<ProcessCGroups>("self", "cgroup")? {
             let mount = mounts.iter().find(|mount| match membership.controllers.first() {
                 None => mount.fs_type == "cgroup2",
                 Some(controller) => {

@@ -2,9 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use procfs::process::Process;
+use procfs::{
+    ProcessCGroups,
+    process::{Process, Status},
+};
 
-use super::{cgroups, cgroups::Cgroups, devices, mounts::Mounts, survey::Surveys};
+use super::{
+    cgroups, cgroups::Cgroups, devices, mounts::Mounts, survey::Surveys, sysfs::of_process,
+};
 use crate::model::{CpuPool, Device, DeviceId, Interval, Owner, OwnerId, ProcessFacts};
 
 pub struct Describer {
@@ -95,9 +100,10 @@ impl Describer {
 
 fn describe_process(facts: &mut ProcessFacts, cgroups: &Cgroups) -> Option<()> {
     let process = Process::new(facts.pid as i32).ok()?;
-    let memberships = process.cgroups().ok()?.0;
+    let memberships = of_process::<ProcessCGroups>(facts.pid, "cgroup").ok()?.0;
     facts.cgroup = cgroups::most_telling(&memberships);
-    let affinity = process.status().ok()?.cpus_allowed_list.map(CpuPool::Affinity);
+    let affinity =
+        of_process::<Status>(facts.pid, "status").ok()?.cpus_allowed_list.map(CpuPool::Affinity);
     facts.cpu_pools = affinity.into_iter().chain(cgroups.quota(&memberships)).collect();
     let own = process.stat().ok()?;
     let parent = Process::new(own.ppid).ok()?.stat().ok()?;

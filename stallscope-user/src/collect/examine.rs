@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::mpsc, thread, time::Duration};
 
-use procfs::{Current, IoPressure, process::Process};
+use procfs::{Current, IoPressure, process::MountInfos};
 
 use super::{
     Error, devices, gpu,
@@ -45,7 +45,9 @@ pub fn examine(nvml_library: Option<PathBuf>) -> Result<Examination, Error> {
         .keys()
         .filter_map(|id| Some((*id, devices::describe(*id, names.get(&id.disk())?))))
         .collect();
-    let mounts = Process::myself()?.mountinfo()?.into_iter().map(|info| mounts::describe(&info));
+    let mounts = super::sysfs::of_process::<MountInfos>("self", "mountinfo")?
+        .into_iter()
+        .map(|info| mounts::describe(&info));
     let (host, kernel) = super::host_and_kernel();
     Ok(Examination {
         host,

@@ -21,7 +21,7 @@ use std::{collections::BTreeSet, path::PathBuf, task::Poll, time::Duration};
 pub use aggregate::speed::records_per_second;
 pub use error::Error;
 pub use examine::examine;
-use procfs::process::{Process, StatFlags};
+use procfs::process::{Process, StatFlags, Status};
 pub use reader::Reader;
 use tokio::sync::mpsc::{self, error::TryRecvError};
 
@@ -127,7 +127,7 @@ fn process_of(pid: u32) -> Result<u32, Error> {
     if process.stat().is_ok_and(|stat| stat.flags & StatFlags::PF_KTHREAD.bits() != 0) {
         return Err(Error::KernelThread(pid));
     }
-    Ok(process.status().map_or(pid, |status| status.tgid as u32))
+    Ok(sysfs::of_process::<Status>(pid, "status").map_or(pid, |status| status.tgid as u32))
 }
 
 /// The intervals of a live trace. Dropping it ends the trace.

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use procfs::process::{MountInfo, Process};
+use procfs::process::{MountInfo, MountInfos};
 use rustc_hash::FxHashMap;
 
-use super::devices;
+use super::{devices, sysfs::of_process};
 use crate::model::{FilePath, FilesystemId, Interval, Mount, OwnerId};
 
 const VIEWS_KEPT: usize = 8192;
@@ -57,18 +57,21 @@ impl Mounts {
 
     fn view(&mut self, owner: OwnerId, id: FilesystemId) -> &View {
         self.views.entry((owner, id)).or_insert_with(|| {
-            let own = owner.pid().and_then(|pid| view_of(Process::new(pid as i32).ok()?, id));
+            let own = owner.pid().and_then(|pid| view_of(pid, id));
             self.latest.extend(own.map(|view| (id, view)));
             let known = self.latest.get(&id).cloned();
             // The layers of a container's root are mounted only on the host.
-            known.or_else(|| view_of(Process::myself().ok()?, id)).unwrap_or_default()
+            known.or_else(|| view_of(std::process::id(), id)).unwrap_or_default()
         })
     }
 }
 
 /// The mount of the widest part comes first.
-fn view_of(process: Process, id: FilesystemId) -> Option<View> {
-    let mounts = process.mountinfo().ok()?.into_iter().filter(|info| number(info) == Some(id));
+fn view_of(pid: u32, id: FilesystemId) -> Option<View> {
+    let mounts = of_process::<MountInfos>(pid, "mountinfo")
+        .ok()?
+        .into_iter()
+        .filter(|info| number(info) == Some(id));
     let mut view: View = mounts.map(|info| (unescape(&info.root), describe(&info))).collect();
     view.sort_by_key(|(root, _)| root.len());
     Some(view).filter(|view| !view.is_empty())

@@ -1,10 +1,13 @@
-//! Reads sysfs, where anything may vanish at any moment.
+//! Reads /sys and /proc, where anything may vanish at any moment.
 
 use std::{
+    fmt::Display,
     fs,
     path::{Path, PathBuf},
     str::FromStr,
 };
+
+use procfs::{FromRead, ProcResult};
 
 pub fn attribute(directory: &Path, name: &str) -> Option<String> {
     let bytes = fs::read(directory.join(name)).ok()?;
@@ -25,4 +28,10 @@ pub fn children(directory: &Path) -> Vec<PathBuf> {
 
 pub fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// A file of /proc/PROCESS. procfs's own readers give up at the first name that is not UTF-8.
+pub fn of_process<T: FromRead>(process: impl Display, file: &str) -> ProcResult<T> {
+    let bytes = fs::read(format!("/proc/{process}/{file}"))?;
+    T::from_read(String::from_utf8_lossy(&bytes).as_bytes())
 }

@@ -2,7 +2,7 @@
 
 use super::table::Table;
 use crate::{
-    analysis::{Summary, summary::JobRow},
+    analysis::{PhaseKind, Summary, summary::JobRow},
     units::{self, list, or_dash, percent, printable},
 };
 
@@ -79,7 +79,7 @@ fn largest<T>(rows: &[T], size: impl Fn(&T) -> f64) -> (Vec<&T>, Option<String>)
 }
 
 pub fn phases(job: &JobRow) -> Vec<String> {
-    if job.phases.iter().all(|phase| phase.kind.name() == "steady") && job.phases.len() < 2 {
+    if job.phases.iter().all(|phase| phase.kind == PhaseKind::Steady) && job.phases.len() < 2 {
         return Vec::new();
     }
     let mut table =

@@ -6,8 +6,8 @@ use crate::{
     analysis::{
         Analysis, Cause, Percentiles, Subject, Summary,
         jobs::Job,
-        stalls::{Judgement, Slice},
-        summary::{Breakdown, JobRow},
+        stalls::{Judgement, PhaseKind, Slice},
+        summary::{Breakdown, JobRow, PhaseRow},
     },
     model::{Access, CpuPool, DeviceId, DeviceKind, IoStats, KernelWork, Op, Place, WaitStats},
 };
@@ -96,7 +96,22 @@ impl Clues {
     ) -> Self {
         let (catalog, verdict, load) = (&analysis.catalog, &row.verdict, &slice.load);
         let place = verdict.waits_on.as_ref().map(|on| on.place);
-        let (block, is_over_fabric) = block(analysis, summary, job);
+        // A job on NFS reads its libraries from some disk, which says nothing of its stall.
+        let on_disk = place.filter(|place| catalog.is_on_block_device(*place));
+        let (block, is_over_fabric) =
+            on_disk.map(|_| block(analysis, summary, job)).unwrap_or_default();
+        let stalled_s = |phase: &PhaseRow| {
+            phase.duration_s
+                * (phase.verdict.storage_stall.unwrap_or(0.0)
+                    + phase.verdict.network_stall.unwrap_or(0.0))
+        };
+        let starts_slowly = row
+            .phases
+            .iter()
+            .filter(|phase| phase.kind == PhaseKind::Startup)
+            .map(stalled_s)
+            .sum::<f64>()
+            >= summary.duration_s / 20.0;
         let pools = job.ranks.iter().flat_map(|rank| catalog.cpu_pools(*rank));
         let gpus = summary.gpus.iter().filter(|gpu| job.gpus.contains(&gpu.index));
         Self {
@@ -104,7 +119,9 @@ impl Clues {
             savings,
             is_conclusive: !(verdict.partial
                 || verdict.shared_gpu
-                || verdict.reads_beside_busy_gpu),
+                || verdict.reads_beside_busy_gpu
+                || verdict.may_starve_in_turn
+                || starts_slowly),
             place: verdict.waits_on.as_ref().map_or("storage".into(), |on| on.name.clone()),
             is_remote: is_over_fabric
                 || matches!(place, Some(Place::Peer(_)))

@@ -55,6 +55,8 @@ additive! {
         /// What a loader with enough threads would save, on the CPUs that it has.
         more_workers: f64,
         unexplained: f64,
+        /// The most that is lost if other ranks starve while this one spins for them.
+        in_turn: f64,
     }
 }
 
@@ -63,7 +65,7 @@ impl Judgement {
         let idle = slice.idle_share()?;
         let load = slice.load * (1.0 / slice.length);
         let (trainer, busy) = (load.trainer, 1.0 - idle);
-        let starved = (load.watched - trainer.active()).max(0.0);
+        let starved = load.starved();
         let own_io = trainer.storage() + trainer.socket;
         // Without a delay the job runs at the pace of the next slowest part: the GPU, the
         // trainer's own chain of work, or the loader.
@@ -96,6 +98,7 @@ impl Judgement {
             other,
             more_workers: saving(own_reads, load.cpu_floor, load.ceiling),
             unexplained: idle - held_up - other,
+            in_turn: load.starved_elsewhere.min(busy),
         })
     }
 
@@ -115,11 +118,17 @@ impl Judgement {
         }
     }
 
+    /// Ranks that are late in turn, more briefly than a GPU's samples, each look busy.
+    pub fn may_starve_in_turn(&self) -> bool {
+        self.idle < IDLE_THRESHOLD && self.in_turn >= IDLE_THRESHOLD
+    }
+
     /// Idle time that nothing explains may be this delay's after all. And reading takes CPU time,
     /// which is not told from decoding.
     pub fn range(&self, saving: f64) -> [f64; 2] {
         let highest = saving + MARGIN + self.unexplained + self.cpu.min(MARGIN);
-        [(saving - MARGIN).max(0.0), highest.min(self.idle).max(saving)]
+        let unseen = if self.may_starve_in_turn() { self.in_turn } else { 0.0 };
+        [(saving - MARGIN).max(0.0), highest.min(self.idle).max(saving) + unseen]
     }
 }
 

@@ -1,10 +1,12 @@
 //! Why a job's GPUs idle, and what removing each cause would save. docs/verdict.md has the model.
 //!
 //! `threads` reduces an interval to a `Load` for each rank. Once the GPUs' samples have come,
-//! `tracker` makes a `Slice` of the job from those. `judge` reads any sum of slices.
+//! `moment` makes a `Slice` of the job from those, which `tracker` keeps.
+//! `judge` reads any sum of slices.
 
 mod episodes;
 mod judge;
+mod moment;
 mod phases;
 mod slice;
 mod threads;

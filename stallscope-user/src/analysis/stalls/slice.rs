@@ -123,6 +123,22 @@ additive! {
         cpu_floor: f64,
         /// The longest wait on storage among the other threads of the rank itself.
         inner_wait: f64,
+        /// The time that the other ranks' GPUs idled for want of input.
+        starved_elsewhere: f64,
+    }
+}
+
+impl Load {
+    /// The time for which the trainer waited for input.
+    pub fn starved(&self) -> f64 {
+        (self.watched - self.trainer.active()).max(0.0)
+    }
+
+    pub fn hold_ceilings_to(&mut self, most: f64) {
+        let Delays { storage, network, cpu } = &mut self.ceilings;
+        for ceiling in [storage, network, cpu, &mut self.ceiling, &mut self.ceiling_for_writes] {
+            *ceiling = ceiling.min(most);
+        }
     }
 }
 

@@ -5,9 +5,9 @@ use std::{env, fs, path::PathBuf};
 use serde_json::Value;
 
 use crate::{
-    analysis::{Analysis, Cause, Summary},
-    model::Interval,
-    testing::Scene,
+    analysis::{Analysis, Cause, Summary, summary::JobRow},
+    model::{Activity, Interval, ThreadId},
+    testing::{INTERVAL_NS, Scene, id},
 };
 
 /// `STORED_CASES` names another folder, to try a change of the model on more runs.
@@ -134,19 +134,79 @@ fn a_long_trace_keeps_its_phases_in_bounded_memory() {
 
 #[test]
 fn ranks_on_other_nodes_make_it_partial_and_never_clear_storage() {
-    let mut scene = Scene::new(Default::default());
-    scene.process(100, 1, "python");
-    scene.process(101, 100, "worker");
-    scene.open.world_sizes.insert(crate::testing::id(100), 16);
-    for _ in 0..8 {
-        scene.hold(100, 0, 30_000);
+    let job = job_after(8, |scene, _| {
+        scene.open.world_sizes.insert(id(100), 16);
         scene.step(100, &[101], 0, 0.1);
-        scene.close();
-    }
-    let job = scene.analysis.summary().jobs.remove(0);
+    });
     assert!(
         job.verdict.partial
             && job.advice.is_empty()
             && job.verdict.sentence.contains("may be waiting")
+    );
+}
+
+/// One rank and one worker, for so many intervals, each of which `change` may alter.
+fn job_after(intervals: u32, change: impl Fn(&mut Scene, u32)) -> JobRow {
+    let mut scene = Scene::new(Default::default());
+    scene.process(100, 1, "python");
+    scene.process(101, 100, "worker");
+    for tick in 0..intervals {
+        scene.hold(100, 0, 30_000);
+        change(&mut scene, tick);
+        scene.close();
+    }
+    scene.analysis.summary().jobs.remove(0)
+}
+
+fn thread(scene: &mut Scene, tid: u32) -> &mut Activity {
+    scene.open.threads.entry(ThreadId { owner: id(tid), tid }).or_default()
+}
+
+#[test]
+fn reads_that_prefetching_hid_are_not_blamed_for_a_later_stall() {
+    let job = job_after(160, |scene, tick| {
+        if tick % 40 < 34 {
+            return scene.step(100, &[101], 0, 0.2);
+        }
+        // New workers start up.
+        scene.busy(0, 0);
+        thread(scene, 101).running_ns = INTERVAL_NS;
+    });
+    assert!(
+        job.verdict.cause == Cause::Cpu && job.verdict.storage_stall < Some(0.06),
+        "{}",
+        job.verdict.sentence
+    );
+}
+
+#[test]
+fn a_busy_helper_does_not_hide_a_storage_stall() {
+    let job = job_after(16, |scene, _| {
+        scene.process(102, 100, "gzip");
+        scene.step(100, &[101], 0, 0.95);
+        *thread(scene, 102) = Activity {
+            running_ns: INTERVAL_NS * 98 / 100,
+            device_ns: INTERVAL_NS / 50,
+            ..Activity::default()
+        };
+    });
+    assert!(job.verdict.cause == Cause::Storage && job.verdict.storage_stall > Some(0.6));
+}
+
+#[test]
+fn ranks_that_are_late_in_turn_do_not_clear_storage() {
+    let job = job_after(16, |scene, _| {
+        for gpu in 1..8 {
+            scene.process(110 + gpu, 100, "python");
+            scene.hold(110 + gpu, gpu, 30_000);
+            scene.step(110 + gpu, &[], gpu, 0.0);
+        }
+        scene.step(100, &[101], 0, 0.3);
+    });
+    assert!(
+        job.advice.is_empty()
+            && job.verdict.sentence.contains("in turn, which may cost it up to 16%"),
+        "{}",
+        job.verdict.sentence
     );
 }

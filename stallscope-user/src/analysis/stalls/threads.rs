@@ -15,6 +15,8 @@ const DORMANT_NS: u64 = 6 * SECOND_NS;
 const FORGOTTEN_NS: u64 = 30 * SECOND_NS;
 /// A loader that is this busy is taken to be what the trainer waits for.
 const SATURATED: f64 = 0.8;
+/// Each second, at the least.
+const DELIVERS: f64 = 0.05;
 /// How sharply the floors follow the slowest thread. The plain maximum would chase every burst.
 const SHARPNESS: i32 = 8;
 
@@ -80,18 +82,20 @@ impl Habits {
 /// A thread that waits on storage, or hands data on.
 struct Loader {
     owner: OwnerId,
+    /// It descends from the rank.
+    is_own: bool,
     usual: Spent,
     now: Spent,
 }
 
 impl Loader {
-    fn new(id: ThreadId, habit: &Habit) -> Option<Self> {
+    fn new(id: ThreadId, habit: &Habit, is_own: bool) -> Option<Self> {
         let usual = habit.usual();
-        if usual.storage() < 1e-3 && usual.deliveries < 0.05 {
+        if usual.storage() < 1e-3 && usual.deliveries < DELIVERS {
             return None;
         }
         // A thread that only dozes, or listens on a quiet connection, holds nobody up.
-        let listens = usual.deliveries < 0.05 && usual.storage() < 0.05;
+        let listens = usual.deliveries < DELIVERS && usual.storage() < 0.05;
         let socket = if listens { 0.0 } else { usual.socket };
         let dozes = usual.storage() + socket < 0.05;
         let work = |spent: Spent| Spent {
@@ -99,7 +103,7 @@ impl Loader {
             other: if dozes { 0.0 } else { spent.other },
             ..spent
         };
-        Some(Self { owner: id.owner, usual: work(usual), now: work(habit.now) })
+        Some(Self { owner: id.owner, is_own, usual: work(usual), now: work(habit.now) })
     }
 }
 
@@ -113,20 +117,20 @@ fn remainder(spent: &Spent) -> Delays {
     }
 }
 
-/// `feeders` are the threads of the rank and of the processes tied to it. `long_waits` is the time
-/// that they spent in single waits long enough to drain a prefetch queue.
+/// `feeders` are the threads of the rank and of the processes tied to it, each with whether it
+/// descends from the rank. `long_waits` is their time in waits that can drain a prefetch queue.
 pub fn load<'a>(
     habits: &Habits,
     rank: OwnerId,
-    feeders: impl Iterator<Item = (ThreadId, &'a Habit)>,
+    feeders: impl Iterator<Item = (ThreadId, &'a Habit, bool)>,
     long_waits: Delays,
     interval: &Interval,
 ) -> Load {
     let length = seconds(interval.end_ns - interval.start_ns).max(1e-9);
     let trainer = habits.trainer(rank, interval.end_ns);
     let loaders: Vec<Loader> = feeders
-        .filter(|(id, _)| Some(*id) != trainer.map(|(id, _)| id))
-        .filter_map(|(id, habit)| Loader::new(id, habit))
+        .filter(|(id, ..)| Some(*id) != trainer.map(|(id, _)| id))
+        .filter_map(|(id, habit, is_own)| Loader::new(id, habit, is_own))
         .collect();
     let mut load = Load { watched: length, ..Load::default() };
     if let Some((_, habit)) = trainer {
@@ -136,10 +140,15 @@ pub fn load<'a>(
         let is_aided = loaders.iter().any(|loader| loader.usual.active() > 0.02);
         (load.trainer, load.unaided) = (habit.now, if reads && !is_aided { length } else { 0.0 });
     }
+    // Something else in the pod that is busy, such as an uploader, sets no pace for the rank.
+    let has_own = loaders.iter().any(|loader| loader.is_own && loader.usual.active() > 0.02);
+    let stages = loaders
+        .iter()
+        .filter(|loader| loader.usual.deliveries >= DELIVERS && (loader.is_own || !has_own));
     let floor = |part: fn(Delays) -> f64| {
         let weight = |loader: &Loader| part(remainder(&loader.usual)).max(1e-6).powi(SHARPNESS);
-        let weighted = loaders.iter().map(|loader| weight(loader) * part(remainder(&loader.now)));
-        weighted.sum::<f64>() / loaders.iter().map(weight).sum::<f64>().max(f64::MIN_POSITIVE)
+        let weighted = stages.clone().map(|loader| weight(loader) * part(remainder(&loader.now)));
+        weighted.sum::<f64>() / stages.clone().map(weight).sum::<f64>().max(f64::MIN_POSITIVE)
     };
     load.floors = Delays {
         storage: floor(|delays| delays.storage),
@@ -201,7 +210,7 @@ pub fn cpu_floor<'a>(
         // One that spins takes a CPU however fast the job goes.
         let spins = usual.running > 0.9
             && (catalog.holdings.contains_key(&id.owner)
-                && (id.is_main() || usual.deliveries < 0.05));
+                && (id.is_main() || usual.deliveries < DELIVERS));
         for pool in catalog.cpu_pools(id.owner) {
             let (work, spinning) = pools.entry(pool).or_default();
             *(if spins { spinning } else { work }) += habit.now.running;

@@ -7,11 +7,13 @@ use std::{
 
 use super::{
     episodes::{Episode, Episodes},
+    moment::Moment,
+    phases,
     slice::{Delays, Leaders, Load, Slice, seconds},
     threads::{self, Habits},
 };
 use crate::{
-    analysis::{Catalog, Mean, Scope, jobs::Job},
+    analysis::{Catalog, Scope, jobs::Job},
     model::{Access, GpuSignal, Interval, OwnerId, Place, SECOND_NS, WaitCell},
 };
 
@@ -23,6 +25,8 @@ const SETTLED_AFTER_NS: u64 = 3 * SECOND_NS;
 const SLICES_KEPT: usize = 2048;
 /// About what a loader's queue of batches lasts.
 const LONG_WAIT_NS: u64 = SECOND_NS / 10;
+/// With more jobs than this, those that have ended keep only their phases and latest stalls.
+const JOBS_KEPT_WHOLE: usize = 16;
 /// A GPU that is this busy has begun its work.
 const WORKING: f64 = 0.1;
 
@@ -38,17 +42,24 @@ pub struct Tracker {
 }
 
 #[derive(Default)]
-struct Moment {
-    start_ns: u64,
-    end_ns: u64,
-    ranks: BTreeMap<OwnerId, (Load, Leaders<(Place, Access)>)>,
-    utilization: BTreeMap<u32, Mean>,
-}
-
-#[derive(Default)]
 struct Track {
     slices: Vec<Slice>,
     episodes: Episodes,
+}
+
+impl Track {
+    fn condense(&mut self) {
+        const KEPT: usize = 32;
+        if self.slices.len() > KEPT {
+            let phases: Vec<Slice> = phases(&Vec::from_iter(&self.slices))
+                .into_iter()
+                .map(|phase| phase.slice)
+                .collect();
+            self.slices = phases.chunks(phases.len().div_ceil(KEPT)).map(Slice::sum).collect();
+            self.episodes.ended =
+                self.episodes.ended.split_off(self.episodes.ended.len().saturating_sub(KEPT));
+        }
+    }
 }
 
 /// A job's whole course so far.
@@ -128,7 +139,13 @@ impl Tracker {
                 length,
                 covered: length,
                 loading: length,
-                load: threads::load(&self.habits, id, self.habits.of(id), long_waits, interval),
+                load: threads::load(
+                    &self.habits,
+                    id,
+                    self.habits.of(id).map(|(id, habit)| (id, habit, true)),
+                    long_waits,
+                    interval,
+                ),
                 waits,
                 is_startup: true,
                 ..Slice::default()
@@ -167,7 +184,7 @@ impl Tracker {
                 let feeders = members().filter(|(.., tie)| tie.rank.is_none_or(|own| own == rank));
                 let (new_waits, long_waits) =
                     waits_of(interval, feeds, OwnerId(0)..=OwnerId(u64::MAX));
-                let feeders = feeders.map(|(id, habit, _)| (*id, *habit));
+                let feeders = feeders.map(|(id, habit, tie)| (*id, *habit, tie.rank.is_some()));
                 *load += Load {
                     cpu_floor,
                     ..threads::load(&self.habits, rank, feeders, long_waits, interval)
@@ -184,7 +201,11 @@ impl Tracker {
     fn settle(&mut self, job: &Job, moment: &Moment, catalog: &Catalog, scope: &Scope) {
         let Some(key) = self.track_key(job).or(job.ranks.first().copied()) else { return };
         let last = self.tracks.get(&key).and_then(|track| track.slices.last());
-        for slice in self.following(last, job, moment, catalog, scope) {
+        let slices = self.following(last, job, moment, catalog, scope);
+        if slices.is_empty() && self.tracks.len() > JOBS_KEPT_WHOLE {
+            self.tracks.entry(key).and_modify(Track::condense);
+        }
+        for slice in slices {
             let track = self.tracks.entry(key).or_default();
             track.episodes.add(&slice);
             track.slices.push(slice);
@@ -219,7 +240,7 @@ impl Tracker {
         catalog: &Catalog,
         scope: &Scope,
     ) -> Vec<Slice> {
-        let Some(mut slice) = moment.slice(job, scope) else { return Vec::new() };
+        let Some(mut slice) = moment.slice(job, scope, &self.recent) else { return Vec::new() };
         let came_late = |rank: &OwnerId| {
             let first_seen_ns =
                 catalog.holdings[rank].values().map(|held| held.first_seen_ns).min();
@@ -250,50 +271,6 @@ impl Tracker {
                 }
             });
         prelude.into_iter().chain([slice]).collect()
-    }
-}
-
-impl Moment {
-    fn slice(&self, job: &Job, scope: &Scope) -> Option<Slice> {
-        let (ties, length) = (&scope.ties, seconds(self.end_ns - self.start_ns));
-        let ranks = job.ranks.iter().filter_map(|rank| Some((*rank, self.ranks.get(rank)?)));
-        let on_gpus = ranks
-            .clone()
-            .flat_map(|(rank, data)| ties.ranks[&rank].iter().map(move |gpu| (rank, *gpu, data)));
-        let candidates = on_gpus.map(|(rank, gpu, data @ (load, _))| {
-            let mean = self.utilization.get(&gpu).copied().unwrap_or_default();
-            let (covered, busy) = if ties.shared_gpus.contains(&gpu) {
-                // Another job's kernels would pass for this one's, so the trainer has to tell.
-                let working = load.trainer.cpu() + load.trainer.other;
-                (load.watched, (load.watched > 0.0).then(|| (working / load.watched).min(1.0)))
-            } else {
-                (seconds(mean.covered_ns()), mean.share())
-            };
-            (rank, gpu, data, covered, busy)
-        });
-        let order = |busy: &Option<f64>, load: &Load| (busy.unwrap_or(2.0), -load.ceiling);
-        let (rank, gpu, (load, waits), covered, busy) = candidates.min_by(|one, other| {
-            order(&one.4, &one.2.0)
-                .partial_cmp(&order(&other.4, &other.2.0))
-                .unwrap_or(std::cmp::Ordering::Equal)
-        })?;
-        let busy = covered * busy.unwrap_or(0.0);
-        let mut slice = Slice {
-            start_ns: self.start_ns,
-            end_ns: self.end_ns,
-            length,
-            covered,
-            busy,
-            load: *load,
-            waits: waits.clone(),
-            ..Slice::default()
-        };
-        slice.idle.add((rank, gpu), covered - busy);
-        slice.loading = if waits.iter().next().is_some() { length } else { 0.0 };
-        // The other ranks' GPUs and trainers only spin meanwhile, but their loaders are a limit.
-        slice.load.floors =
-            ranks.fold(load.floors, |floors, (_, (load, _))| floors.max(load.floors));
-        (length > 0.0).then_some(slice)
     }
 }
 

@@ -18,7 +18,7 @@ use std::time::{Duration, UNIX_EPOCH};
 pub use devices::DeviceRow;
 pub use events::EventRow;
 pub use gpus::GpuRow;
-pub use jobs::{JUDGED_NS, JobRow};
+pub use jobs::{JUDGED_NS, JobRow, PhaseRow};
 pub use nvme::QueueRow;
 pub use owners::{KernelRow, OtherRow, ProcessRow};
 pub use quality::{HungRow, Quality};

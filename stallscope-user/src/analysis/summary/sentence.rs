@@ -80,6 +80,10 @@ pub fn sentence(verdict: &Verdict, slice: &Slice, doubt: Option<Doubt>) -> Strin
                 "Not all ranks of {job} are traced: {busy}, but may be waiting for one that is not."
             );
         }
+        (Cause::Compute, _) if verdict.may_starve_in_turn => format!(
+            "{busy}, but the ranks of {job} wait for input in turn, which may cost it up to {}",
+            percent(verdict.storage_stall_range.map(|[_, highest]| highest))
+        ),
         (Cause::Compute, _) if verdict.reads_beside_busy_gpu => format!(
             "{busy}, but threads of {job} wait {} of the time for {place}, which delays any request that needs them",
             percent(Some((slice.load.inner_wait / slice.length).min(1.0)))

@@ -42,6 +42,8 @@ pub struct Verdict {
     pub throttle_reasons: Option<Vec<&'static str>>,
     #[serde(skip)]
     pub reads_beside_busy_gpu: bool,
+    #[serde(skip)]
+    pub may_starve_in_turn: bool,
 }
 
 #[derive(Clone, Serialize)]
@@ -92,10 +94,13 @@ impl Verdict {
             |part: fn(&Judgement) -> f64| known.map(|known| known.range(part(&known)).map(rounded));
         let gpu = idlest.map(|((_, gpu), _)| gpu).or(job.gpus.first().copied());
         let throttles = gpu.and_then(|gpu| totals.counts.gpu_throttles.get(&gpu));
+        let is_unmeasured =
+            |gpu: &u32| catalog.gpus.get(gpu).is_some_and(|gpu| gpu.problem.is_some());
         let mut verdict = Self {
             job: Some(job.id.clone()),
             cause,
-            partial: traced < world_size.map_or(0, |&size| size as usize).max(job.ranks.len()),
+            partial: known.is_some() && job.gpus.iter().any(is_unmeasured)
+                || traced < world_size.map_or(0, |&size| size as usize).max(job.ranks.len()),
             shared_gpu,
             // Another job's kernels would pass for this one's.
             gpu_idle: judgement.filter(|_| !shared_gpu).map(|found| rounded(found.idle)),
@@ -111,6 +116,7 @@ impl Verdict {
             throttle_reasons: throttles
                 .filter(|_| cause == Cause::Other)
                 .map(|bits| codes::throttle_reasons(*bits)),
+            may_starve_in_turn: known.is_some_and(|known| known.may_starve_in_turn()),
             reads_beside_busy_gpu: cause == Cause::Compute
                 && slice.load.inner_wait >= INNER_WAIT * slice.length,
             ..Self::default()

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use procfs::process::Process;
+use procfs::process::{MountInfos, MountStats};
 
 use crate::{
-    collect::mounts,
+    collect::{mounts, sysfs::of_process},
     model::{FilesystemId, Interval, RpcStats},
 };
 
@@ -32,9 +32,8 @@ impl Nfs {
 }
 
 fn read() -> procfs::ProcResult<Counters> {
-    let myself = Process::myself()?;
-    let (infos, mut counters) = (myself.mountinfo()?, Counters::new());
-    for mount in myself.mountstats()? {
+    let (infos, mut counters) = (of_process::<MountInfos>("self", "mountinfo")?, Counters::new());
+    for mount in of_process::<MountStats>("self", "mountstats")? {
         // An automount's trigger has the same path.
         let info = infos
             .iter()

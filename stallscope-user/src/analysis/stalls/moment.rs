@@ -1,0 +1,101 @@
+//! All the ranks and GPUs in a short stretch of time, and which of them speaks for a job.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::slice::{Leaders, Load, Slice, seconds};
+use crate::{
+    analysis::{Mean, Scope, jobs::Job},
+    model::{Access, OwnerId, Place, SECOND_NS},
+};
+
+/// A loader's delay that does not starve the trainer within this long was hidden.
+const FELT_WITHIN_NS: u64 = 2 * SECOND_NS;
+
+#[derive(Default)]
+pub struct Moment {
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub ranks: BTreeMap<OwnerId, (Load, Leaders<(Place, Access)>)>,
+    pub utilization: BTreeMap<u32, Mean>,
+}
+
+/// A rank and one of its GPUs, in one moment.
+struct Candidate<'a> {
+    rank: OwnerId,
+    gpu: u32,
+    load: &'a Load,
+    waits: &'a Leaders<(Place, Access)>,
+    covered: f64,
+    busy: Option<f64>,
+}
+
+impl Candidate<'_> {
+    /// The idlest first. Of ranks that stand still together, the one that waits on I/O.
+    fn order(&self) -> (i64, i64) {
+        let Load { ceiling, trainer, .. } = self.load;
+        (
+            (100.0 * self.busy.unwrap_or(2.0)) as i64,
+            (-1e6 * (ceiling + trainer.storage() + trainer.socket)) as i64,
+        )
+    }
+}
+
+impl Moment {
+    pub fn slice(&self, job: &Job, scope: &Scope, recent: &VecDeque<Self>) -> Option<Slice> {
+        let (ties, length) = (&scope.ties, seconds(self.end_ns - self.start_ns));
+        let ranks = job.ranks.iter().filter_map(|rank| Some((*rank, self.ranks.get(rank)?)));
+        let on_gpus = ranks
+            .flat_map(|(rank, data)| ties.ranks[&rank].iter().map(move |gpu| (rank, *gpu, data)));
+        let candidates: Vec<Candidate> = on_gpus
+            .map(|(rank, gpu, (load, waits))| {
+                let mean = self.utilization.get(&gpu).copied().unwrap_or_default();
+                let (covered, busy) = if ties.shared_gpus.contains(&gpu) {
+                    // Another job's kernels would pass for this one's, so the trainer has to tell.
+                    let working = load.trainer.cpu() + load.trainer.other;
+                    (load.watched, (load.watched > 0.0).then(|| (working / load.watched).min(1.0)))
+                } else {
+                    (seconds(mean.covered_ns()), mean.share())
+                };
+                Candidate { rank, gpu, load, waits, covered, busy }
+            })
+            .collect();
+        let idlest = candidates.iter().min_by_key(|candidate| candidate.order())?;
+        let Candidate { rank, gpu, covered, .. } = *idlest;
+
+        let mut load = *idlest.load;
+        let soon = recent.iter().filter(|later| {
+            (self.start_ns..self.end_ns + FELT_WITHIN_NS).contains(&later.start_ns)
+        });
+        let starving = soon
+            .chain([self])
+            .flat_map(|moment| job.ranks.iter().filter_map(|rank| moment.ranks.get(rank)));
+        load.hold_ceilings_to(
+            load.watched
+                * starving
+                    .map(|(load, _)| load.starved() / load.watched.max(1e-9))
+                    .fold(0.0, f64::max),
+        );
+        for other in candidates.iter().filter(|other| other.rank != rank) {
+            // Their GPUs and trainers only spin meanwhile, but their loaders are a limit.
+            load.floors = load.floors.max(other.load.floors);
+            load.starved_elsewhere +=
+                other.load.starved().min(length * (1.0 - other.busy.unwrap_or(1.0)));
+        }
+        let busy = covered * idlest.busy.unwrap_or(0.0);
+        let loading = if idlest.waits.iter().next().is_some() { length } else { 0.0 };
+        let Self { start_ns, end_ns, .. } = *self;
+        let mut slice = Slice {
+            start_ns,
+            end_ns,
+            length,
+            covered,
+            busy,
+            loading,
+            load,
+            waits: idlest.waits.clone(),
+            ..Slice::default()
+        };
+        slice.idle.add((rank, gpu), covered - busy);
+        (length > 0.0).then_some(slice)
+    }
+}
