@@ -36,7 +36,7 @@ use self::{
 use crate::model::{Header, Interval, OwnerId, Selection};
 
 /// With the queue full, the reader merges further intervals into one.
-const QUEUED_INTERVALS: usize = 16;
+const QUEUED_INTERVALS: usize = 4;
 
 pub struct Settings {
     pub pids: Vec<u32>,

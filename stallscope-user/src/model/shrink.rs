@@ -10,8 +10,8 @@ pub const OTHER_NEIGHBOURS: OwnerId = OwnerId::process(0, 2 << 10);
 
 /// Of each list.
 const KEPT: usize = 4096;
-/// I/O can end this long after its process has.
-const AFTERLIFE_NS: u64 = 6 * SECOND_NS;
+/// I/O can end after its process has. If it does so later than this, the process counts twice.
+const AFTERLIFE_NS: u64 = SECOND_NS;
 
 /// Adds the entries that have a new key to those under that key.
 pub fn rekey<K: Ord, V: Default>(

@@ -31,6 +31,7 @@ use crate::model::{
 
 /// How long a cell remembers where its I/O ended, for a reader that is slow but sequential.
 const IDLE_CELL_NS: u64 = 5 * SECOND_NS;
+const IDLE_CELLS_KEPT: usize = 2048;
 /// Longer than any request should hang. Disks come and go.
 const IDLE_DISK_NS: u64 = 600 * SECOND_NS;
 
@@ -115,13 +116,14 @@ impl Aggregator {
         self.nvme.move_into(interval);
         self.waits.move_into(interval);
         let (counts, now_ns) = (&mut interval.counts, interval.end_ns);
+        let keeps_idle = self.cells.len() <= IDLE_CELLS_KEPT;
         self.cells.retain(|cell, open| {
             let stats = open.take();
             if stats.ios() + stats.requests() != 0 {
                 open.active_ns = now_ns;
                 counts.io.insert(*cell, stats);
             }
-            now_ns - open.active_ns < IDLE_CELL_NS
+            open.active_ns == now_ns || keeps_idle && now_ns - open.active_ns < IDLE_CELL_NS
         });
         self.disks.retain(|disk, busy| {
             if let busy_ns @ 1.. = busy.take_ns() {
