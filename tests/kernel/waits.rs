@@ -110,7 +110,7 @@ needing_root! {
         };
         let mut tracer = Tracer::start(&format!("--pid {},{}", spinners[0].pid(), spinners[1].pid()));
         let before_s = spinners.each_ref().map(|spinner| ran_s(spinner.pid()));
-        filesystem.set_metadata_delay(ms(1));
+        filesystem.set_metadata_delay(ms(DELAY_MS));
         wait_until("they have spun", || ran_s(spinners[0].pid()) > 1.5);
         spinners.iter_mut().for_each(|spinner| spinner.signal(rustix::process::Signal::STOP));
         let report = tracer.stop();

@@ -34,7 +34,7 @@ const BOOT_MODULES: [&str; 3] = ["virtio_pci", "9pnet_virtio", "9p"];
 /// With a thread for each CPU, QEMU can run a stale copy of code that the kernel has patched, and
 /// attaching a probe under load then ends in `Oops: int3`.
 const EMULATION: &str = "tcg,thread=single";
-const TIME_LIMIT_S: &str = "1200";
+const TIME_LIMIT_S: &str = "2400";
 const VERDICT: &str = "guest verdict:";
 
 /// A warning panics the guest, which then never gives its verdict.

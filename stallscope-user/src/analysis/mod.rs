@@ -59,10 +59,18 @@ impl Analysis {
 
     pub fn absorb(&mut self, interval: &Interval) {
         self.fold_exited();
-        self.folded_processes += interval.folded_processes;
         self.catalog.absorb(interval);
         self.totals.absorb(interval);
         self.scope = Scope::new(&self.header.selection, &self.catalog, &self.totals.counts);
+        let is_shown = |device| {
+            self.header.selection.devices.is_empty() || self.scope.devices.contains(device)
+        };
+        self.folded_processes += interval
+            .folded_processes
+            .iter()
+            .filter(|(device, _)| is_shown(*device))
+            .map(|(_, count)| count)
+            .sum::<u64>();
         self.timeline.absorb(interval, &self.scope);
         self.tracker.absorb(interval, &self.catalog, &self.scope);
     }

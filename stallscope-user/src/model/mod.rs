@@ -93,8 +93,9 @@ pub struct Interval {
     /// The ranks of a GPU holder's job, on all nodes.
     pub world_sizes: BTreeMap<OwnerId, u32>,
 
-    /// Selected processes that are counted under `OTHER_SELECTED`.
-    pub folded_processes: u64,
+    /// Selected processes that are counted under `OTHER_SELECTED`, by the device that each used
+    /// most. Those that only waited are under `DeviceId::NONE`.
+    pub folded_processes: BTreeMap<DeviceId, u64>,
     /// What could not be measured, and why.
     pub notes: Vec<String>,
 }
@@ -119,7 +120,7 @@ impl Interval {
         self.samples.extend(next.samples);
         self.events.extend(next.events);
         self.notes.extend(next.notes);
-        self.folded_processes += next.folded_processes;
+        merge_maps(&mut self.folded_processes, &next.folded_processes, |sum, more| *sum += more);
     }
 }
 

@@ -129,15 +129,19 @@ impl Interval {
                 )
             })
             .collect();
-        let active = self
-            .counts
-            .io
-            .keys()
-            .map(|cell| cell.owner)
-            .chain(self.counts.waits.keys().map(|cell| cell.owner));
-        let with_rows: BTreeSet<OwnerId> =
-            active.filter(|id| heirs.get(id) == Some(&OTHER_SELECTED)).collect();
-        self.folded_processes += with_rows.len() as u64;
+        let in_io =
+            self.counts.io.iter().map(|(cell, stats)| (cell.owner, (stats.ios(), cell.top)));
+        let in_waits = self.counts.waits.keys().map(|cell| (cell.owner, (0, DeviceId::NONE)));
+        let mut most_used: BTreeMap<OwnerId, (u64, DeviceId)> = BTreeMap::new();
+        for (id, used) in
+            in_io.chain(in_waits).filter(|(id, _)| heirs.get(id) == Some(&OTHER_SELECTED))
+        {
+            let most = most_used.entry(id).or_default();
+            *most = used.max(*most);
+        }
+        most_used
+            .into_values()
+            .for_each(|(_, device)| *self.folded_processes.entry(device).or_default() += 1);
         self.owners.retain(|id, _| !heirs.contains_key(id));
         fold_owners(&mut self.counts, &mut self.files, |id| heirs.get(&id).copied());
         rekey(

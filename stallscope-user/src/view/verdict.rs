@@ -95,9 +95,9 @@ pub fn phases(job: &JobRow) -> Vec<String> {
         ];
         let shares = [verdict.gpu_idle, verdict.storage_stall, verdict.network_stall].map(percent);
         table.add(words.into_iter().chain(shares).chain([
-            units::bytes(phase.fetched_bytes),
+            or_dash(phase.fetched_bytes, units::bytes),
             clock(phase.loading_s),
-            units::rate(phase.fetched_bytes_per_s),
+            or_dash(phase.fetched_bytes_per_s, units::rate),
         ]));
     }
     table.lines().into_iter().chain(rest).collect()
@@ -125,11 +125,14 @@ pub fn page_cache(job: &JobRow) -> Vec<String> {
     if cache.asked_bytes.max(cache.fetched_bytes) < 1 << 20 {
         return Vec::new();
     }
+    let Some((cached, factor)) = cache.cached.zip(cache.amplification) else {
+        return vec![
+            "The page cache's share is not known: the kernel does not count these reads.".into(),
+        ];
+    };
     vec![format!(
-        "The loader asked for {} and fetched {}. Served from memory: {}. Fetched for each byte asked: {}.",
-        or_dash(cache.cached, |_| units::bytes(cache.asked_bytes)),
-        units::bytes(cache.fetched_bytes),
-        percent(cache.cached),
-        or_dash(cache.amplification, |factor| format!("{factor:.2}")),
+        "The loader asked for {}, of which memory served {}. It fetched {factor:.2} bytes for each.",
+        units::bytes(cache.asked_bytes),
+        percent(Some(cached))
     )]
 }

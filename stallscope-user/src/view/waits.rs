@@ -89,7 +89,12 @@ pub fn process_time(summary: &Summary) -> Vec<String> {
         let times =
             [spent.running_s, spent.cpu_wait_s, spent.device_s, spent.filesystem_s, spent.socket_s]
                 .map(time);
-        let cached = percent(row.page_cache.as_ref().and_then(|cache| cache.cached));
+        // A few bytes are those of its pipes.
+        let cached = percent(
+            row.page_cache
+                .as_ref()
+                .and_then(|cache| cache.cached.filter(|_| cache.asked_bytes >= 1 << 20)),
+        );
         table.add([row.pid.to_string(), row.comm.clone()].into_iter().chain(times).chain([cached]));
     }
     table.lines()

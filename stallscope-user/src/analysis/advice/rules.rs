@@ -3,7 +3,7 @@
 
 use super::{Advice, Clues};
 use crate::{
-    analysis::{Cause, figures::rounded},
+    analysis::{Cause, figures::rounded, summary::Breakdown},
     units::{self, bytes, time_ns},
 };
 
@@ -104,9 +104,9 @@ fn more_workers(clues: &Clues) -> Option<Advice> {
     }
     let state = match &clues.loader {
         Some(loader) => format!(
-            "the loader ({}) idles only {}",
+            "the loader ({}) is busy {} of the time",
             units::plural(loader.threads.round() as u64, "thread"),
-            percent(loader.idle)
+            percent(1.0 - loader.idle)
         ),
         None => "the trainer loads its own data".into(),
     };
@@ -322,7 +322,9 @@ fn retransmits(clues: &Clues) -> Option<Advice> {
 }
 
 fn decoding(clues: &Clues) -> Option<Advice> {
-    let running = clues.loader.as_ref().unwrap_or(&clues.trainer).running;
+    let Breakdown { running, cpu_wait, .. } = *clues.loader.as_ref().unwrap_or(&clues.trainer);
+    // Its wait for a CPU shrinks too only if it is the job itself that fills them.
+    let own = if clues.cpu_use >= 0.8 { 1.0 } else { running / (running + cpu_wait).max(1e-9) };
     let evidence = format!(
         "{} runs {} of the time",
         if clues.loader.is_some() { "the loader" } else { "the trainer, which loads for itself," },
@@ -330,7 +332,7 @@ fn decoding(clues: &Clues) -> Option<Advice> {
     );
     gaining(
         "decoding",
-        clues.savings.cpu,
+        clues.savings.cpu * own,
         "Make decoding cheaper: store decoded samples, or decode on the GPU",
         evidence,
     )

@@ -97,7 +97,9 @@ const CASES: [(&str, Change, Change); rules::RULES.len()] = [
         |clues| (clues.is_remote, clues.network.retransmitted) = (true, 0.03),
         |clues| clues.is_remote = false,
     ),
-    ("decoding", decoding_bound, |clues| clues.savings.cpu = 0.02),
+    ("decoding", decoding_bound, |clues| {
+        (loader(clues).running, loader(clues).cpu_wait) = (0.01, 0.9)
+    }),
     (
         "more_cpus",
         |clues| (clues.savings.cpu, loader(clues).cpu_wait) = (0.5, 0.6),

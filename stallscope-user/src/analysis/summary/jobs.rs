@@ -18,7 +18,7 @@ use crate::{
         jobs::Job,
         stalls::{self, Judgement, Phase, PhaseKind},
     },
-    model::{OwnerId, SECOND_NS},
+    model::{Access, OwnerId, SECOND_NS},
 };
 
 /// A verdict on a recent stretch looks back at least this far, to have enough to go on.
@@ -49,8 +49,9 @@ pub struct PhaseRow {
     pub duration_s: f64,
     /// The part of it with any wait on storage or a peer. The rate is over that.
     pub loading_s: f64,
-    pub fetched_bytes: u64,
-    pub fetched_bytes_per_s: u64,
+    /// Null where the kernel does not count what was fetched.
+    pub fetched_bytes: Option<u64>,
+    pub fetched_bytes_per_s: Option<u64>,
     pub verdict: Verdict,
 }
 
@@ -136,16 +137,21 @@ fn phase_row(
     job: &Job,
     Phase { kind, slice }: &Phase,
 ) -> PhaseRow {
+    let has_read = slice
+        .waits
+        .iter()
+        .any(|((_, access), _)| !matches!(access, Access::Write | Access::Metadata));
+    let fetched = Some(slice.fetched_bytes()).filter(|&bytes| bytes > 0.0 || !has_read);
     PhaseRow {
         kind: *kind,
         started_at: timestamp(analysis.header.started_unix_ns + slice.start_ns),
         offset_s: seconds(slice.start_ns),
         duration_s: rounded(slice.length),
-        fetched_bytes: slice.fetched_bytes() as u64,
         loading_s: rounded(slice.loading),
-        fetched_bytes_per_s: (slice.fetched_bytes()
-            / if slice.loading > 0.0 { slice.loading } else { slice.length })
-            as u64,
+        fetched_bytes: fetched.map(|bytes| bytes as u64),
+        fetched_bytes_per_s: fetched.map(|bytes| {
+            (bytes / if slice.loading > 0.0 { slice.loading } else { slice.length }) as u64
+        }),
         verdict: Verdict::new(analysis, totals, job, slice, Judgement::of(slice)),
     }
 }

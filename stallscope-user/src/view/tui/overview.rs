@@ -270,7 +270,7 @@ fn draw_focus(painter: &mut Painter, area: Rect, series: &Series, row: &Row, axi
         [("p99", at(|times| times.p99)), ("max", at(|times| times.max))],
         [
             ("size", or_dash(recent.request_bytes, |sizes| units::bytes(sizes.p50))),
-            ("depth", format!("{:.2}", recent.queue_depth)),
+            ("depth", or_dash(recent.device_us, |_| format!("{:.2}", recent.queue_depth))),
         ],
     ];
     let top = usize::from(area.height > FOCUS_LINES);
