@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use rustix::process::{Pid, Signal, getuid, kill_process_group};
 use serde::Serialize;
 use serde_json::json;
 use tempfile::TempDir;
@@ -166,15 +166,30 @@ impl RunningJob {
 
 impl Drop for RunningJob {
     fn drop(&mut self) {
-        let group = Pid::from_raw(self.pid as i32).unwrap();
-        _ = kill_process_group(group, Signal::KILL);
-        // The workers are orphans now, and not every init reaps them at once.
-        let is_gone = |process: procfs::process::Process| {
-            process.stat().map_or(true, |stat| stat.pgrp != self.pid as i32 || stat.state == 'Z')
+        // The workers will be orphans, and not every init reaps them at once.
+        let members = || -> Vec<i32> {
+            let all = procfs::process::all_processes()
+                .unwrap()
+                .flatten()
+                .flat_map(|process| process.stat());
+            all.filter(|stat| stat.pgrp == self.pid as i32 && stat.state != 'Z')
+                .map(|stat| stat.pid)
+                .collect()
         };
-        wait_until("the job has ended", || {
-            test_kill_process_group(group).is_err()
-                || procfs::process::all_processes().unwrap().flatten().all(is_gone)
-        });
+        let pids = members();
+        _ = kill_process_group(Pid::from_raw(self.pid as i32).unwrap(), Signal::KILL);
+        wait_until("the job has ended", || members().is_empty());
+        pids.into_iter().for_each(|pid| remove_openmp_mark(pid as u32));
     }
+}
+
+impl Drop for PyTorch {
+    fn drop(&mut self) {
+        remove_openmp_mark(self.python.pid());
+    }
+}
+
+/// A killed process leaves it behind.
+fn remove_openmp_mark(pid: u32) {
+    _ = fs::remove_file(format!("/dev/shm/__KMP_REGISTERED_LIB_{pid}_{}", getuid().as_raw()));
 }
