@@ -9,6 +9,10 @@ mod cli;
 mod collect;
 mod doctor;
 mod model;
+mod readers;
+mod recording;
+mod serve;
+mod signals;
 #[cfg(test)]
 mod testing;
 mod trace;
@@ -24,6 +28,13 @@ use crate::cli::{Cli, Command};
 #[doc(hidden)]
 pub use crate::collect::records_per_second;
 
+/// For the manual pages and the completions.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub fn command() -> clap::Command {
+    <Cli as clap::CommandFactory>::command()
+}
+
 /// Runs the command line of this process.
 #[doc(hidden)]
 pub fn main() -> ExitCode {
@@ -33,6 +44,12 @@ pub fn main() -> ExitCode {
     }
     let result = match cli.command {
         Command::Trace(arguments) => trace::run(arguments),
+        Command::Replay(arguments) => readers::replay::run(arguments),
+        Command::Report(arguments) => readers::report::run(arguments),
+        Command::Compare(arguments) => readers::compare::run(arguments),
+        Command::Check(arguments) => readers::check::run(arguments),
+        Command::Export(arguments) => readers::export::run(arguments),
+        Command::Serve(arguments) => serve::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
     };
     result.unwrap_or_else(|error| {

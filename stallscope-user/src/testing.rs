@@ -21,6 +21,12 @@ pub fn id(pid: u32) -> OwnerId {
     OwnerId::process(pid, u64::from(pid) << 20)
 }
 
+pub fn read_recording(file: &[u8]) -> (Header, Vec<Interval>) {
+    let mut reader = crate::recording::Reader::open(std::io::Cursor::new(file)).unwrap();
+    let intervals = std::iter::from_fn(|| reader.next(0).unwrap()).collect();
+    (reader.header, intervals)
+}
+
 /// A trace in the making. Each call adds to the open interval, and `close` ends that.
 pub struct Scene {
     pub analysis: Analysis,
@@ -37,7 +43,7 @@ impl Scene {
             started_unix_ns: 1_800_000_000 * SECOND_NS,
             interval_ns: INTERVAL_NS,
             selection,
-            misses_throttling: false,
+            ..Header::default()
         };
         let mut scene = Self {
             analysis: Analysis::new(header),

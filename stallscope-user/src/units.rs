@@ -1,5 +1,7 @@
 //! Numbers and names as people read them.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use unicode_width::UnicodeWidthChar;
 
 use crate::model::Op;
@@ -82,9 +84,30 @@ pub fn clock(ns: u64) -> String {
     }
 }
 
+/// In RFC 3339, to the millisecond.
+pub fn timestamp(unix_ns: u64) -> String {
+    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_nanos(unix_ns)).to_string()
+}
+
+/// Of a time in RFC 3339, to the second.
+pub fn utc(timestamp: &str) -> String {
+    format!("{} UTC", timestamp.get(..19).unwrap_or(timestamp).replace('T', " "))
+}
+
 pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
     if items.is_empty() { DASH.into() } else { items.join(",") }
+}
+
+/// For a message that offers choices.
+pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    const NAMED: usize = 12;
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    match items.len() {
+        0 => "none".into(),
+        1..=NAMED => items.join(", "),
+        count => format!("{} and {} more", items[..NAMED].join(", "), count - NAMED),
+    }
 }
 
 pub fn plural(count: u64, noun: &str) -> String {

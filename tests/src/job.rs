@@ -153,12 +153,15 @@ impl RunningJob {
         self.gpus.busy_share(self.gpu, from_ns..monotonic_ns())
     }
 
-    /// Returns the summary, and `busy_share` meanwhile. `dump` is for the `internals` feature.
-    pub fn trace(&self, length: Duration, dump: Option<&Path>) -> (Report, f64) {
+    /// Returns the summary, and `busy_share` meanwhile.
+    pub fn trace(&self, length: Duration, recording: Option<&Path>) -> (Report, f64) {
         let arguments =
             format!("trace --format json --pid {} --duration {}ms", self.pid, length.as_millis());
         let mut command = self.gpus.tracer(&arguments);
-        let mut tracer = Tracer::spawn(command.envs(dump.map(|path| ("STALLSCOPE_DUMP", path))));
+        if let Some(path) = recording {
+            command.args(["--overwrite", "--record"]).arg(path);
+        }
+        let mut tracer = Tracer::spawn(&mut command);
         let busy = self.busy_share(length);
         (tracer.wait(), busy)
     }

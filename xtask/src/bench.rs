@@ -8,7 +8,7 @@ use crate::{
     workspace::{self, Profile},
 };
 
-/// With no arguments, all but the verdict's.
+/// With no arguments, all but those of the verdict and of recordings.
 pub fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
     let aggregator = || {
         cmd!(sh, "cargo run --locked --release --features internals --example aggregator-speed")
@@ -18,9 +18,7 @@ pub fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
         return Ok(aggregator()?);
     }
     tools::debian_packages(sh, &["fio", "libbpf-tools", "bpftrace", "blktrace"])?;
-    let stores = arguments.iter().any(|argument| argument.starts_with("--store"));
-    let bench = workspace::build(sh, if stores { Profile::Dumping } else { Profile::Release })?
-        .join("bench");
+    let bench = workspace::build(sh, Profile::Release)?.join("bench");
     let outcome = tools::with_python(sh, &tools::pytorch(sh)?, &bench).args(arguments).run();
     if arguments.is_empty() {
         aggregator()?;

@@ -10,8 +10,6 @@ use xshell::{Cmd, Shell, cmd};
 pub enum Profile {
     Dev,
     Release,
-    /// The tracer can write its intervals out, for the tests to store.
-    Dumping,
 }
 
 /// Returns the folder with the binary and the tests' helpers.
@@ -19,7 +17,6 @@ pub fn build(sh: &Shell, profile: Profile) -> Result<PathBuf> {
     let flags: &[&str] = match profile {
         Profile::Dev => &[],
         Profile::Release => &["--release"],
-        Profile::Dumping => &["--features=stallscope/internals"],
     };
     let mut binary =
         executable(cmd!(sh, "cargo build --locked --workspace {flags...}"), "stallscope")?;

@@ -7,8 +7,11 @@ use std::{
 
 use crate::model::{
     Blocked, CpuPool, Device, DeviceId, FilesystemId, Gpu, GpuContext, InFlight, Interval,
-    KernelWork, Mount, Owner, OwnerId, Place, ProcessFacts, TargetController, controller_named,
+    KernelWork, Mount, Owner, OwnerId, Place, ProcessFacts, TargetController, Workload,
+    controller_named,
 };
+
+const NOTES_KEPT: usize = 256;
 
 #[derive(Default)]
 pub struct Catalog {
@@ -22,6 +25,8 @@ pub struct Catalog {
     pub blocked: Vec<Blocked>,
     pub mounts: BTreeMap<FilesystemId, Mount>,
     pub world_sizes: BTreeMap<OwnerId, u32>,
+    pub ranks: BTreeMap<OwnerId, u32>,
+    pub workload_names: BTreeMap<String, String>,
     pub notes: Vec<String>,
 }
 
@@ -78,7 +83,13 @@ impl Catalog {
         }
         self.mounts.extend(interval.mounts.clone());
         self.world_sizes.extend(&interval.world_sizes);
-        self.notes.extend(interval.notes.iter().cloned());
+        self.ranks.extend(&interval.ranks);
+        self.workload_names.extend(interval.workload_names.clone());
+        for note in &interval.notes {
+            if self.notes.len() < NOTES_KEPT && !self.notes.contains(note) {
+                self.notes.push(note.clone());
+            }
+        }
     }
 
     fn absorb_context(&mut self, context: &GpuContext) {
@@ -182,6 +193,77 @@ impl Catalog {
         exited.sort();
         let removed: BTreeSet<OwnerId> =
             exited[..exited.len() - kept].iter().map(|(_, id)| *id).collect();
+        self.remove(&removed);
+        removed
+    }
+
+    /// Drops the processes that had exited by then, holders of a GPU too, and their names.
+    pub fn forget_exited(&mut self, by_ns: u64) {
+        let exited = self
+            .processes()
+            .filter(|(_, facts)| facts.exited_ns.is_some_and(|at_ns| at_ns <= by_ns));
+        let mut removed: BTreeSet<OwnerId> = exited.map(|(id, _)| id).collect();
+        // A launcher that has gone still tells which processes belong together.
+        for (id, _) in self.processes().filter(|(_, facts)| facts.exited_ns.is_none()) {
+            for ancestor in self.lineage(id).filter(|id| !self.holdings.contains_key(id)) {
+                removed.remove(&ancestor);
+            }
+        }
+        if removed.is_empty() {
+            return;
+        }
+        self.remove(&removed);
+        self.holdings.retain(|id, _| !removed.contains(id));
+        self.world_sizes.retain(|id, _| self.owners.contains_key(id));
+        self.ranks.retain(|id, _| self.owners.contains_key(id));
+        let workloads =
+            self.processes().filter_map(|(_, facts)| facts.cgroup.as_deref()).map(Workload::of);
+        let in_use: BTreeSet<String> = workloads
+            .flat_map(|found| [found.container_id.map(str::to_owned), found.pod_uid])
+            .flatten()
+            .collect();
+        self.workload_names.retain(|id, _| in_use.contains(id));
+    }
+
+    /// An interval of no length, from which a new catalog learns what still matters at `at_ns`.
+    pub fn snapshot(&self, at_ns: u64) -> Interval {
+        let is_alive =
+            |id: &OwnerId| self.process(*id).is_none_or(|facts| facts.exited_ns.is_none());
+        let needed: BTreeSet<OwnerId> =
+            self.owners.keys().copied().filter(is_alive).flat_map(|id| self.lineage(id)).collect();
+        let held = self.holdings.iter().filter(|(id, _)| is_alive(id));
+        let contexts = held.flat_map(|(&owner, gpus)| {
+            gpus.iter().map(move |(&gpu, holding)| GpuContext {
+                gpu,
+                owner,
+                seen_ns: holding.last_seen_ns,
+                mig_instance: holding.mig_instance,
+                memory_bytes: holding.peak_memory_bytes,
+                seen_working: holding.seen_working,
+            })
+        });
+        Interval {
+            start_ns: at_ns,
+            end_ns: at_ns,
+            owners: needed
+                .iter()
+                .filter_map(|id| Some((*id, self.owners.get(id)?.clone())))
+                .collect(),
+            devices: self.devices.clone(),
+            gpus: self.gpus.clone(),
+            gpu_contexts: contexts.collect(),
+            target_controllers: self.target_controllers.clone(),
+            mounts: self.mounts.clone(),
+            world_sizes: self.world_sizes.clone(),
+            ranks: self.ranks.clone(),
+            workload_names: self.workload_names.clone(),
+            notes: self.notes.clone(),
+            ..Interval::default()
+        }
+    }
+
+    /// Their children pass to the next ancestor.
+    fn remove(&mut self, removed: &BTreeSet<OwnerId>) {
         let orphans = self
             .processes()
             .filter(|(id, facts)| !removed.contains(id) && removed.contains(&facts.parent));
@@ -194,6 +276,5 @@ impl Catalog {
             }
         }
         self.owners.retain(|id, _| !removed.contains(id));
-        removed
     }
 }

@@ -95,7 +95,11 @@ impl LayerMeans {
 
 impl OpFigures {
     pub fn new(analysis: &Analysis, totals: &Totals, stats: &IoStats) -> Self {
-        let per_second = |amount: u64| amount as f64 * 1e9 / totals.duration_ns().max(1) as f64;
+        Self::over(totals.duration_ns(), analysis.header.misses_throttling, stats)
+    }
+
+    pub fn over(duration_ns: u64, misses_throttling: bool, stats: &IoStats) -> Self {
+        let per_second = |amount: u64| amount as f64 * 1e9 / duration_ns.max(1) as f64;
         let times = Percentiles::in_microseconds_of;
         let (requests, ios, timed) = (stats.requests(), stats.ios(), stats.queue_ns.count());
         let mean_us = |sum_ns: u64| microseconds(sum_ns / timed);
@@ -112,16 +116,18 @@ impl OpFigures {
             queue_us: times(&stats.queue_ns),
             device_us: times(&stats.device_ns),
             layers_us: (timed != 0).then(|| LayerMeans {
-                throttle: (!analysis.header.misses_throttling)
-                    .then(|| mean_us(stats.layers.throttle_ns)),
+                throttle: (!misses_throttling).then(|| mean_us(stats.layers.throttle_ns)),
                 stacked: mean_us(stats.layers.stacked_ns),
                 scheduler: mean_us(stats.layers.scheduler_ns),
                 device: mean_us(stats.layers.device_ns),
             }),
             request_bytes: Percentiles::of_sizes(&stats.request_bytes),
-            sequential: (!stats.slowest.is_empty() && stats.bytes != 0).then(|| {
-                rounded((stats.sequential as f64 / stats.placed_ios().max(1) as f64).min(1.0))
-            }),
+            sequential: (stats.queue_ns.count() + stats.sequential != 0
+                && stats.placed_ios() != 0
+                && stats.bytes != 0)
+                .then(|| {
+                    rounded((stats.sequential as f64 / stats.placed_ios().max(1) as f64).min(1.0))
+                }),
             queue_depth: rounded(per_second(stats.device_ns.sum) / 1e9),
         }
     }
@@ -148,9 +154,13 @@ pub struct Operations {
 
 impl Operations {
     pub fn new(analysis: &Analysis, totals: &Totals, subject: Subject) -> Self {
-        let [read, write, flush, discard, passthrough, other] = Op::ALL.map(|op| {
+        Self::from_fn(|op| {
             OpFigures::new(analysis, totals, &analysis.scope.stats(&totals.counts, subject, op))
-        });
+        })
+    }
+
+    pub fn from_fn(figures: impl Fn(Op) -> OpFigures) -> Self {
+        let [read, write, flush, discard, passthrough, other] = Op::ALL.map(figures);
         Self { read, write, flush, discard, passthrough, other }
     }
 

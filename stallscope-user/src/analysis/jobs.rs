@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Catalog, catalog::Holding};
-use crate::model::OwnerId;
+use crate::model::{OwnerId, Workload};
 
 /// A bare CUDA context takes a few hundred MiB.
 const BARE_CONTEXT_BYTES: u64 = 1 << 30;
@@ -13,6 +13,7 @@ pub type Ranks = BTreeMap<OwnerId, BTreeSet<u32>>;
 
 pub struct Job {
     pub id: String,
+    pub is_slurms: bool,
     pub ranks: BTreeSet<OwnerId>,
     pub gpus: BTreeSet<u32>,
     /// The process whose descendants are the job, unless a scheduler's cgroup says what is.
@@ -62,17 +63,7 @@ pub fn share_gpu(catalog: &Catalog, ranks: &Ranks, [one, other]: [OwnerId; 2], g
 
 /// The Slurm job or the pod that a cgroup belongs to.
 pub fn scheduled_job(cgroup: &str) -> Option<String> {
-    let is_number =
-        |text: &&str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-    let slurm = cgroup.split('/').find_map(|part| part.strip_prefix("job_").filter(is_number));
-    let pod = || {
-        let uid = cgroup.split('/').find_map(|part| {
-            let uid = part.trim_end_matches(".slice").rsplit_once("pod")?.1;
-            (uid.len() >= 32).then_some(uid)
-        });
-        uid.filter(|_| cgroup.contains("kubepods")).map(|uid| uid.replace('_', "-"))
-    };
-    slurm.map(str::to_owned).or_else(pod)
+    Workload::of(cgroup).job()
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -102,6 +93,10 @@ pub fn jobs(catalog: &Catalog, ranks: &Ranks) -> Vec<Job> {
 
     let job = |id: String, members: BTreeSet<OwnerId>, root, launcher| Job {
         id,
+        is_slurms: members
+            .iter()
+            .filter_map(|rank| catalog.cgroup(*rank))
+            .any(|path| Workload::of(path).slurm_job.is_some()),
         gpus: members.iter().flat_map(|rank| &ranks[rank]).copied().collect(),
         ranks: members,
         root,

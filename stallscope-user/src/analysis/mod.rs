@@ -2,10 +2,19 @@
 
 mod advice;
 mod catalog;
+pub mod cluster;
 pub mod codes;
+pub mod comparison;
+pub mod cost;
 mod figures;
+mod identity;
 mod jobs;
+pub mod lanes;
+pub mod limits;
+pub mod profile;
+mod redact;
 mod scope;
+mod selectors;
 mod stalls;
 pub mod summary;
 mod ties;
@@ -17,8 +26,11 @@ use std::{collections::BTreeSet, ops::Range};
 pub use advice::Advice;
 pub use catalog::Catalog;
 pub use figures::{OpFigures, Operations, Percentiles};
+pub use identity::Identity;
+pub use redact::Aliases;
 pub use scope::{Scope, Subject};
-pub use stalls::{Cause, Episode, PhaseKind};
+pub use selectors::Selectors;
+pub use stalls::{Cause, Episode, Judgement, PhaseKind, SETTLED_AFTER_NS};
 pub use summary::Summary;
 pub use ties::TieKind;
 pub use timeline::Timeline;
@@ -26,7 +38,7 @@ pub use totals::{Mean, Reading, Totals};
 
 use crate::model::{
     Activity, DeviceId, Event, Header, Interval, IoStats, OTHER_NEIGHBOURS, OTHER_SELECTED, Op,
-    OwnerId, fold_owners, rekey,
+    OwnerId, Selection, fold_owners, rekey,
 };
 
 /// Past this many exited processes, the oldest fold into one row.
@@ -39,15 +51,27 @@ pub struct Analysis {
     pub totals: Totals,
     pub scope: Scope,
     pub timeline: Timeline,
+    narrowing: Selectors,
+    /// Those of `narrowing` that have fitted a traced process, which may since have been folded.
+    fitted: BTreeSet<String>,
+    concurrency: profile::Concurrency,
     tracker: stalls::Tracker,
     folded_processes: u64,
 }
 
 impl Analysis {
     pub fn new(header: Header) -> Self {
+        Self::narrowed(header, Selectors::default())
+    }
+
+    pub fn narrowed(mut header: Header, narrowing: Selectors) -> Self {
         let (catalog, totals) = (Catalog::default(), Totals::default());
+        header.selection.description = narrowing.description(None, &header.selection.description);
         Self {
-            scope: Scope::new(&header.selection, &catalog, &totals.counts),
+            scope: Scope::new(&header, &narrowing, &catalog, &totals.counts),
+            narrowing,
+            fitted: BTreeSet::new(),
+            concurrency: profile::Concurrency::default(),
             timeline: Timeline::new(header.interval_ns),
             header,
             catalog,
@@ -61,10 +85,9 @@ impl Analysis {
         self.fold_exited();
         self.catalog.absorb(interval);
         self.totals.absorb(interval);
-        self.scope = Scope::new(&self.header.selection, &self.catalog, &self.totals.counts);
-        let is_shown = |device| {
-            self.header.selection.devices.is_empty() || self.scope.devices.contains(device)
-        };
+        self.scope = Scope::new(&self.header, &self.narrowing, &self.catalog, &self.totals.counts);
+        self.note_fitted_selectors();
+        let is_shown = |device| !self.scope.is_narrowed() || self.scope.devices.contains(device);
         self.folded_processes += interval
             .folded_processes
             .iter()
@@ -72,13 +95,46 @@ impl Analysis {
             .map(|(_, count)| count)
             .sum::<u64>();
         self.timeline.absorb(interval, &self.scope);
+        self.concurrency.absorb(interval, &self.scope);
         self.tracker.absorb(interval, &self.catalog, &self.scope);
     }
 
-    /// The live processes that only their tie to a `--gpu` selects.
-    pub fn selected_by_gpu(&self) -> impl Iterator<Item = OwnerId> {
+    /// For an interval from before the stretch that is asked about.
+    pub fn learn_names(&mut self, interval: &Interval) {
+        self.catalog.absorb(interval);
+        self.catalog.forget_exited(interval.end_ns);
+        self.tracker.note_gpus(interval);
+    }
+
+    /// For a trace without an end: drops the totals, and the processes that had exited by then.
+    pub fn forget(&mut self, exited_by_ns: u64) {
+        self.totals = Totals::default();
+        self.catalog.forget_exited(exited_by_ns);
+        self.tracker.forget_gone(&self.catalog);
+    }
+
+    fn note_fitted_selectors(&mut self) {
+        let Self { catalog, scope, fitted, .. } = self;
+        for selector in self.narrowing.of_processes() {
+            let mut selected = catalog.owners.keys().filter(|id| scope.is_selected(**id));
+            if !fitted.contains(&selector.to_string())
+                && selected.any(|id| selector.takes(catalog, &scope.ties, *id))
+            {
+                fitted.insert(selector.to_string());
+            }
+        }
+    }
+
+    /// The first selector that fits nothing, and what there is instead.
+    pub fn mismatch(&self) -> Option<String> {
+        self.narrowing.mismatch(&self.catalog, &self.scope.ties, &self.fitted)
+    }
+
+    /// The live processes that only a conclusion selects: their tie to a `--gpu`, or their `--pod`.
+    pub fn selected_by_inference(&self) -> impl Iterator<Item = OwnerId> {
+        let Selection { gpus, pods, .. } = &self.header.selection;
         let candidates =
-            self.catalog.processes().take_while(|_| !self.header.selection.gpus.is_empty());
+            self.catalog.processes().take_while(|_| !(gpus.is_empty() && pods.is_empty()));
         candidates
             .filter(|(id, facts)| {
                 !facts.selected && facts.exited_ns.is_none() && self.scope.is_selected(*id)
@@ -123,11 +179,10 @@ impl Analysis {
 
     /// Whether an event concerns a device that is shown, or the controller of one.
     pub fn shows_event(&self, event: &Event) -> bool {
-        let selection = &self.header.selection;
         let concerns = |id: &DeviceId| {
             *id == event.device || self.catalog.controller_of(*id) == Some(event.device)
         };
-        selection.every_process && selection.devices.is_empty()
+        self.scope.has_every_process && !self.scope.is_narrowed()
             || self.scope.devices.iter().any(concerns)
     }
 
@@ -139,6 +194,17 @@ impl Analysis {
     pub fn episodes(&self, gpus: &BTreeSet<u32>, span: Range<u64>) -> Vec<Episode> {
         let jobs = self.traced_jobs().filter(|job| !job.gpus.is_disjoint(gpus));
         jobs.flat_map(|job| self.course(job).episodes(span.clone())).collect()
+    }
+
+    /// Each traced job's ranks, and its seconds in `span`: judged, and lost to each delay.
+    pub fn stalled_time(&self, span: Range<u64>) -> Vec<(&BTreeSet<OwnerId>, f64, Judgement)> {
+        let judge = |job: &jobs::Job| {
+            let sum = stalls::Slice::sum(self.course(job).slices(span.clone()));
+            Some((sum.covered, Judgement::of(&sum)? * sum.covered))
+        };
+        self.traced_jobs()
+            .filter_map(|job| judge(job).map(|(judged_s, lost)| (&job.ranks, judged_s, lost)))
+            .collect()
     }
 
     /// Those that a selected process belongs to.

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Catalog, OTHER_SELECTED, ties::Ties};
+use super::{Catalog, OTHER_SELECTED, Selectors, selectors::Selector, ties::Ties};
 use crate::model::{
-    Access, Cell, Counts, DeviceId, DeviceKind, IoStats, Op, Owner, OwnerId, Place, Selection,
+    Access, Cell, Counts, DeviceId, DeviceKind, Header, IoStats, Op, Owner, OwnerId, Place,
     WaitCell, WaitStats,
 };
 
@@ -18,6 +18,8 @@ pub struct Scope {
     /// What the selected processes used, and what lies below that.
     pub devices: Devices,
     pub gpus: BTreeSet<u32>,
+    /// No selector leaves any process out.
+    pub has_every_process: bool,
     /// From `--device`; empty for all.
     wanted: Devices,
     /// Everything under each stacked device, however deep.
@@ -48,26 +50,41 @@ pub struct Share {
 }
 
 impl Scope {
-    pub(super) fn new(selection: &Selection, catalog: &Catalog, counts: &Counts) -> Self {
-        let ties = Ties::new(catalog);
+    pub(super) fn new(
+        header: &Header,
+        narrowing: &Selectors,
+        catalog: &Catalog,
+        counts: &Counts,
+    ) -> Self {
+        let (selection, ties) = (&header.selection, Ties::new(catalog));
+        let has_every_process = selection.every_process && narrowing.takes_every_process();
+        let is_in_wanted_pod =
+            |id| selection.pods.iter().any(|name| Selector::Pod(name).takes(catalog, &ties, id));
         let feeds_wanted_gpu =
             |id| ties.of(id).is_some_and(|tie| !tie.gpus.is_disjoint(&selection.gpus));
-        let is_selected = |(id, owner): &(&OwnerId, &Owner)| match owner {
+        let was_traced = |(id, owner): &(&OwnerId, &Owner)| match owner {
+            Owner::Process(facts) if Some(facts.pid) == header.recorder_pid => false,
             Owner::Process(facts) => {
-                selection.every_process || facts.selected || feeds_wanted_gpu(**id)
+                selection.every_process
+                    || facts.selected
+                    || feeds_wanted_gpu(**id)
+                    || is_in_wanted_pod(**id)
             }
             Owner::Kernel { selected, .. } => selection.every_process || *selected,
         };
         let selected: BTreeSet<OwnerId> = catalog
             .owners
             .iter()
-            .filter(is_selected)
+            .filter(was_traced)
             .map(|(id, _)| *id)
+            .filter(|id| narrowing.takes(catalog, &ties, *id))
             .chain([OTHER_SELECTED])
             .collect();
-        let mut gpus = selection.gpus.clone();
+        let mut gpus = BTreeSet::from_iter(
+            selection.gpus.iter().copied().filter(|_| narrowing.takes_every_process()),
+        );
         gpus.extend(selected.iter().filter_map(|id| ties.of(*id)).flat_map(|tie| &tie.gpus));
-        gpus.extend(catalog.gpus.keys().filter(|_| selection.every_process));
+        gpus.extend(catalog.gpus.keys().filter(|_| has_every_process));
         let paths = catalog
             .devices
             .iter()
@@ -82,12 +99,13 @@ impl Scope {
             neighbours: BTreeSet::new(),
             devices: Devices::new(),
             gpus,
-            wanted: selection.devices.clone(),
+            has_every_process,
+            wanted: narrowing.wanted_devices(catalog).unwrap_or_else(|| selection.devices.clone()),
             below: below(catalog, counts),
             paths: paths.chain(copied_to).collect(),
             places: BTreeMap::new(),
         };
-        let is_used = |cell: &&Cell| selection.every_process || scope.is_selected(cell.owner);
+        let is_used = |cell: &&Cell| has_every_process || scope.is_selected(cell.owner);
         let used = counts.io.keys().filter(is_used).filter(|cell| {
             scope.share(cell, Subject::Owner(cell.owner)).is_some() || scope.wanted.is_empty()
         });
@@ -124,6 +142,11 @@ impl Scope {
 
     pub fn is_selected(&self, owner: OwnerId) -> bool {
         self.selected.contains(&owner)
+    }
+
+    /// By `--device`.
+    pub fn is_narrowed(&self) -> bool {
+        !self.wanted.is_empty()
     }
 
     /// The cells of one operation that count for `subject`.
@@ -195,12 +218,20 @@ impl Scope {
         subject: Subject,
         op: Op,
     ) -> impl Iterator<Item = &'a WaitStats> {
+        self.owned_waits(counts, subject, op).map(|(_, stats)| stats)
+    }
+
+    pub fn owned_waits<'a>(
+        &'a self,
+        counts: &'a Counts,
+        subject: Subject,
+        op: Op,
+    ) -> impl Iterator<Item = (&'a WaitCell, &'a WaitStats)> {
         let is_place = matches!(subject, Subject::Data(_) | Subject::Metadata(_));
-        let shown = self.keyed_waits(counts, subject).filter(move |(cell, _)| {
+        self.keyed_waits(counts, subject).filter(move |(cell, _)| {
             let own_op = if cell.access == Access::Write { Op::Write } else { Op::Read };
             own_op == op && (is_place || !self.places[&cell.place])
-        });
-        shown.map(|(_, stats)| stats)
+        })
     }
 
     /// With each of `waits` as an I/O.

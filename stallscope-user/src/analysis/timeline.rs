@@ -17,7 +17,27 @@ pub struct Timeline {
 pub struct Column {
     /// Of the selected processes.
     pub read_latency_ns: Histogram,
+    pub read_bytes: u64,
+    /// Of the intervals that count in it.
+    pub length_ns: u64,
     pub utilization: BTreeMap<u32, Mean>,
+}
+
+impl Column {
+    fn merge(&mut self, other: &Self) {
+        self.read_latency_ns.merge(&other.read_latency_ns);
+        self.read_bytes += other.read_bytes;
+        self.length_ns += other.length_ns;
+        for (gpu, mean) in &other.utilization {
+            self.utilization.entry(*gpu).or_default().merge(*mean);
+        }
+    }
+
+    pub fn sum(columns: &[Self]) -> Self {
+        let mut sum = Self::default();
+        columns.iter().for_each(|column| sum.merge(column));
+        sum
+    }
 }
 
 impl Timeline {
@@ -32,14 +52,13 @@ impl Timeline {
         }
         let last = (middle_ns / self.column_ns) as usize;
         self.columns.resize_with(self.columns.len().max(last + 1), Column::default);
-        for (stats, share) in scope.cells(&interval.counts, Subject::Selected, Op::Read) {
-            if share.bios {
-                self.columns[last].read_latency_ns.merge(&stats.latency_ns);
-            }
-        }
-        for waits in scope.waits(&interval.counts, Subject::Selected, Op::Read) {
-            self.columns[last].read_latency_ns.merge(&waits.wait_ns);
-        }
+        let reads = scope.stats_with_waits(&interval.counts, Subject::Selected, Op::Read);
+        self.columns[last].merge(&Column {
+            read_latency_ns: reads.latency_ns,
+            read_bytes: reads.bytes,
+            length_ns: interval.end_ns - interval.start_ns,
+            utilization: BTreeMap::new(),
+        });
         for sample in
             interval.gpu_samples.iter().filter(|sample| sample.signal == GpuSignal::Utilization)
         {
@@ -54,16 +73,6 @@ impl Timeline {
 
     fn widen(&mut self) {
         self.column_ns *= 2;
-        let merge = |pair: &[Column]| {
-            let mut merged = Column::default();
-            for column in pair {
-                merged.read_latency_ns.merge(&column.read_latency_ns);
-                for (gpu, mean) in &column.utilization {
-                    merged.utilization.entry(*gpu).or_default().merge(*mean);
-                }
-            }
-            merged
-        };
-        self.columns = self.columns.chunks(2).map(merge).collect();
+        self.columns = self.columns.chunks(2).map(Column::sum).collect();
     }
 }

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::model::{
-    Activity, Counts, Event, FileCost, Files, GpuSample, GpuSignal, Interval, OwnerId, Signal,
-    merge_maps, trim_files,
+    Activity, Cell, Counts, DeviceId, Event, FileCost, Files, GpuSample, GpuSignal, Interval,
+    OwnerId, Signal, SlowIo, merge_maps, trim_files,
 };
 
 const EVENTS_KEPT: usize = 4096;
 const FILES_KEPT: usize = 4096;
+pub const SLOWEST_KEPT: usize = 20;
 
 #[derive(Default)]
 pub struct Totals {
@@ -22,6 +23,8 @@ pub struct Totals {
     pub readings: BTreeMap<Signal, Reading>,
     /// The latest ones.
     pub events: VecDeque<Event>,
+    /// Of the I/Os that a disk's request ended, by their device. Slowest first.
+    pub slowest: BTreeMap<DeviceId, Vec<(Cell, SlowIo)>>,
     gpu_means: BTreeMap<(u32, GpuSignal), Mean>,
 }
 
@@ -38,6 +41,16 @@ impl Totals {
         }
         self.end_ns = interval.end_ns;
         self.counts.merge(&interval.counts);
+        for (cell, stats) in &interval.counts.io {
+            for io in stats.slowest.iter().filter(|io| io.request.is_some()) {
+                let kept = self.slowest.entry(cell.device).or_default();
+                kept.insert(
+                    kept.partition_point(|(_, other)| other.latency_ns >= io.latency_ns),
+                    (*cell, *io),
+                );
+                kept.truncate(SLOWEST_KEPT);
+            }
+        }
         for (thread, activity) in &interval.threads {
             self.activities.entry(thread.owner).or_default().merge(activity);
         }

@@ -88,6 +88,14 @@ impl Cgroups {
         Ok(keys)
     }
 
+    /// Every cgroup of every hierarchy, each from its root, and after its parent.
+    pub fn all(&self) -> impl Iterator<Item = String> {
+        self.hierarchies
+            .iter()
+            .flat_map(|hierarchy| below(&hierarchy.mount))
+            .map(|(_, path)| path.to_string_lossy().into_owned())
+    }
+
     pub fn is_selected(&self, path: &Path) -> bool {
         self.selected.iter().any(|selected| path.starts_with(selected))
     }
@@ -126,17 +134,20 @@ impl Cgroups {
         {
             self.scanned_at = Some(Instant::now());
             let mount = &self.with_controller("blkio")?.mount.clone();
-            let tree =
-                WalkDir::new(mount).into_iter().filter_entry(|entry| entry.file_type().is_dir());
-            let paths = tree.flatten().filter_map(|entry| {
-                Some((entry.ino(), Path::new("/").join(entry.path().strip_prefix(mount).ok()?)))
-            });
-            self.io_paths = paths.collect();
+            self.io_paths = below(mount).collect();
             // A walk's root reports the inode of the directory that it is mounted on.
             self.io_paths.insert(fs::metadata(mount).ok()?.ino(), "/".into());
         }
         self.io_paths.get(&id).cloned()
     }
+}
+
+/// The id and the path of each cgroup in a hierarchy.
+fn below(mount: &Path) -> impl Iterator<Item = (u64, PathBuf)> {
+    let tree = WalkDir::new(mount).into_iter().filter_entry(|entry| entry.file_type().is_dir());
+    tree.flatten().filter_map(move |entry| {
+        Some((entry.ino(), Path::new("/").join(entry.path().strip_prefix(mount).ok()?)))
+    })
 }
 
 /// The most telling of a process's cgroups: on version 1 many hierarchies just say `/`.

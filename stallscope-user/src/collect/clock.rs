@@ -9,6 +9,16 @@ pub fn read_ns(clock: ClockId) -> u64 {
     time.tv_sec as u64 * SECOND_NS + time.tv_nsec as u64
 }
 
+/// As the time daemon has told the kernel. None if there is none.
+pub fn wall_clock_error_ns() -> Option<u64> {
+    // SAFETY: zeroes are a valid `timex`, and with no mode set the call only fills it in.
+    let (state, found) = unsafe {
+        let mut found: libc::timex = std::mem::zeroed();
+        (libc::adjtimex(&mut found), found)
+    };
+    (state >= 0 && state != libc::TIME_ERROR).then(|| found.maxerror as u64 * 1000)
+}
+
 /// The start of a trace, on each of the kernel's clocks.
 #[derive(Clone, Copy, Debug)]
 pub struct Clock {

@@ -9,6 +9,7 @@ use procfs::{
 
 use super::{
     cgroups, cgroups::Cgroups, devices, mounts::Mounts, survey::Surveys, sysfs::of_process,
+    workloads::Namer,
 };
 use crate::model::{CpuPool, Device, DeviceId, Interval, Owner, OwnerId, ProcessFacts};
 
@@ -19,6 +20,7 @@ pub struct Describer {
     wanted_devices: Vec<DeviceId>,
     kernel_owners: BTreeSet<OwnerId>,
     mounts: Mounts,
+    namer: Namer,
     surveys: Surveys,
     /// For the first interval.
     notes: Vec<String>,
@@ -37,6 +39,7 @@ impl Describer {
             wanted_devices,
             kernel_owners: BTreeSet::new(),
             mounts: Mounts::default(),
+            namer: Namer::default(),
             surveys,
             notes,
         }
@@ -51,6 +54,7 @@ impl Describer {
             }
         }
         self.describe_kernel_owners(interval);
+        self.namer.describe(interval);
         self.mounts.describe(interval);
         // The survey of NVMe devices has the better word on those that have changed or gone.
         let named = std::mem::take(&mut interval.devices);

@@ -168,6 +168,7 @@ fn queue_settings(queue: &Path) -> QueueSettings {
         scheduler: attribute(queue, "scheduler").and_then(chosen),
         read_ahead_bytes: number::<u64>(queue, "read_ahead_kb").map(|kibibytes| kibibytes << 10),
         chunk_bytes: number(queue, "minimum_io_size").filter(|&chunk| Some(chunk) < stripe_bytes),
+        logical_block_bytes: number(queue, "logical_block_size"),
     }
 }
 

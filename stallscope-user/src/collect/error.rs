@@ -72,6 +72,14 @@ pub enum Error {
     )]
     NoGpu { name: String, known: String },
 
+    #[error("no such {kind}: {name:?}. Give {hint}; this node runs {known}")]
+    NoWorkload { kind: &'static str, name: String, hint: &'static str, known: String },
+    #[error("--container {0} fits more than one container. Give more of its id")]
+    AmbiguousContainer(String),
+    #[error(
+        "--pod needs the kubelet's {0}, which cannot be read ({1}). Run it on the pod's node; in a container, mount that directory"
+    )]
+    NoPods(&'static str, io::Error),
     #[error("--gpu needs NVIDIA's driver: {0}")]
     NoGpuDriver(String),
 

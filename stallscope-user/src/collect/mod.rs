@@ -14,6 +14,8 @@ mod processes;
 mod reader;
 mod survey;
 mod sysfs;
+mod usage;
+mod workloads;
 
 use std::{collections::BTreeSet, path::PathBuf, task::Poll, time::Duration};
 
@@ -24,6 +26,7 @@ pub use examine::examine;
 use procfs::process::{Process, StatFlags, Status};
 pub use reader::Reader;
 use tokio::sync::mpsc::{self, error::TryRecvError};
+pub use usage::own_usage;
 
 use self::{
     cgroups::Cgroups,
@@ -38,10 +41,14 @@ use crate::model::{Header, Interval, OwnerId, Selection};
 /// With the queue full, the reader merges further intervals into one.
 const QUEUED_INTERVALS: usize = 4;
 
+#[derive(Default)]
 pub struct Settings {
     pub pids: Vec<u32>,
     pub cgroups: Vec<PathBuf>,
     pub gpus: Vec<String>,
+    pub jobs: Vec<String>,
+    pub pods: Vec<String>,
+    pub containers: Vec<String>,
     pub devices: Vec<String>,
     /// The caller will start a COMMAND, as this process's only child.
     pub has_command: bool,
@@ -49,6 +56,9 @@ pub struct Settings {
     pub interval: Duration,
     pub duration: Option<Duration>,
     pub nvml_library: Option<PathBuf>,
+    pub is_recorded: bool,
+    /// NVML is kept open only while a process uses a GPU.
+    pub releases_gpus: bool,
 }
 
 /// Attaches the probes. The reader must then be run, and the feed read on another thread.
@@ -60,18 +70,22 @@ pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
         settings.devices.iter().map(|name| devices::find(name)).collect::<Result<_, _>>()?;
     let mut cgroups = Cgroups::mounted()?;
     let mut cgroup_keys = Vec::new();
-    for path in &settings.cgroups {
+    for path in settings.cgroups.iter().chain(&workloads::cgroups_of(&settings, &cgroups)?) {
         cgroup_keys.extend(cgroups.select(path)?);
     }
-    let mut gpu_feed = GpuFeed::start(settings.nvml_library);
+    let mut gpu_feed = GpuFeed::start(settings.nvml_library, settings.releases_gpus);
     let gpus = gpu_feed.select(&settings.gpus)?;
-    let every_process =
-        pids.is_empty() && cgroup_keys.is_empty() && gpus.is_empty() && !settings.has_command;
+    let every_process = pids.is_empty()
+        && cgroup_keys.is_empty()
+        && gpus.is_empty()
+        && settings.pods.is_empty()
+        && !settings.has_command;
     let probes = Probes::attach(&cgroup_keys, every_process)?;
     let misses_throttling = !probes.sees_throttling;
     let mut nvme = probes.nvme();
     let mut notes = nvme.attach_new();
     notes.extend(nvme.note_waiting());
+    let loaded = probes.loaded();
     if !probes.sees_io_uring {
         notes.push("waits in io_uring count as idle: telling them needs Linux 5.18".into());
     }
@@ -81,6 +95,9 @@ pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
     let (sender, intervals) = mpsc::channel(QUEUED_INTERVALS);
     let mut reader =
         Reader::new(probes, gpu_feed, clock, settings.interval, settings.duration, sender);
+    if !settings.pods.is_empty() {
+        reader.follow_pods();
+    }
     reader.select_trees(&pids)?;
     let watcher = reader.watcher();
     let describer = Describer::new(
@@ -96,7 +113,17 @@ pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
         started_unix_ns: clock.unix_ns,
         interval_ns: settings.interval.as_nanos() as u64,
         misses_throttling,
-        selection: Selection { every_process, gpus, devices, description: settings.description },
+        release: env!("CARGO_PKG_VERSION").into(),
+        clock_error_ns: clock::wall_clock_error_ns(),
+        probes: loaded,
+        recorder_pid: settings.is_recorded.then(std::process::id),
+        selection: Selection {
+            every_process,
+            gpus,
+            pods: settings.pods,
+            devices,
+            description: settings.description,
+        },
     };
     Ok((header, reader, Feed { intervals, describer, watcher, watched: BTreeSet::new() }))
 }

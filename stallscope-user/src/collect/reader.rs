@@ -1,4 +1,4 @@
-//! Drains the ring buffers and closes intervals. Nothing here waits on anything but the clock.
+//! Drains the ring buffers and closes intervals. It never waits for the output.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -48,6 +48,7 @@ pub struct Reader {
     closed_ns: u64,
     surveyed_ns: u64,
     to_watch: Option<Receiver<OwnerId>>,
+    follows_pods: bool,
     sender: Sender<Interval>,
     /// What the queue had no room for.
     backlog: Option<Interval>,
@@ -80,6 +81,7 @@ impl Reader {
             closed_ns: 0,
             surveyed_ns: 0,
             to_watch: None,
+            follows_pods: false,
             sender,
             backlog: None,
         };
@@ -109,10 +111,15 @@ impl Reader {
         Ok(())
     }
 
-    /// Where to send the processes that turn out to feed a selected GPU.
+    /// A pod can come back, so the trace outlasts its processes.
+    pub(super) fn follow_pods(&mut self) {
+        self.follows_pods = true;
+    }
+
+    /// Where to send the processes that turn out to feed a selected GPU, or to be in a selected pod.
     pub(super) fn watcher(&mut self) -> mpsc::Sender<OwnerId> {
         let (sender, to_watch) = mpsc::channel();
-        if self.gpus.has_selection() {
+        if self.gpus.has_selection() || self.follows_pods {
             self.to_watch = Some(to_watch);
             self.processes.announce_all();
         }
@@ -185,7 +192,7 @@ impl Reader {
     fn selection_has_exited(&self) -> bool {
         let states =
             [self.processes.selected_are_alive(), self.gpus.selected_are_in_use(&self.processes)];
-        states.contains(&Some(false)) && !states.contains(&Some(true))
+        !self.follows_pods && states.contains(&Some(false)) && !states.contains(&Some(true))
     }
 
     /// Records first, so that every owner in them is among the processes read after.

@@ -25,6 +25,7 @@ pub struct QueueSettings {
     pub read_ahead_bytes: Option<u64>,
     /// Of a striped device.
     pub chunk_bytes: Option<u64>,
+    pub logical_block_bytes: Option<u64>,
 }
 
 impl Device {

@@ -17,8 +17,7 @@ pub struct Cell {
     pub nested: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct IoStats {
     // Of bios.
     /// Moved by the bios that succeeded.
@@ -35,7 +34,8 @@ pub struct IoStats {
     pub latency_ns: Histogram,
     pub queue_ns: Histogram,
     pub layers: Layers,
-    /// Slowest first.
+    /// Slowest first. An interval has them only if they set a record for the cell, or are among
+    /// its slowest on the device.
     pub slowest: Vec<SlowIo>,
 
     // Of requests.
@@ -136,6 +136,14 @@ pub struct SlowIo {
     pub status: u8,
     /// The request that ended it, unless a stacked driver came between.
     pub request: Option<ServedBy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SampledIo {
+    pub cell: Cell,
+    pub io: SlowIo,
+    /// The number of I/Os that it stands for.
+    pub weight: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

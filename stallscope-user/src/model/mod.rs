@@ -13,6 +13,7 @@ mod owner;
 mod shrink;
 mod thread;
 mod wait;
+mod workload;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,8 +21,8 @@ pub use device::{Device, DeviceKind, QueueSettings};
 pub use gpu::{Gpu, GpuContext, GpuSample, GpuSignal};
 pub use health::{LinkSignal, Sample, Signal};
 pub use histogram::Histogram;
-pub use io::{Cell, IoStats, Layers, PendingIo, ServedBy, SlowIo, Stage};
-pub use node::{Check, CheckStatus, Examination};
+pub use io::{Cell, IoStats, Layers, PendingIo, SampledIo, ServedBy, SlowIo, Stage};
+pub use node::{Check, CheckStatus, Examination, Usage};
 pub use nvme::{
     Event, EventKind, Failure, NvmeFacts, TargetCell, TargetController, TargetStats,
     controller_named,
@@ -35,34 +36,47 @@ pub use wait::{
     Blocked, FileCost, FileKey, FilePath, Files, FilesystemId, Mount, Place, RpcStats, WaitCell,
     WaitStats, trim_files,
 };
+pub use workload::Workload;
 
 pub const SECOND_NS: u64 = 1_000_000_000;
 
 /// What holds for a whole trace.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Header {
+    /// stallscope's version.
+    pub release: String,
     pub host: String,
     pub kernel: String,
     pub started_unix_ns: u64,
+    /// The most by which the wall clock may have been off. None if nothing synchronised it.
+    pub clock_error_ns: Option<u64>,
     pub interval_ns: u64,
     pub selection: Selection,
     /// The kernel throttles, but refused the probe for that.
     pub misses_throttling: bool,
+    /// The kernel programs that were loaded at the start.
+    pub probes: Vec<String>,
+    /// The process that writes the recording. It is never among the selected.
+    pub recorder_pid: Option<u32>,
 }
 
 /// The selectors that depend on conclusions. The others are in `ProcessFacts::selected`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Selection {
     /// No process selector was given.
     pub every_process: bool,
     pub gpus: BTreeSet<u32>,
+    /// Each as NAMESPACE/NAME.
+    pub pods: Vec<String>,
     /// Empty for all devices.
     pub devices: BTreeSet<DeviceId>,
     /// The selectors as a user would say them.
     pub description: String,
 }
 
-/// One slice of time.
+/// One slice of time. A recording has the fields that serde skips as tables of their own.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Interval {
@@ -70,11 +84,15 @@ pub struct Interval {
     pub end_ns: u64,
     pub counts: Counts,
     /// The watched threads that were not idle throughout.
-    #[serde(with = "pairs")]
+    #[serde(skip)]
     pub threads: BTreeMap<ThreadId, Activity>,
     /// The costliest.
-    #[serde(with = "pairs")]
+    #[serde(skip)]
     pub files: Files,
+    /// A uniform sample of the timed I/Os.
+    #[serde(skip)]
+    pub sampled: Vec<SampledIo>,
+    #[serde(skip)]
     pub gpu_samples: Vec<GpuSample>,
     pub samples: Vec<Sample>,
     pub events: Vec<Event>,
@@ -84,6 +102,7 @@ pub struct Interval {
     pub blocked: Option<Vec<Blocked>>,
 
     // Each of these is listed when it first matters, and again when it changes.
+    #[serde(skip)]
     pub owners: BTreeMap<OwnerId, Owner>,
     pub devices: BTreeMap<DeviceId, Device>,
     pub gpus: BTreeMap<u32, Gpu>,
@@ -92,6 +111,10 @@ pub struct Interval {
     pub mounts: BTreeMap<FilesystemId, Mount>,
     /// The ranks of a GPU holder's job, on all nodes.
     pub world_sizes: BTreeMap<OwnerId, u32>,
+    /// A GPU holder's own number among those.
+    pub ranks: BTreeMap<OwnerId, u32>,
+    /// NAMESPACE/NAME by a pod's UID, and the name by a container's id.
+    pub workload_names: BTreeMap<String, String>,
 
     /// Selected processes that are counted under `OTHER_SELECTED`, by the device that each used
     /// most. Those that only waited are under `DeviceId::NONE`.
@@ -110,6 +133,9 @@ impl Interval {
         self.blocked = next.blocked.or(self.blocked.take());
         self.mounts.extend(next.mounts);
         self.world_sizes.extend(next.world_sizes);
+        self.ranks.extend(next.ranks);
+        self.workload_names.extend(next.workload_names);
+        self.sampled.extend(next.sampled);
         self.gpu_samples.extend(next.gpu_samples);
         self.in_flight = next.in_flight.or(self.in_flight.take());
         self.owners.extend(next.owners);
@@ -122,18 +148,38 @@ impl Interval {
         self.notes.extend(next.notes);
         merge_maps(&mut self.folded_processes, &next.folded_processes, |sum, more| *sum += more);
     }
+
+    /// Moves it onto another time axis. What lies before that begins comes to lie at 0.
+    pub fn shift(&mut self, by_ns: i64) {
+        let mut times = vec![&mut self.start_ns, &mut self.end_ns];
+        let slowest = self.counts.io.values_mut().flat_map(|stats| &mut stats.slowest);
+        let sampled = self.sampled.iter_mut().map(|sampled| &mut sampled.io);
+        times.extend(slowest.chain(sampled).map(|io| &mut io.ended_ns));
+        times.extend(
+            self.gpu_samples.iter_mut().flat_map(|one| [&mut one.start_ns, &mut one.end_ns]),
+        );
+        times.extend(self.samples.iter_mut().flat_map(|one| [&mut one.start_ns, &mut one.end_ns]));
+        times.extend(self.events.iter_mut().map(|event| &mut event.at_ns));
+        times.extend(self.gpu_contexts.iter_mut().map(|context| &mut context.seen_ns));
+        times.extend(self.in_flight.iter_mut().map(|seen| &mut seen.seen_at_ns));
+        times.extend(self.owners.values_mut().filter_map(|owner| match owner {
+            Owner::Process(facts) => facts.exited_ns.as_mut(),
+            Owner::Kernel { .. } => None,
+        }));
+        times.into_iter().for_each(|at_ns| *at_ns = at_ns.saturating_add_signed(by_ns));
+    }
 }
 
 /// The part of an interval that adds up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Counts {
-    #[serde(with = "pairs")]
+    #[serde(skip)]
     pub io: BTreeMap<Cell, IoStats>,
     /// The time for which each disk had a request, credited as requests end.
     pub busy_ns: BTreeMap<DeviceId, u64>,
     /// By NVMe queue.
-    #[serde(with = "pairs")]
+    #[serde(skip)]
     pub queue_device_ns: BTreeMap<(DeviceId, u16), Histogram>,
     #[serde(with = "pairs")]
     pub failures: BTreeMap<Failure, u64>,
@@ -142,7 +188,7 @@ pub struct Counts {
     pub commands: BTreeMap<(DeviceId, u8), u64>,
     #[serde(with = "pairs")]
     pub target: BTreeMap<TargetCell, TargetStats>,
-    #[serde(with = "pairs")]
+    #[serde(skip)]
     pub waits: BTreeMap<WaitCell, WaitStats>,
     /// By NFS operation.
     #[serde(with = "pairs")]

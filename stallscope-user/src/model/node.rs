@@ -1,4 +1,4 @@
-//! What `doctor` finds.
+//! What `doctor` finds, and what `serve` says of itself.
 
 use std::collections::BTreeMap;
 
@@ -34,4 +34,11 @@ pub enum CheckStatus {
     Failed,
     /// It takes privileges to find out.
     Unknown,
+}
+
+/// The tracer's own cost, without the time that its kernel programs take of other processes.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub cpu_ns: u64,
+    pub resident_bytes: Option<u64>,
 }

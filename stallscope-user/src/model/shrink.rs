@@ -44,6 +44,11 @@ impl Interval {
     /// For one that others keep being merged into. `start_unix_ns` is its start on the wall clock.
     pub fn shrink(&mut self, start_unix_ns: u64) {
         self.events.drain(..self.events.len().saturating_sub(KEPT));
+        if self.sampled.len() > KEPT {
+            let doubled =
+                |sampled: &SampledIo| SampledIo { weight: 2 * sampled.weight, ..*sampled };
+            self.sampled = self.sampled.iter().step_by(2).map(doubled).collect();
+        }
         if self.files.len() > 4 * KEPT {
             trim_files(&mut self.files, KEPT);
         }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::OwnerId;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ThreadId {
     pub owner: OwnerId,
     pub tid: u32,
@@ -20,10 +20,9 @@ macro_rules! activity {
     ($($(#[$doc:meta])* $field:ident,)*) => {
         /// One thread's sums; the rest of its time was idle. A sleep that turns out to be for a
         /// socket or io_uring counts in full when it ends, so the times can exceed their interval.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-        #[serde(default)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq)]
         pub struct Activity {
-            $($(#[$doc])* #[serde(skip_serializing_if = "is_zero")] pub $field: u64,)*
+            $($(#[$doc])* pub $field: u64,)*
         }
 
         impl Activity {
@@ -49,15 +48,13 @@ activity! {
     writing_ns,
     asked_bytes,
     fetched_bytes,
+    /// The part of `fetched_bytes` that went into the page cache.
+    filled_bytes,
     sleeps,
     preemptions,
     deliveries,
     /// 1 in the interval in which the thread ends.
     exits,
-}
-
-fn is_zero(value: &u64) -> bool {
-    *value == 0
 }
 
 impl Activity {

@@ -46,7 +46,15 @@ impl Invoker {
 
 /// Opens a file for writing, without emptying it. A new one belongs to the invoker.
 pub fn open(invoker: Option<&Invoker>, path: &Path) -> io::Result<File> {
-    let open = || File::options().append(true).create(true).open(path);
+    open_with(invoker, path, false)
+}
+
+pub fn create_new(invoker: Option<&Invoker>, path: &Path) -> io::Result<File> {
+    open_with(invoker, path, true)
+}
+
+fn open_with(invoker: Option<&Invoker>, path: &Path, must_be_new: bool) -> io::Result<File> {
+    let open = || File::options().append(true).create(true).create_new(must_be_new).open(path);
     let Some(invoker) = invoker else { return open() };
     // As the user first: root may not write to a home directory on NFS.
     let as_user =

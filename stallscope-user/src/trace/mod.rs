@@ -3,6 +3,7 @@
 mod command;
 mod invoker;
 mod present;
+mod recorder;
 
 use std::{
     fs::File,
@@ -13,17 +14,15 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use clap::{CommandFactory, error::ErrorKind};
-use rustix::process::Signal;
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    sync::watch,
-};
 
-use self::{command::RunningCommand, invoker::Invoker, present::Presenter};
+use rustix::process::Signal;
+use tokio::sync::watch;
+
+use self::{command::RunningCommand, invoker::Invoker, present::Presenter, recorder::Destination};
 use crate::{
-    cli::{Cli, Format, TraceArguments},
-    collect,
+    analysis::Selectors,
+    cli::{Format, TraceArguments, refuse},
+    collect, recording, signals,
     view::{message, unless_pipe_closed},
 };
 
@@ -33,8 +32,14 @@ pub fn run(mut arguments: TraceArguments) -> Result<ExitCode> {
     let is_watched = has_terminal && arguments.output.is_none() && arguments.command.is_empty();
     let format = arguments.format.unwrap_or(if is_watched { Format::Tui } else { Format::Text });
     if format == Format::Tui && !has_terminal {
-        let problem = "--format tui needs a terminal on standard output; use text, json or jsonl";
-        Cli::command().error(ErrorKind::InvalidValue, problem).exit();
+        refuse("--format tui needs a terminal on standard output; use text, json or jsonl");
+    }
+    if arguments
+        .record
+        .as_ref()
+        .is_some_and(|path| path.as_os_str() == "-" || Some(path) == arguments.output.as_ref())
+    {
+        refuse("--record needs a file of its own");
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let status = runtime.block_on(trace(arguments, format));
@@ -44,17 +49,16 @@ pub fn run(mut arguments: TraceArguments) -> Result<ExitCode> {
 }
 
 async fn trace(arguments: TraceArguments, format: Format) -> Result<ExitCode> {
-    let (stop, stopping) = watch::channel(None);
-    for ending in [Signal::INT, Signal::TERM, Signal::HUP] {
-        let (mut arrivals, stop) = (signal(SignalKind::from_raw(ending.as_raw()))?, stop.clone());
-        tokio::spawn(async move {
-            while arrivals.recv().await.is_some() {
-                stop.send_replace(Some(ending));
-            }
-        });
-    }
+    let stop = signals::endings()?;
+    let stopping = stop.subscribe();
+    arguments.output.as_deref().map_or(Ok(()), recording::refuse_to_replace)?;
     let (header, reader, feed) = collect::start(settings(&arguments))?;
     let invoker = Invoker::under_sudo();
+    let destination = arguments
+        .record
+        .as_deref()
+        .map(|path| Destination::open(path, arguments.overwrite, invoker.as_ref()))
+        .transpose()?;
     let output = match &arguments.output {
         Some(path) => invoker::open(invoker.as_ref(), path)
             .with_context(|| format!("cannot write --output {}", path.display()))?,
@@ -79,7 +83,8 @@ async fn trace(arguments: TraceArguments, format: Format) -> Result<ExitCode> {
     }
 
     let shows_progress = command.is_none() || arguments.output.is_some();
-    let presenter = Presenter { format, output, shows_progress, stop: stop.clone() };
+    let recorder = destination.map(|destination| destination.start(&header));
+    let presenter = Presenter { recorder, format, output, shows_progress, stop: stop.clone() };
     let mut view = tokio::task::spawn_blocking(move || presenter.run(header, feed));
     let mut stopped = stopping.clone();
     reader.run(async { _ = stopped.changed().await }).await;
@@ -87,8 +92,8 @@ async fn trace(arguments: TraceArguments, format: Format) -> Result<ExitCode> {
         shown = &mut view => shown,
         () = insistence(stopped) => bail!("the output is blocked, so the summary was not written"),
     };
-    let shown =
-        unless_pipe_closed(shown.context("the view failed")?).context("cannot write the results");
+    let (shown, recorded) = shown.context("the view failed")?;
+    let shown = unless_pipe_closed(shown).context("cannot write the results").and(recorded);
     let status = match command {
         Some(command) => command.finish().await?,
         None => ExitCode::SUCCESS,
@@ -104,33 +109,26 @@ async fn insistence(mut signals: watch::Receiver<Option<Signal>>) {
 }
 
 fn settings(arguments: &TraceArguments) -> collect::Settings {
+    let selectors = arguments.selection.selectors();
+    // A COMMAND goes by its program alone: its arguments may hold secrets.
+    let program = arguments.command.first().and_then(|path| std::path::Path::new(path).file_name());
+    let description = selectors
+        .description(program.map(|name| name.to_string_lossy().into_owned()), "all processes");
+    let Selectors { pids, cgroups, gpus, jobs, pods, containers, devices } = selectors;
     collect::Settings {
-        pids: arguments.pids.clone(),
-        cgroups: arguments.cgroups.clone(),
-        gpus: arguments.gpus.clone(),
-        devices: arguments.devices.clone(),
+        pids,
+        cgroups,
+        gpus,
+        jobs,
+        pods,
+        containers,
+        devices,
         has_command: !arguments.command.is_empty(),
-        description: description(arguments),
+        description,
         interval: arguments.interval,
         duration: arguments.duration,
         nvml_library: arguments.nvml_lib.clone(),
-    }
-}
-
-/// Names a COMMAND by its program alone: its arguments may hold secrets.
-fn description(arguments: &TraceArguments) -> String {
-    let program =
-        arguments.command.first().map(std::path::Path::new).and_then(|path| path.file_name());
-    let mut selectors: Vec<String> =
-        program.iter().map(|name| name.to_string_lossy().into_owned()).collect();
-    selectors.extend(arguments.pids.iter().map(|pid| format!("PID {pid}")));
-    selectors.extend(arguments.cgroups.iter().map(|path| format!("cgroup {}", path.display())));
-    selectors.extend(arguments.gpus.iter().map(|gpu| format!("GPU {gpu}")));
-    let processes =
-        if selectors.is_empty() { "all processes".into() } else { selectors.join(", ") };
-    if arguments.devices.is_empty() {
-        processes
-    } else {
-        format!("{processes} using {}", arguments.devices.join(", "))
+        is_recorded: arguments.record.is_some(),
+        releases_gpus: false,
     }
 }

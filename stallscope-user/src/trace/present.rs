@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{self, BufWriter, Write},
+    task::Poll,
 };
 
 use rustix::{
@@ -11,11 +12,12 @@ use rustix::{
 };
 use tokio::sync::watch;
 
+use super::recorder::Recorder;
 use crate::{
     analysis::{Analysis, Totals},
     cli::Format,
     collect::Feed,
-    model::{Header, SECOND_NS},
+    model::{Header, Interval, SECOND_NS},
     view::{
         json::{self, Line},
         message, text, tui,
@@ -23,6 +25,7 @@ use crate::{
 };
 
 pub struct Presenter {
+    pub recorder: Option<Recorder>,
     pub format: Format,
     pub output: File,
     /// Not when a COMMAND writes to the same place.
@@ -32,26 +35,44 @@ pub struct Presenter {
 }
 
 impl Presenter {
-    pub fn run(self, header: Header, mut feed: Feed) -> io::Result<()> {
-        #[cfg(feature = "internals")]
-        dump(&header)?;
+    /// Returns how the output and the recording went.
+    pub fn run(mut self, header: Header, feed: Feed) -> (io::Result<()>, anyhow::Result<()>) {
+        let mut recorder = self.recorder.take();
+        let shown = self.show(header, feed, |interval| {
+            recorder.iter_mut().for_each(|recorder| recorder.write(interval))
+        });
+        (shown, recorder.map_or(Ok(()), Recorder::finish))
+    }
+
+    fn show(
+        &self,
+        header: Header,
+        mut feed: Feed,
+        mut record: impl FnMut(&mut Interval),
+    ) -> io::Result<()> {
         let mut analysis = Analysis::new(header);
         let mut output = BufWriter::new(&self.output);
         if self.format == Format::Tui {
+            let mut watched_ns = 0;
             let shown = tui::run(&mut analysis, |analysis| {
-                feed.watch(analysis.selected_by_gpu());
-                feed.poll()
+                if std::mem::replace(&mut watched_ns, analysis.totals.end_ns) != watched_ns {
+                    feed.watch(analysis.selected_by_inference());
+                }
+                let mut polled = feed.poll();
+                if let Poll::Ready(Some(interval)) = &mut polled {
+                    record(interval);
+                }
+                polled
             });
             self.stop.send_replace(None);
             // A terminal that has hung up leaves the summary to be written to --output.
             shown.unwrap_or_else(|error| message(&format!("the live view ended: {error}")));
         }
         let mut recent = Totals::default();
-        while let Some(interval) = feed.next() {
-            #[cfg(feature = "internals")]
-            dump(&interval)?;
+        while let Some(mut interval) = feed.next() {
+            record(&mut interval);
             analysis.absorb(&interval);
-            feed.watch(analysis.selected_by_gpu());
+            feed.watch(analysis.selected_by_inference());
             if self.format != Format::Tui {
                 interval.notes.iter().for_each(|note| message(note));
             }
@@ -101,10 +122,4 @@ impl Presenter {
             Ok(())
         }
     }
-}
-
-#[cfg(feature = "internals")]
-fn dump(line: &impl serde::Serialize) -> io::Result<()> {
-    let Some(path) = std::env::var_os("STALLSCOPE_DUMP") else { return Ok(()) };
-    writeln!(File::options().append(true).open(path)?, "{}", serde_json::to_string(line)?)
 }

@@ -15,6 +15,37 @@ use crate::{
 /// The JSON lists them all.
 const QUEUES_LISTED: usize = 4;
 const EVENTS_LISTED: usize = 30;
+const PATHS_LISTED: usize = 30;
+
+/// Names the host where there are several.
+fn on_host(summary: &Summary, host: &str, text: &str) -> String {
+    if summary.hosts.len() > 1 { format!("{host} {text}") } else { text.to_owned() }
+}
+
+pub fn slowest(summary: &Summary, listed: usize) -> Table {
+    let has_nvme = summary.slowest.iter().any(|row| row.nqn.is_some());
+    let mut table = Table::new(&format!(
+        "<ENDED-UTC TOTAL IN-DEVICE <OP SIZE <DEVICE LBA <STATUS{}",
+        if has_nvme { " NSID <NQN" } else { "" }
+    ));
+    for row in summary.slowest.iter().take(listed) {
+        table.add(
+            [
+                row.ended_at.replace('T', " ").replace('Z', ""),
+                units::time_us(row.latency_us),
+                or_dash(row.device_us, units::time_us),
+                units::op(row.op).into(),
+                units::bytes(row.bytes.into()),
+                on_host(summary, &row.host, &row.device),
+                list(row.lba),
+                row.status.clone(),
+            ]
+            .into_iter()
+            .chain([list(row.nsid), list(&row.nqn)].into_iter().filter(|_| has_nvme)),
+        );
+    }
+    table
+}
 
 fn labelled(pairs: &[(&str, Option<String>)]) -> Vec<String> {
     pairs
@@ -70,7 +101,7 @@ pub fn measurements(row: &DeviceRow) -> Vec<String> {
     parts
 }
 
-pub fn nvme(summary: &Summary) -> Vec<String> {
+pub fn nvme(summary: &Summary) -> Table {
     let mut table = Table::new("<DEVICE <DETAILS");
     for (row, nvme) in summary.devices.iter().filter_map(|row| Some((row, row.nvme.as_ref()?))) {
         // A path's identity is its namespace's.
@@ -85,7 +116,7 @@ pub fn nvme(summary: &Summary) -> Vec<String> {
                 .add([if index == 0 { row.name.clone() } else { String::new() }, parts.join(", ")]);
         }
     }
-    table.lines()
+    table
 }
 
 /// Each device's deepest queues.
@@ -115,7 +146,7 @@ fn middle_and_tail(times: Option<Percentiles>) -> [String; 2] {
         .map(|time| or_dash(time, units::time_us))
 }
 
-pub fn failures(summary: &Summary) -> Vec<String> {
+pub fn failures(summary: &Summary) -> Table {
     let mut table = Table::new("<DEVICE REQUESTS <OUTCOME <NVME-STATUS");
     for (row, failure) in summary
         .devices
@@ -123,31 +154,42 @@ pub fn failures(summary: &Summary) -> Vec<String> {
         .flat_map(|row| row.failures.iter().map(move |failure| (row, failure)))
     {
         table.add([
-            row.name.clone(),
+            on_host(summary, &row.host, &row.name),
             failure.requests.to_string(),
             failure.error.unwrap_or("recovered").to_owned(),
             list(&failure.nvme_status),
         ]);
     }
-    table.lines()
+    table
 }
 
-pub fn fabric_time(summary: &Summary) -> Vec<String> {
+pub fn fabric_time(summary: &Summary) -> Table {
     let mut table = Table::new("<PATH <OP HOST TARGET FABRIC");
-    for row in &summary.fabric {
+    let mut rows = Vec::from_iter(&summary.fabric);
+    if rows.len() > PATHS_LISTED {
+        rows.sort_by_key(|row| std::cmp::Reverse(row.host_us));
+    }
+    let rest = (rows.len() > PATHS_LISTED).then(|| {
+        format!("and {} faster ones; --format json lists them", rows.len() - PATHS_LISTED)
+    });
+    for row in rows.into_iter().take(PATHS_LISTED) {
         let times = [Some(row.host_us), row.target_us, row.fabric_us]
             .map(|time| or_dash(time, units::time_us));
-        table.add([row.device.clone(), units::op(row.op).to_owned()].into_iter().chain(times));
+        table.add(
+            [on_host(summary, &row.host, &row.device), units::op(row.op).to_owned()]
+                .into_iter()
+                .chain(times),
+        );
     }
     let reason = summary
         .fabric
         .iter()
         .find_map(|row| row.reason)
         .map(|reason| format!("{}: {reason}", units::DASH));
-    table.lines().into_iter().chain(reason).collect()
+    table.with_notes(rest).with_notes(reason)
 }
 
-pub fn target(summary: &Summary) -> Vec<String> {
+pub fn target(summary: &Summary) -> Table {
     let mut table =
         Table::new("<OP COMMANDS BYTES MEAN P50 P99 ERRORS NSID <SUBSYSTEM CNTLID <HOST");
     for row in &summary.target {
@@ -169,7 +211,7 @@ pub fn target(summary: &Summary) -> Vec<String> {
             row.host_nqn.clone(),
         ]));
     }
-    table.lines()
+    table
 }
 
 pub fn event(row: &EventRow) -> String {
@@ -185,16 +227,19 @@ pub fn events(summary: &Summary) -> Vec<String> {
     let earlier = summary.events.len().saturating_sub(EVENTS_LISTED);
     let skipped =
         (earlier != 0).then(|| format!("{earlier} earlier ones; --format json lists them"));
-    skipped.into_iter().chain(summary.events[earlier..].iter().map(event)).collect()
+    skipped
+        .into_iter()
+        .chain(summary.events[earlier..].iter().map(|row| on_host(summary, &row.host, &event(row))))
+        .collect()
 }
 
-pub fn health(summary: &Summary) -> Vec<String> {
+pub fn health(summary: &Summary) -> Vec<Table> {
     let health = &summary.health;
     let Some(interrupts) = health.cpu_interrupts else { return Vec::new() };
     let [interrupts, softirqs, some, full] =
         [Some(interrupts), health.cpu_softirqs, health.io_pressure_some, health.io_pressure_full]
             .map(percent);
-    let mut lines = vec![
+    let lines = [
         format!(
             "CPU time in interrupts {interrupts}, in softirqs {softirqs}. I/O pressure: some {some}, full {full}."
         ),
@@ -227,6 +272,5 @@ pub fn health(summary: &Summary) -> Vec<String> {
             list(risen),
         ]);
     }
-    lines.extend(table.lines());
-    lines
+    vec![Table::prose(lines), table]
 }

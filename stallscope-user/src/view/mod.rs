@@ -1,9 +1,18 @@
 //! Shows what the analysis found.
 
+mod block_io;
+pub mod comparison;
 pub mod doctor;
 mod fabric;
+pub mod fio;
 mod heatmap;
+pub mod html;
 pub mod json;
+pub mod limits;
+pub mod metrics;
+mod nodes;
+pub mod perfetto;
+mod sections;
 mod sentences;
 mod table;
 pub mod text;

@@ -9,6 +9,21 @@ use crate::{
     model::{KernelWork, Op},
 };
 
+/// What was traced, where, and for how long.
+pub fn subject(summary: &Summary, traced: &str) -> String {
+    let place = match &summary.hosts[..] {
+        [host] => format!("{} (Linux {})", host.name, host.kernel),
+        hosts => plural(hosts.len() as u64, "node"),
+    };
+    let length_ns = (summary.duration_s * 1e9) as u64;
+    let length = if summary.duration_s < 600.0 {
+        units::time_ns(length_ns)
+    } else {
+        units::clock(length_ns)
+    };
+    format!("{traced} on {place}, for {length} from {}", units::utc(&summary.started_at))
+}
+
 /// The GPUs' idleness beside the latency of one operation: `preferred`, if there was any.
 pub fn headline(summary: &Summary, preferred: Op) -> String {
     let measured = summary.gpus.iter().filter_map(|gpu| Some((gpu, 1.0 - gpu.utilization?)));
@@ -20,7 +35,9 @@ pub fn headline(summary: &Summary, preferred: Op) -> String {
                 (false, 1) => "",
                 (false, _) => " (the idlest)",
             };
-            format!("GPU {} idle {}{remark}", gpu.index, units::percent(Some(idle)))
+            let host =
+                if summary.hosts.len() > 1 { format!(" of {}", gpu.host) } else { String::new() };
+            format!("GPU {}{host} idle {}{remark}", gpu.index, units::percent(Some(idle)))
         }
         None if summary.gpus.iter().all(|gpu| gpu.pids.is_empty()) => "No GPU seen in use".into(),
         None => "GPU activity unknown".into(),

@@ -1,4 +1,4 @@
-//! Aligned columns of text.
+//! Columns of text and the lines under them, which a terminal and a page lay out alike.
 
 use unicode_width::UnicodeWidthStr;
 
@@ -6,8 +6,10 @@ use super::units::printable;
 
 pub struct Table {
     gap: &'static str,
-    left_aligned: Vec<bool>,
-    rows: Vec<Vec<String>>,
+    pub left_aligned: Vec<bool>,
+    /// The headings first.
+    pub rows: Vec<Vec<String>>,
+    pub notes: Vec<String>,
 }
 
 impl Table {
@@ -16,11 +18,30 @@ impl Table {
         let headings = headings.split(' ');
         Self {
             gap: "  ",
+            notes: Vec::new(),
             left_aligned: headings.clone().map(|heading| heading.starts_with('<')).collect(),
             rows: vec![
                 headings.map(|heading| heading.trim_start_matches('<').to_owned()).collect(),
             ],
         }
+    }
+
+    /// Lines alone.
+    pub fn prose(lines: impl IntoIterator<Item = String>) -> Self {
+        Self::new("").with_notes(lines)
+    }
+
+    pub fn with_notes(mut self, lines: impl IntoIterator<Item = String>) -> Self {
+        self.notes.extend(lines.into_iter().map(|line| printable(&line)));
+        self
+    }
+
+    pub fn has_rows(&self) -> bool {
+        self.rows.len() > 1
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.has_rows() && self.notes.is_empty()
     }
 
     pub fn without_first_column(mut self) -> Self {
@@ -37,10 +58,10 @@ impl Table {
         self.rows.push(cells.into_iter().map(|cell| printable(&cell)).collect());
     }
 
-    /// The headings and the rows; nothing if there are no rows.
+    /// There are no headings without rows.
     pub fn lines(&self) -> Vec<String> {
-        if self.rows.len() == 1 {
-            return Vec::new();
+        if !self.has_rows() {
+            return self.notes.clone();
         }
         let width = |column: usize| {
             self.rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.width()).max()
@@ -54,6 +75,6 @@ impl Table {
                 });
             cells.collect::<Vec<_>>().join(self.gap).trim_end().to_owned()
         };
-        self.rows.iter().map(line).collect()
+        self.rows.iter().map(line).chain(self.notes.iter().cloned()).collect()
     }
 }

@@ -5,20 +5,18 @@ use std::io::{self, Write};
 use super::{
     fabric,
     heatmap::{self, LatencyAxis, SHADES},
+    sections::{self, Section, Topic},
     sentences,
     table::Table,
-    units::{self, list, or_dash, printable},
-    verdict, waits,
+    units::{self, printable},
+    verdict,
 };
-use crate::analysis::{
-    Analysis, OpFigures, Operations, Percentiles, Summary, TieKind,
-    summary::{DeviceRow, ProcessRow},
+use crate::{
+    analysis::{Analysis, Summary},
+    model::Op,
 };
-use crate::model::Op;
 
-/// The JSON lists them all.
-const PROCESSES_LISTED: usize = 40;
-const FIGURES: &str = "<OP REQUESTS BYTES IOPS P50 P95 P99 MAX";
+const SLOWEST_LISTED: usize = 5;
 
 pub fn write_progress(output: &mut dyn Write, elapsed_ns: u64, recent: &Summary) -> io::Result<()> {
     let [read, written] =
@@ -36,75 +34,55 @@ pub fn write_progress(output: &mut dyn Write, elapsed_ns: u64, recent: &Summary)
 }
 
 pub fn write_summary(output: &mut dyn Write, analysis: &Analysis) -> io::Result<()> {
-    let (summary, header) = (analysis.summary(), &analysis.header);
-    let title = format!(
-        "{} on {} (Linux {}), for {}",
-        header.selection.description,
-        header.host,
-        header.kernel,
-        units::time_ns(analysis.totals.duration_ns())
-    );
-    let mut opening =
-        vec![printable(&format!("Traced {title}.")), sentences::headline(&summary, Op::Read) + "."];
-    opening.extend(
-        sentences::warnings(&summary)
-            .iter()
-            .map(|warning| printable(&format!("Warning: {warning}."))),
-    );
-    let sections = [
-        (None, verdict::opening(&summary)),
-        (None, opening),
-        (Some("What to do"), verdict::by_job(&summary, verdict::advice)),
-        (Some("Read latency over time"), timeline(analysis)),
-        (Some("Phases"), verdict::by_job(&summary, verdict::phases)),
-        (Some("Stalls"), verdict::by_job(&summary, verdict::episodes)),
-        (Some("Time of each process's threads"), waits::process_time(&summary)),
-        (Some("Waits on mounts"), waits::mounts(&summary)),
-        (Some("NFS calls, by all users of the mount"), waits::calls(&summary.mounts).lines()),
-        (Some("Waits on peers"), waits::peers(&summary)),
-        (
-            Some("Costliest data"),
-            [
-                waits::files("FILE", &summary.files).lines(),
-                waits::files("DIRECTORY", &summary.directories).lines(),
-                verdict::by_job(&summary, verdict::page_cache),
-            ]
-            .concat(),
-        ),
-        (
-            Some("Block I/O of each process"),
-            processes(&summary.processes, summary.other_processes.as_ref().map(|other| &other.io)),
-        ),
-        (
-            Some("Neighbours on the same devices"),
-            processes(
-                &summary.neighbours,
-                summary.other_neighbours.as_ref().map(|other| &other.io),
-            ),
-        ),
-        (Some("The kernel's own I/O, whose process is not known"), kernel_work(&summary)),
-        (Some("Devices, for all their users"), devices(&summary.devices)),
-        (Some("Mean time in each layer"), layers(&summary.devices)),
-        (Some("NVMe"), fabric::nvme(&summary)),
-        (Some("Device time on the deepest NVMe queues"), fabric::queues(&summary.devices).lines()),
-        (Some("Requests that failed or were retried"), fabric::failures(&summary)),
-        (Some("Mean time over the fabric"), fabric::fabric_time(&summary)),
-        (Some("Service time of this node's NVMe target"), fabric::target(&summary)),
-        (Some("Events"), fabric::events(&summary)),
-        (Some("Node"), fabric::health(&summary)),
-        (Some("GPUs"), gpus(&summary)),
-        (None, quality(&summary)),
+    write_report(
+        output,
+        &analysis.summary(),
+        &analysis.header.selection.description,
+        timeline(analysis),
+    )
+}
+
+/// `traced` describes the selection.
+pub fn write_report(
+    output: &mut dyn Write,
+    summary: &Summary,
+    traced: &str,
+    timeline: Vec<String>,
+) -> io::Result<()> {
+    let mut opening = vec![
+        format!("Traced {}.", sentences::subject(summary, traced)),
+        sentences::headline(summary, Op::Read) + ".",
     ];
-    let sections = sections.into_iter().filter(|(_, lines)| !lines.is_empty());
-    let texts: Vec<String> = sections
-        .map(|(title, lines)| {
-            title.map(str::to_owned).into_iter().chain(lines).collect::<Vec<_>>().join("\n")
-        })
-        .collect();
+    opening
+        .extend(sentences::warnings(summary).iter().map(|warning| format!("Warning: {warning}.")));
+    let prose =
+        |title, lines| Section { topic: Topic::Verdict, title, tables: vec![Table::prose(lines)] };
+    let first = [
+        prose("", verdict::opening(summary)),
+        prose("", opening),
+        Section {
+            tables: verdict::by_job(summary, |job| Table::prose(verdict::advice(job))),
+            ..prose("What to do", Vec::new())
+        },
+        prose("Read latency over time", timeline),
+    ];
+    write_sections(output, first.into_iter().chain(sections::of(summary, SLOWEST_LISTED)))
+}
+
+pub(super) fn write_sections(
+    output: &mut dyn Write,
+    sections: impl IntoIterator<Item = Section>,
+) -> io::Result<()> {
+    let text = |Section { title, tables, .. }: Section| {
+        let title = Some(title.to_owned()).filter(|title| !title.is_empty());
+        Vec::from_iter(title.into_iter().chain(tables.iter().flat_map(Table::lines))).join("\n")
+    };
+    let texts: Vec<String> =
+        sections.into_iter().filter(|section| !section.is_empty()).map(text).collect();
     writeln!(output, "{}", texts.join("\n\n"))
 }
 
-fn timeline(analysis: &Analysis) -> Vec<String> {
+pub fn timeline(analysis: &Analysis) -> Vec<String> {
     let timeline = &analysis.timeline;
     let histograms = || timeline.columns.iter().map(|column| &column.read_latency_ns);
     if timeline.columns.len() < 4 || histograms().all(|histogram| histogram.buckets.is_empty()) {
@@ -147,147 +125,6 @@ fn timeline(analysis: &Analysis) -> Vec<String> {
         units::count(most)
     ));
     lines
-}
-
-fn figure_cells(op: Op, figures: &OpFigures) -> Vec<String> {
-    let mut cells = vec![
-        units::op(op).to_owned(),
-        figures.requests.to_string(),
-        units::bytes(figures.bytes),
-        units::count(figures.iops),
-    ];
-    let times = figures.times().map(Percentiles::ranks);
-    cells.extend((0..4).map(|rank| or_dash(times, |times| units::time_us(times[rank]))));
-    cells
-}
-
-/// A row for each operation, between cells that are the same for all.
-fn add_operations(
-    table: &mut Table,
-    before: &[String],
-    io: &Operations,
-    after: impl Fn(&OpFigures) -> Vec<String>,
-) {
-    let mut present = io.present().peekable();
-    if present.peek().is_none() {
-        table.add(before.iter().cloned().chain([units::DASH.to_owned()]));
-    }
-    for (op, figures) in present {
-        table.add(before.iter().cloned().chain(figure_cells(op, figures)).chain(after(figures)));
-    }
-}
-
-fn processes(rows: &[ProcessRow], folded: Option<&Operations>) -> Vec<String> {
-    let waited_us = |row: &&ProcessRow| -> u64 {
-        row.io
-            .present()
-            .filter_map(|(_, figures)| Some(figures.ios * figures.latency_us?.mean))
-            .sum()
-    };
-    let mut listed: Vec<&ProcessRow> = rows.iter().collect();
-    listed.sort_by_key(|row| std::cmp::Reverse(waited_us(row)));
-    listed.truncate(PROCESSES_LISTED);
-    listed.sort_by_key(|row| (row.gpus.is_empty(), &row.gpus, row.pid));
-
-    if folded.is_none() && rows.iter().all(|row| row.devices.is_empty()) {
-        return Vec::new();
-    }
-    let mut table = Table::new(&format!("PID <NAME <GPU {FIGURES} <DEVICE"));
-    for row in &listed {
-        let pid =
-            row.namespace_pid.map_or(row.pid.to_string(), |inner| format!("{} ({inner})", row.pid));
-        let gpus = list(&row.gpus)
-            + if row.gpu_tie == Some(TieKind::Inferred) { " (inferred)" } else { "" };
-        add_operations(&mut table, &[pid, row.comm.clone(), gpus], &row.io, |_| {
-            vec![list(&row.devices)]
-        });
-    }
-    if let Some(io) = folded {
-        add_operations(
-            &mut table,
-            &[units::DASH, "(exited earlier)", units::DASH].map(str::to_owned),
-            io,
-            |_| Vec::new(),
-        );
-    }
-    let mut lines = table.lines();
-    if rows.len() > listed.len() {
-        lines.push(format!(
-            "and {} more that waited less; --format json lists them",
-            rows.len() - listed.len()
-        ));
-    }
-    lines
-}
-
-fn kernel_work(summary: &Summary) -> Vec<String> {
-    let mut table = Table::new(&format!("<WORK {FIGURES} <DEVICE <CGROUP"));
-    for row in &summary.kernel_io {
-        let after = vec![list(&row.devices), list(&row.cgroup)];
-        add_operations(&mut table, std::slice::from_ref(&row.name), &row.io, |_| after.clone());
-    }
-    table.lines()
-}
-
-fn devices(rows: &[DeviceRow]) -> Vec<String> {
-    let mut table = Table::new(&format!("<DEVICE {FIGURES} SIZE SEQ DEPTH BUSY ERRORS"));
-    for row in rows {
-        add_operations(&mut table, std::slice::from_ref(&row.name), &row.io, |figures| {
-            vec![
-                or_dash(figures.request_bytes, |sizes| units::bytes(sizes.p50)),
-                units::percent(figures.sequential),
-                format!("{:.2}", figures.queue_depth),
-                units::percent(row.busy),
-                figures.errors.to_string(),
-            ]
-        });
-    }
-    table.lines()
-}
-
-fn layers(rows: &[DeviceRow]) -> Vec<String> {
-    let mut table = Table::new("<DEVICE <OP THROTTLE STACKED SCHEDULER DEVICE <BELOW");
-    for row in rows {
-        for (op, layers) in
-            row.io.present().filter_map(|(op, figures)| Some((op, figures.layers_us.as_ref()?)))
-        {
-            let times = layers.in_order().map(|time| or_dash(time, units::time_us));
-            table.add(
-                [row.name.clone(), units::op(op).into()]
-                    .into_iter()
-                    .chain(times)
-                    .chain([list(&row.lower)]),
-            );
-        }
-    }
-    table.lines()
-}
-
-fn gpus(summary: &Summary) -> Vec<String> {
-    let mut table = Table::new("GPU <NAME BUSY SM MEMORY PCIE-IN PCIE-OUT <PIDS");
-    for gpu in &summary.gpus {
-        let shares = [gpu.utilization, gpu.sm_activity, gpu.memory_activity].map(units::percent);
-        let rates = [gpu.pcie_rx_bytes_per_s, gpu.pcie_tx_bytes_per_s]
-            .map(|rate| or_dash(rate, units::rate));
-        let pids = list(&gpu.pids) + if gpu.shared { " (shared)" } else { "" };
-        table.add(
-            [gpu.index.to_string(), list(&gpu.name)]
-                .into_iter()
-                .chain(shares)
-                .chain(rates)
-                .chain([pids]),
-        );
-    }
-    table.lines()
-}
-
-fn quality(summary: &Summary) -> Vec<String> {
-    let quality = &summary.quality;
-    let counts = format!(
-        "Requests unattributed: {}. Untimed: {}. Lost: {}.",
-        quality.unattributed_requests, quality.untimed_requests, quality.lost_requests
-    );
-    quality.notes.iter().map(|note| printable(&format!("Note: {note}."))).chain([counts]).collect()
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! The verdict, the phases, the stalls and the advice, as lines of text.
 
+use std::collections::BTreeSet;
+
 use super::table::Table;
 use crate::{
     analysis::{PhaseKind, Summary, summary::JobRow},
@@ -19,19 +21,21 @@ pub fn opening(summary: &Summary) -> Vec<String> {
         .jobs
         .iter()
         .map(|job| &job.verdict)
-        .filter(|verdict| verdict.job != summary.verdict.job);
+        .filter(|verdict| verdict.sentence != summary.verdict.sentence);
     let mut lines = Vec::new();
-    for verdict in [&summary.verdict].into_iter().chain(others) {
+    for verdict in [&summary.verdict].into_iter().chain(others).take(2 * ROWS_LISTED) {
         lines.push(printable(&verdict.sentence));
         lines.extend(verdict.evidence.iter().map(|line| format!("  {}", printable(line))));
     }
+    lines.extend(summary.cluster.as_ref().map(|cluster| printable(&cluster.sentence)));
+    lines.extend(summary.cost.as_ref().map(|cost| printable(&cost.sentence())));
     lines
 }
 
 /// For the line of each second.
 pub fn briefly(summary: &Summary) -> Option<String> {
     let verdict = &summary.verdict;
-    let stall = verdict.storage_stall? + verdict.network_stall?;
+    let stall = verdict.stall()?;
     Some(format!(
         "{}{}, stall {}",
         verdict.cause.name(),
@@ -41,15 +45,40 @@ pub fn briefly(summary: &Summary) -> Option<String> {
 }
 
 /// With several jobs, each one's lines stand under its name.
-pub fn by_job(summary: &Summary, lines: fn(&JobRow) -> Vec<String>) -> Vec<String> {
+pub fn by_job(summary: &Summary, table: impl Fn(&JobRow) -> Table) -> Vec<Table> {
     let mut all = Vec::new();
-    for (job, lines) in
-        summary.jobs.iter().map(|job| (job, lines(job))).filter(|(_, lines)| !lines.is_empty())
+    for (job, table) in
+        summary.jobs.iter().map(|job| (job, table(job))).filter(|(_, table)| !table.is_empty())
     {
-        all.extend((summary.jobs.len() > 1).then(|| printable(&format!("Job {}:", job.id))));
-        all.extend(lines);
+        all.extend((summary.jobs.len() > 1).then(|| Table::prose([format!("Job {}:", job.name)])));
+        all.push(table);
     }
     all
+}
+
+/// Each rank that a scheduler, a runtime or its launcher has a name for.
+pub fn ranks(summary: &Summary) -> Table {
+    let mut table = Table::new("PID <GPU <IS");
+    let of_ranks = summary
+        .jobs
+        .iter()
+        .flat_map(|job| &job.ranks)
+        .map(|rank| (rank.pid, &rank.gpus, &rank.identity));
+    // One process stands for the others of its container or step.
+    let mut seen = BTreeSet::new();
+    let others =
+        summary.processes.iter().filter(|row| row.gpus.is_empty()).chain(&summary.neighbours);
+    let of_others = others
+        .filter(|row| seen.insert(&row.identity))
+        .map(|row| (Some(row.pid), &row.gpus, &row.identity));
+    for (pid, gpus, identity) in of_ranks
+        .chain(of_others)
+        .filter(|(.., identity)| !identity.phrases().is_empty())
+        .take(4 * ROWS_LISTED)
+    {
+        table.add([list(pid), list(gpus), identity.phrases().join(", ")]);
+    }
+    table
 }
 
 pub fn advice(job: &JobRow) -> Vec<String> {
@@ -78,9 +107,9 @@ fn largest<T>(rows: &[T], size: impl Fn(&T) -> f64) -> (Vec<&T>, Option<String>)
     )
 }
 
-pub fn phases(job: &JobRow) -> Vec<String> {
+pub fn phases(job: &JobRow) -> Table {
     if job.phases.iter().all(|phase| phase.kind == PhaseKind::Steady) && job.phases.len() < 2 {
-        return Vec::new();
+        return Table::prose([]);
     }
     let mut table =
         Table::new("<PHASE START LENGTH <CAUSE GPU-IDLE STORAGE NETWORK FETCHED IN RATE");
@@ -100,10 +129,10 @@ pub fn phases(job: &JobRow) -> Vec<String> {
             or_dash(phase.fetched_bytes_per_s, units::rate),
         ]));
     }
-    table.lines().into_iter().chain(rest).collect()
+    table.with_notes(rest)
 }
 
-pub fn episodes(job: &JobRow) -> Vec<String> {
+pub fn episodes(job: &JobRow) -> Table {
     let mut table = Table::new("START LENGTH <CAUSE GPU GPU-IDLE STORAGE NETWORK");
     let (listed, rest) = largest(&job.episodes, |episode| episode.duration_s * episode.gpu_idle);
     for episode in listed {
@@ -117,7 +146,7 @@ pub fn episodes(job: &JobRow) -> Vec<String> {
             .map(|share| percent(Some(share)));
         table.add(words.into_iter().chain(shares));
     }
-    table.lines().into_iter().chain(rest).collect()
+    table.with_notes(rest)
 }
 
 pub fn page_cache(job: &JobRow) -> Vec<String> {

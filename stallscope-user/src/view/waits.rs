@@ -24,7 +24,7 @@ fn cells(figures: &WaitFigures) -> impl Iterator<Item = String> {
     [figures.waits.to_string(), time(figures.blocked_s)].into_iter().chain(times)
 }
 
-pub fn mounts(summary: &Summary) -> Vec<String> {
+pub fn mounts(summary: &Summary) -> Table {
     let mut table = Table::new(&format!("<MOUNT <TYPE <FOR {FIGURES}"));
     for row in summary.mounts.iter().take(ROWS_LISTED) {
         for (kind, figures) in row.waits.present() {
@@ -35,17 +35,17 @@ pub fn mounts(summary: &Summary) -> Vec<String> {
             );
         }
     }
-    table.lines()
+    table
 }
 
-pub fn peers(summary: &Summary) -> Vec<String> {
+pub fn peers(summary: &Summary) -> Table {
     let mut table = Table::new(&format!("<PEER {FIGURES}"));
     for row in summary.peers.iter().take(ROWS_LISTED) {
         table.add(
             [row.address.clone().unwrap_or("(others)".into())].into_iter().chain(cells(&row.read)),
         );
     }
-    table.lines()
+    table
 }
 
 pub fn calls<'a>(mounts: impl IntoIterator<Item = &'a MountRow>) -> Table {
@@ -76,7 +76,7 @@ pub fn files(heading: &str, rows: &[FileRow]) -> Table {
 }
 
 /// The processes that were blocked longest.
-pub fn process_time(summary: &Summary) -> Vec<String> {
+pub fn process_time(summary: &Summary) -> Table {
     let mut rows: Vec<_> =
         summary.processes.iter().filter_map(|row| Some((row, row.time.as_ref()?))).collect();
     rows.sort_by_key(|(_, time)| {
@@ -97,5 +97,5 @@ pub fn process_time(summary: &Summary) -> Vec<String> {
         );
         table.add([row.pid.to_string(), row.comm.clone()].into_iter().chain(times).chain([cached]));
     }
-    table.lines()
+    table
 }

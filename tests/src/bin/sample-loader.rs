@@ -18,7 +18,7 @@ use rustix::{
     time::{ClockId, clock_gettime},
 };
 
-const SAMPLE_BYTES: usize = 64 << 10;
+const LARGEST_SAMPLE_BYTES: usize = 64 << 10;
 const PREFETCH: usize = 2;
 
 #[derive(Parser)]
@@ -32,6 +32,9 @@ struct Job {
     ranks: u32,
     #[arg(long, default_value_t = 0)]
     gpu: u32,
+    /// The RANK of the first of several
+    #[arg(long, default_value_t = 0)]
+    first_rank: u32,
     /// Also hold a small context on GPU 0
     #[arg(long)]
     touch_gpu_0: bool,
@@ -40,6 +43,8 @@ struct Job {
     /// Samples in a batch
     #[arg(long, default_value_t = 8)]
     batch: u32,
+    #[arg(long, default_value_t = LARGEST_SAMPLE_BYTES)]
+    sample_bytes: usize,
     #[arg(long, default_value = "20ms", value_parser = humantime::parse_duration)]
     step: Duration,
     #[arg(long, default_value_t = usize::MAX)]
@@ -56,7 +61,11 @@ fn main() -> io::Result<()> {
         (false, 1) => train(&job),
         (false, ranks) => {
             let ranks: io::Result<Vec<Child>> = (0..ranks)
-                .map(|rank| again(&["--ranks=1", &format!("--gpu={rank}")]).spawn())
+                .map(|rank| {
+                    again(&["--ranks=1", &format!("--gpu={rank}")])
+                        .env("RANK", (job.first_rank + rank).to_string())
+                        .spawn()
+                })
                 .collect();
             ranks?.iter_mut().try_for_each(|rank| rank.wait().map(drop))
         }
@@ -108,15 +117,18 @@ fn train(job: &Job) -> io::Result<()> {
 /// Reads a batch for each byte of standard input, and answers with a byte.
 fn load(job: &Job) -> io::Result<()> {
     #[repr(align(4096))]
-    struct Sample([u8; SAMPLE_BYTES]);
+    struct Sample([u8; LARGEST_SAMPLE_BYTES]);
 
     rustix::thread::set_name(c"data_worker")?;
     let data = OpenOptions::new().read(true).custom_flags(libc::O_DIRECT).open(&job.data)?;
-    let samples = io::Seek::seek(&mut &data, io::SeekFrom::End(0))? / SAMPLE_BYTES as u64;
-    let mut sample = Box::new(Sample([0; SAMPLE_BYTES]));
+    let samples = io::Seek::seek(&mut &data, io::SeekFrom::End(0))? / job.sample_bytes as u64;
+    let mut sample = Box::new(Sample([0; LARGEST_SAMPLE_BYTES]));
     for _ in io::stdin().lock().bytes() {
         for _ in 0..job.batch {
-            data.read_exact_at(&mut sample.0, fastrand::u64(..samples) * SAMPLE_BYTES as u64)?;
+            data.read_exact_at(
+                &mut sample.0[..job.sample_bytes],
+                fastrand::u64(..samples) * job.sample_bytes as u64,
+            )?;
         }
         // The trainer may be gone.
         _ = io::stdout().write_all(&[0]).and_then(|()| io::stdout().flush());

@@ -100,11 +100,7 @@ impl Clues {
         let on_disk = place.filter(|place| catalog.is_on_block_device(*place));
         let (block, is_over_fabric) =
             on_disk.map(|_| block(analysis, summary, job)).unwrap_or_default();
-        let stalled_s = |phase: &PhaseRow| {
-            phase.duration_s
-                * (phase.verdict.storage_stall.unwrap_or(0.0)
-                    + phase.verdict.network_stall.unwrap_or(0.0))
-        };
+        let stalled_s = |phase: &PhaseRow| phase.duration_s * phase.verdict.stall().unwrap_or(0.0);
         let starts_slowly = row
             .phases
             .iter()

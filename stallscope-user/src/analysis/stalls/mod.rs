@@ -16,7 +16,7 @@ pub use episodes::Episode;
 pub use judge::{Cause, Doubt, Judgement};
 pub use phases::{Phase, PhaseKind, overall, phases};
 pub use slice::{Slice, Spent};
-pub use tracker::{Course, Tracker};
+pub use tracker::{Course, SETTLED_AFTER_NS, Tracker};
 
 #[cfg(test)]
 mod tests;

@@ -1,4 +1,4 @@
-//! The model, on the intervals of real jobs that `cargo xtask bench verdict --store` kept.
+//! The model, on the recordings of real jobs that `cargo xtask bench verdict --store` kept.
 
 use std::{env, fs, path::PathBuf};
 
@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use crate::{
     analysis::{Analysis, Cause, Summary, summary::JobRow},
-    model::{Activity, Interval, ThreadId},
-    testing::{INTERVAL_NS, Scene, id},
+    model::{Activity, ThreadId},
+    testing::{INTERVAL_NS, Scene, id, read_recording},
 };
 
 /// `STORED_CASES` names another folder, to try a change of the model on more runs.
@@ -18,25 +18,24 @@ fn folder() -> PathBuf {
 
 /// Its truth, and its summary with so many intervals joined into one.
 fn stored(name: &str, joined: usize) -> (Value, Summary) {
-    let text =
-        zstd::decode_all(fs::File::open(folder().join(format!("{name}.jsonl.zst"))).unwrap())
-            .unwrap();
-    let lines: Vec<&str> = str::from_utf8(&text).unwrap().lines().collect();
-    let mut analysis = Analysis::new(serde_json::from_str(lines[1]).unwrap());
-    for chunk in lines[2..].chunks(joined) {
-        let mut intervals =
-            chunk.iter().map(|line| serde_json::from_str::<Interval>(line).unwrap());
-        let mut whole = intervals.next().unwrap();
-        intervals.for_each(|next| whole.merge(next));
+    let file = fs::read(folder().join(format!("{name}.jsonl.zst"))).unwrap();
+    let (header, intervals) = read_recording(&file);
+    let mut analysis = Analysis::new(header);
+    for chunk in intervals.chunks(joined) {
+        let mut whole = chunk[0].clone();
+        chunk[1..].iter().for_each(|next| whole.merge(next.clone()));
         analysis.absorb(&whole);
     }
-    (serde_json::from_str(lines[0]).unwrap(), analysis.summary())
+    let truth = fs::read(folder().join(format!("{name}.truth.json"))).unwrap();
+    (serde_json::from_slice(&truth).unwrap(), analysis.summary())
 }
 
 fn assert_predictions_hold(joined: usize) {
     let mut names: Vec<String> = fs::read_dir(folder())
         .unwrap()
-        .map(|entry| entry.unwrap().file_name().to_string_lossy().replace(".jsonl.zst", ""))
+        .filter_map(|entry| {
+            Some(entry.unwrap().file_name().to_str()?.strip_suffix(".jsonl.zst")?.to_owned())
+        })
         .collect();
     names.sort();
     let (mut errors, mut wrong) = (Vec::new(), Vec::new());

@@ -20,7 +20,7 @@ use crate::{
 /// About one of the GPU's samples. Shorter intervals are joined.
 const SHORTEST_MOMENT_NS: u64 = SECOND_NS / 5;
 /// By then the GPU's samples for a moment have come.
-const SETTLED_AFTER_NS: u64 = 3 * SECOND_NS;
+pub const SETTLED_AFTER_NS: u64 = 3 * SECOND_NS;
 /// Past this many, the older half are joined in pairs.
 const SLICES_KEPT: usize = 2048;
 /// About what a loader's queue of batches lasts.
@@ -89,10 +89,18 @@ impl Course<'_> {
 }
 
 impl Tracker {
-    pub fn absorb(&mut self, interval: &Interval, catalog: &Catalog, scope: &Scope) {
+    pub fn note_gpus(&mut self, interval: &Interval) {
         if !interval.gpus.is_empty() {
             self.gpus_known_ns.get_or_insert(interval.end_ns);
         }
+    }
+
+    pub fn forget_gone(&mut self, catalog: &Catalog) {
+        self.tracks.retain(|rank, _| catalog.holdings.contains_key(rank));
+    }
+
+    pub fn absorb(&mut self, interval: &Interval, catalog: &Catalog, scope: &Scope) {
+        self.note_gpus(interval);
         self.habits.absorb(interval, |id| scope.is_selected(id));
         self.extend_preludes(interval, catalog, scope);
         if self.recent.back().is_none_or(|last| last.end_ns - last.start_ns >= SHORTEST_MOMENT_NS) {

@@ -10,6 +10,7 @@ use crate::{
 
 #[derive(Serialize)]
 pub struct EventRow {
+    pub host: String,
     pub at: String,
     pub offset_s: f64,
     pub device: String,
@@ -54,6 +55,7 @@ impl EventRow {
             }
         };
         Self {
+            host: analysis.header.host.clone(),
             at: timestamp(analysis.header.started_unix_ns + event.at_ns),
             offset_s: seconds(event.at_ns),
             device: analysis.catalog.device_name(event.device).to_owned(),

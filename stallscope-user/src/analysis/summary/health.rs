@@ -9,7 +9,7 @@ use crate::{
     model::{LinkSignal, Signal},
 };
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Health {
     pub cpu_interrupts: Option<f64>,
     pub cpu_softirqs: Option<f64>,

@@ -1,6 +1,6 @@
 //! The report's jobs, with their phases and stalls.
 
-use std::ops::Range;
+use std::{collections::BTreeSet, ops::Range};
 
 use serde::Serialize;
 
@@ -12,13 +12,13 @@ use super::{
 };
 use crate::{
     analysis::{
-        Analysis, Cause, Episode, Subject, Totals,
+        Analysis, Cause, Episode, Identity, Subject, Totals,
         advice::{self, Advice},
         figures::rounded,
         jobs::Job,
         stalls::{self, Judgement, Phase, PhaseKind},
     },
-    model::{Access, OwnerId, SECOND_NS},
+    model::{Access, GpuSignal, OwnerId, SECOND_NS},
 };
 
 /// A verdict on a recent stretch looks back at least this far, to have enough to go on.
@@ -27,6 +27,14 @@ pub const JUDGED_NS: u64 = 5 * SECOND_NS;
 #[derive(Serialize)]
 pub struct JobRow {
     pub id: String,
+    /// A pod's NAMESPACE/NAME, or else the id.
+    pub name: String,
+    pub hosts: Vec<String>,
+    pub ranks: Vec<RankRow>,
+    pub world_size: Option<u32>,
+    /// Its id is the same on every node.
+    #[serde(skip)]
+    pub is_slurms: bool,
     pub pids: Vec<u32>,
     pub gpus: Vec<u32>,
     pub untraced_pids: Vec<u32>,
@@ -39,6 +47,26 @@ pub struct JobRow {
     pub phases: Vec<PhaseRow>,
     pub episodes: Vec<EpisodeRow>,
     pub advice: Vec<Advice>,
+}
+
+impl JobRow {
+    /// On all its hosts.
+    pub fn gpu_count(&self) -> usize {
+        let gpus = self.ranks.iter().flat_map(|rank| rank.gpus.iter().map(|gpu| (&rank.host, gpu)));
+        BTreeSet::from_iter(gpus).len()
+    }
+}
+
+#[derive(Clone, Serialize)]
+pub struct RankRow {
+    pub host: String,
+    pub pid: Option<u32>,
+    pub gpus: Vec<u32>,
+    /// Of its idlest GPU.
+    pub gpu_idle: Option<f64>,
+    pub traced: bool,
+    #[serde(flatten)]
+    pub identity: Identity,
 }
 
 #[derive(Serialize)]
@@ -96,6 +124,16 @@ fn row(analysis: &Analysis, totals: &Totals, span: Span, summary: &Summary, job:
         .filter(|(cell, _)| scope.ties.is_in(cell.owner, job));
     let mut row = JobRow {
         id: job.id.clone(),
+        name: analysis.catalog.job_name(&job.id).to_owned(),
+        hosts: vec![analysis.header.host.clone()],
+        is_slurms: job.is_slurms,
+        ranks: job.ranks.iter().map(|rank| rank_row(analysis, totals, *rank)).collect(),
+        world_size: job
+            .ranks
+            .iter()
+            .filter_map(|rank| analysis.catalog.world_sizes.get(rank))
+            .copied()
+            .max(),
         pids: pids(&job.ranks),
         gpus: job.gpus.iter().copied().collect(),
         covered_by: (!untraced_pids.is_empty()).then(|| selectors.join(" ")),
@@ -129,6 +167,19 @@ fn row(analysis: &Analysis, totals: &Totals, span: Span, summary: &Summary, job:
             advice::advise(&advice::Clues::new(analysis, summary, job, &row, worst, judgement));
     }
     row
+}
+
+fn rank_row(analysis: &Analysis, totals: &Totals, rank: OwnerId) -> RankRow {
+    let gpus = &analysis.scope.ties.ranks[&rank];
+    let busy = gpus.iter().filter_map(|gpu| totals.gpu_share(*gpu, GpuSignal::Utilization));
+    RankRow {
+        host: analysis.header.host.clone(),
+        pid: rank.pid(),
+        gpus: gpus.iter().copied().collect(),
+        gpu_idle: busy.reduce(f64::min).map(|busy| rounded(1.0 - busy)),
+        traced: analysis.scope.is_selected(rank),
+        identity: analysis.catalog.identity(rank),
+    }
 }
 
 fn phase_row(
@@ -173,8 +224,10 @@ fn episode_row(analysis: &Analysis, episode: &Episode) -> EpisodeRow {
 /// The job that loses most to storage and the network or, among equals, idles most.
 pub fn worst<'a>(jobs: impl Iterator<Item = &'a JobRow>) -> Option<Verdict> {
     let badness = |verdict: &Verdict| {
-        let stall = verdict.storage_stall.unwrap_or(0.0) + verdict.network_stall.unwrap_or(0.0);
-        ((100.0 * stall) as i64, verdict.gpu_idle.map(|idle| (1e4 * idle) as i64))
+        (
+            (100.0 * verdict.stall().unwrap_or(0.0)) as i64,
+            verdict.gpu_idle.map(|idle| (1e4 * idle) as i64),
+        )
     };
     jobs.map(|job| &job.verdict).max_by_key(|verdict| badness(verdict)).cloned()
 }

@@ -9,27 +9,30 @@ mod nvme;
 mod owners;
 mod quality;
 mod sentence;
+mod slowest;
 mod time;
 mod verdict;
 mod waits;
 
-use std::time::{Duration, UNIX_EPOCH};
-
 pub use devices::DeviceRow;
 pub use events::EventRow;
 pub use gpus::GpuRow;
-pub use jobs::{JUDGED_NS, JobRow, PhaseRow};
-pub use nvme::QueueRow;
+pub use health::Health;
+pub use jobs::{EpisodeRow, JUDGED_NS, JobRow, PhaseRow, RankRow, worst};
+pub use nvme::{FabricRow, QueueRow};
 pub use owners::{KernelRow, OtherRow, ProcessRow};
 pub use quality::{HungRow, Quality};
 use serde::Serialize;
+pub use slowest::SlowRow;
 pub use time::{Breakdown, Caching};
 pub use verdict::Verdict;
-pub use waits::{BlockedRow, FileRow, MountRow, PeerRow, WaitFigures, Waits, files};
+pub use waits::{BlockedRow, FILES_LISTED, FileRow, MountRow, PeerRow, WaitFigures, Waits, files};
 
 use super::{
-    Analysis, OTHER_NEIGHBOURS, OTHER_SELECTED, Operations, Subject, Totals, figures::rounded,
+    Analysis, OTHER_NEIGHBOURS, OTHER_SELECTED, Operations, Subject, Totals, cluster::Cluster,
+    cost::Cost, figures::rounded,
 };
+use crate::units::timestamp;
 
 const SCHEMA: u32 = 1;
 
@@ -38,7 +41,7 @@ pub(super) enum Span {
     WholeTrace,
     /// Lists only what was active in it.
     Part,
-    /// Lists no processes.
+    /// Lists no processes or files.
     Brief,
 }
 
@@ -70,9 +73,14 @@ pub struct Summary {
     pub gpus: Vec<GpuRow>,
     pub verdict: Verdict,
     pub jobs: Vec<JobRow>,
+    pub slowest: Vec<SlowRow>,
     pub hung: Vec<HungRow>,
     pub blocked: Vec<BlockedRow>,
     pub quality: Quality,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Cost>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Cluster>,
 }
 
 #[derive(Serialize)]
@@ -86,10 +94,18 @@ impl Summary {
         let header = &analysis.header;
         let (processes, neighbours) = owners::processes(analysis, totals, span);
         let (mounts, peers) = waits::places(analysis, totals);
-        let [files, directories] = [false, true]
-            .map(|directories| files(analysis, totals, Subject::Selected, directories));
+        let [files, directories] = [false, true].map(|directories| {
+            if span == Span::Brief {
+                Vec::new()
+            } else {
+                files(analysis, totals, Subject::Selected, directories)
+            }
+        });
         let mut summary = Self {
-            is_narrowed: !header.selection.devices.is_empty(),
+            is_narrowed: analysis.scope.is_narrowed(),
+            cost: None,
+            cluster: None,
+            slowest: if span == Span::Brief { Vec::new() } else { slowest::rows(analysis, totals) },
             schema: SCHEMA,
             started_at: timestamp(header.started_unix_ns + totals.start_ns),
             duration_s: seconds(totals.duration_ns()),
@@ -129,10 +145,6 @@ impl Summary {
         summary.verdict = jobs::worst(summary.jobs.iter()).unwrap_or(summary.verdict);
         summary
     }
-}
-
-fn timestamp(unix_ns: u64) -> String {
-    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_nanos(unix_ns)).to_string()
 }
 
 fn seconds(ns: u64) -> f64 {

@@ -109,6 +109,7 @@ fn slower_by(
 
 #[derive(Serialize)]
 pub struct TargetRow {
+    pub host: String,
     pub nqn: String,
     pub nsid: u32,
     pub host_nqn: String,
@@ -138,6 +139,7 @@ fn served<'a>(
 pub fn target(analysis: &Analysis, totals: &Totals) -> Vec<TargetRow> {
     let rows = served(analysis, totals).into_iter().map(
         |((nqn, nsid, host_nqn, controller_id, op), stats)| TargetRow {
+            host: analysis.header.host.clone(),
             nqn: nqn.to_owned(),
             nsid,
             host_nqn: host_nqn.to_owned(),
@@ -155,6 +157,7 @@ pub fn target(analysis: &Analysis, totals: &Totals) -> Vec<TargetRow> {
 /// Means only: percentiles of two ends cannot be subtracted.
 #[derive(Serialize)]
 pub struct FabricRow {
+    pub host: String,
     pub device: String,
     pub controller: Option<String>,
     pub nsid: Option<u32>,
@@ -198,6 +201,7 @@ pub fn fabric(analysis: &Analysis, totals: &Totals) -> Vec<FabricRow> {
                 Some(target) => Ok(target.mean().unwrap_or(0)),
             };
             rows.push(FabricRow {
+                host: analysis.header.host.clone(),
                 device: device.name.clone(),
                 controller: facts.controller.clone(),
                 nsid: facts.nsid,

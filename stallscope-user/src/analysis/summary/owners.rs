@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Caching, Span, Waits, time::ProcessTime, timestamp};
 use crate::{
-    analysis::{Analysis, Operations, Subject, TieKind, Totals},
+    analysis::{Analysis, Identity, Operations, Subject, TieKind, Totals},
     model::{KernelWork, OwnerId},
 };
 
@@ -23,6 +23,8 @@ pub struct ProcessRow {
     pub gpus: Vec<u32>,
     pub gpu_tie: Option<TieKind>,
     pub job: Option<String>,
+    #[serde(flatten)]
+    pub identity: Identity,
     pub devices: Vec<String>,
     /// These are null for a neighbour, whose threads may not be watched.
     pub waits: Option<Waits>,
@@ -101,6 +103,7 @@ pub fn processes(
             gpus: tie.iter().flat_map(|tie| tie.gpus.clone()).collect(),
             gpu_tie: tie.map(|tie| tie.kind),
             job: tie.map(|tie| scope.ties.jobs[tie.job].id.clone()),
+            identity: catalog.identity(id),
             devices,
             waits: activity.map(|_| Waits::of(analysis, totals, Subject::Owner(id))),
             time: activity.as_ref().map(ProcessTime::new),

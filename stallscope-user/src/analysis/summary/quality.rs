@@ -53,6 +53,7 @@ impl Quality {
 
 #[derive(Serialize)]
 pub struct HungRow {
+    pub host: String,
     pub pid: Option<u32>,
     pub comm: String,
     pub device: String,
@@ -74,6 +75,7 @@ pub fn hung(analysis: &Analysis) -> Vec<HungRow> {
             Stage::Issued(disk) => ("issued", Some(catalog.device_name(disk).to_owned())),
         };
         HungRow {
+            host: analysis.header.host.clone(),
             pid: io.owner.pid(),
             comm: catalog.name(io.owner).to_owned(),
             device: catalog.device_name(io.device).to_owned(),

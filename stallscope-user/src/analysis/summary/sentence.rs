@@ -23,13 +23,17 @@ fn place(verdict: &Verdict) -> String {
 }
 
 pub fn sentence(verdict: &Verdict, slice: &Slice, doubt: Option<Doubt>) -> String {
-    let job = format!("job {}", verdict.job.as_deref().unwrap_or_default());
+    let job = format!("job {}", verdict.job_name);
     let gpu = verdict.gpu.map_or("the GPU".into(), |index| format!("GPU {index}"));
+    let gpu = gpu + &verdict.host.as_ref().map_or(String::new(), |host| format!(" of {host}"));
     let idles = match (verdict.gpu_idle, verdict.straggler_pid) {
         (None, _) => format!("{gpu} is shared, but the trainer stands still"),
         (idle, None) => format!("{gpu} idles {}", percent(idle)),
         (idle, Some(pid)) => {
-            format!("all ranks wait for PID {pid}, whose {gpu} idles {}", percent(idle))
+            let who = verdict
+                .straggler_rank
+                .map_or(format!("PID {pid}"), |rank| format!("rank {rank} (PID {pid})"));
+            format!("all ranks wait for {who}, whose {gpu} idles {}", percent(idle))
         }
     };
     let (storage, place) = (percent(verdict.storage_stall), place(verdict));

@@ -21,6 +21,8 @@ const INNER_WAIT: f64 = 0.1;
 #[derive(Clone, Default, Serialize)]
 pub struct Verdict {
     pub job: Option<String>,
+    #[serde(skip)]
+    pub job_name: String,
     pub cause: Cause,
     pub sentence: String,
     pub evidence: Vec<String>,
@@ -35,8 +37,12 @@ pub struct Verdict {
     pub trainer_stall: Option<f64>,
     /// The GPU that idled most.
     pub gpu: Option<u32>,
+    /// Its node, in a report on several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     /// Its rank, if that holds the others up.
     pub straggler_pid: Option<u32>,
+    pub straggler_rank: Option<u32>,
     pub waits_on: Option<WaitsOn>,
     /// Only for the cause `other`, and where NVML tells.
     pub throttle_reasons: Option<Vec<&'static str>>,
@@ -58,6 +64,39 @@ pub struct WaitsOn {
 }
 
 impl Verdict {
+    /// What storage and the network cost together.
+    pub fn stall(&self) -> Option<f64> {
+        Some(rounded(self.storage_stall? + self.network_stall?))
+    }
+
+    /// Whether a small `stall` can be relied on.
+    pub fn can_acquit(&self) -> bool {
+        self.cause != Cause::Unknown && !(self.partial || self.may_starve_in_turn)
+    }
+
+    /// Takes its figures from `known`.
+    pub(in crate::analysis) fn with_figures(self, known: Option<Judgement>) -> Self {
+        let share = |part: fn(&Judgement) -> f64| known.as_ref().map(part).map(rounded);
+        let range =
+            |part: fn(&Judgement) -> f64| known.map(|known| known.range(part(&known)).map(rounded));
+        Self {
+            storage_stall: share(|known| known.storage),
+            storage_stall_range: range(|known| known.storage),
+            network_stall: share(|known| known.network),
+            network_stall_range: range(|known| known.network),
+            cpu_stall: share(|known| known.cpu),
+            trainer_stall: share(|known| known.other),
+            may_starve_in_turn: known.is_some_and(|known| known.may_starve_in_turn()),
+            ..self
+        }
+    }
+
+    pub(in crate::analysis) fn worded(mut self, slice: &Slice, doubt: Option<Doubt>) -> Self {
+        self.sentence = sentence::sentence(&self, slice, doubt);
+        self.evidence = sentence::evidence(&self, slice);
+        self
+    }
+
     pub fn without_a_job() -> Self {
         Self {
             sentence: "No verdict: no traced process was seen to use a GPU.".into(),
@@ -89,41 +128,31 @@ impl Verdict {
                 && cause != Cause::Compute
                 && *idle > STRAGGLES * (slice.covered - slice.busy)
         });
-        let share = |part: fn(&Judgement) -> f64| known.as_ref().map(part).map(rounded);
-        let range =
-            |part: fn(&Judgement) -> f64| known.map(|known| known.range(part(&known)).map(rounded));
         let gpu = idlest.map(|((_, gpu), _)| gpu).or(job.gpus.first().copied());
         let throttles = gpu.and_then(|gpu| totals.counts.gpu_throttles.get(&gpu));
         let is_unmeasured =
             |gpu: &u32| catalog.gpus.get(gpu).is_some_and(|gpu| gpu.problem.is_some());
-        let mut verdict = Self {
+        let verdict = Self {
             job: Some(job.id.clone()),
+            job_name: catalog.job_name(&job.id).to_owned(),
             cause,
             partial: known.is_some() && job.gpus.iter().any(is_unmeasured)
                 || traced < world_size.map_or(0, |&size| size as usize).max(job.ranks.len()),
             shared_gpu,
             // Another job's kernels would pass for this one's.
             gpu_idle: judgement.filter(|_| !shared_gpu).map(|found| rounded(found.idle)),
-            storage_stall: share(|known| known.storage),
-            storage_stall_range: range(|known| known.storage),
-            network_stall: share(|known| known.network),
-            network_stall_range: range(|known| known.network),
-            cpu_stall: share(|known| known.cpu),
-            trainer_stall: share(|known| known.other),
             gpu,
             straggler_pid: straggler.and_then(|((rank, _), _)| rank.pid()),
+            straggler_rank: straggler.and_then(|((rank, _), _)| catalog.ranks.get(&rank).copied()),
             waits_on: waits_on(analysis, job, slice, cause),
             throttle_reasons: throttles
                 .filter(|_| cause == Cause::Other)
                 .map(|bits| codes::throttle_reasons(*bits)),
-            may_starve_in_turn: known.is_some_and(|known| known.may_starve_in_turn()),
             reads_beside_busy_gpu: cause == Cause::Compute
                 && slice.load.inner_wait >= INNER_WAIT * slice.length,
             ..Self::default()
         };
-        verdict.sentence = sentence::sentence(&verdict, slice, doubt);
-        verdict.evidence = sentence::evidence(&verdict, slice);
-        verdict
+        verdict.with_figures(known).worded(slice, doubt)
     }
 }
 

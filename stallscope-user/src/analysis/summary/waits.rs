@@ -10,7 +10,7 @@ use crate::{
     model::{Access, FileCost, Place, RpcStats, WaitStats},
 };
 
-const FILES_LISTED: usize = 20;
+pub const FILES_LISTED: usize = 20;
 
 #[derive(Serialize)]
 pub struct WaitFigures {
@@ -75,6 +75,8 @@ impl Waits {
 pub struct MountRow {
     #[serde(skip)]
     pub place: Place,
+    #[serde(skip)]
+    pub is_remote: bool,
     pub path: Option<String>,
     pub filesystem: Option<String>,
     pub source: Option<String>,
@@ -156,6 +158,7 @@ pub fn places(analysis: &Analysis, totals: &Totals) -> (Vec<MountRow>, Vec<PeerR
             totals.counts.rpc.iter().filter(|((id, _), _)| Some(*id) == place.filesystem());
         mounts.push(MountRow {
             place,
+            is_remote: mount.is_some_and(|mount| mount.is_remote()),
             path: mount.map(|mount| mount.path.clone()),
             filesystem: mount.map(|mount| mount.filesystem.clone()),
             source: mount.map(|mount| mount.source.clone()),
@@ -215,6 +218,7 @@ pub fn files(
 
 #[derive(Serialize)]
 pub struct BlockedRow {
+    pub host: String,
     pub pid: Option<u32>,
     pub tid: u32,
     pub comm: String,
@@ -232,6 +236,7 @@ pub fn blocked(analysis: &Analysis) -> Vec<BlockedRow> {
         scope.is_selected(blocked.cell.owner) && scope.places.contains_key(&blocked.cell.place)
     });
     let rows = shown.map(|blocked| BlockedRow {
+        host: analysis.header.host.clone(),
         pid: blocked.cell.owner.pid(),
         tid: blocked.tid,
         comm: catalog.name(blocked.cell.owner).to_owned(),

@@ -1,6 +1,7 @@
 //! Folds the kernel's records into one interval's counts. This is user space's hot path.
 
 mod busy;
+mod examples;
 mod folded;
 mod names;
 mod nvme;
@@ -19,6 +20,7 @@ use stallscope_common::{
 
 use self::{
     busy::BusyTime,
+    examples::{Records, Sampler},
     nvme::NvmeAggregator,
     sequential::Streams,
     tally::{Runs, Tally},
@@ -40,6 +42,7 @@ pub struct Aggregator {
     cells: FxHashMap<Cell, Box<OpenCell>>,
     disks: FxHashMap<DeviceId, BusyTime>,
     nvme: NvmeAggregator,
+    sampler: Sampler,
     pub waits: WaitAggregator,
 }
 
@@ -53,6 +56,7 @@ struct OpenCell {
     streams: Streams,
     /// What it takes to be among `stats.slowest`, which lie in another cache line.
     slow_ns: u64,
+    records: Records,
     active_ns: u64,
 }
 
@@ -63,6 +67,7 @@ impl Aggregator {
             cells: FxHashMap::default(),
             disks: FxHashMap::default(),
             nvme: NvmeAggregator::default(),
+            sampler: Sampler::default(),
             waits: WaitAggregator::default(),
         }
     }
@@ -102,6 +107,9 @@ impl Aggregator {
         if has(BIO) {
             let cell = self.cells.entry(bio_cell(record)).or_default();
             cell.add_bio(record, self.clock);
+            if record.flags & UNSEEN == 0 && self.sampler.takes_next() {
+                self.sampler.add(bio_cell(record), example(record, self.clock));
+            }
             if has(REQUEST) && is_with_its_bio(record) {
                 return cell.add_request(record);
             }
@@ -116,9 +124,15 @@ impl Aggregator {
         self.nvme.move_into(interval);
         self.waits.move_into(interval);
         let (counts, now_ns) = (&mut interval.counts, interval.end_ns);
+        interval.sampled = self.sampler.take();
         let keeps_idle = self.cells.len() <= IDLE_CELLS_KEPT;
+        let notable_ns =
+            examples::notable_ns(self.cells.values().flat_map(|open| &open.stats.slowest));
         self.cells.retain(|cell, open| {
-            let stats = open.take();
+            let mut stats = open.take();
+            stats.slowest.retain(|io| {
+                open.records.admit(io.latency_ns) || io.latency_ns >= notable_ns[&io.device]
+            });
             if stats.ios() + stats.requests() != 0 {
                 open.active_ns = now_ns;
                 counts.io.insert(*cell, stats);
@@ -158,21 +172,7 @@ impl OpenCell {
             stats.layers.add(layers);
         }
         if record.latency_ns >= self.slow_ns {
-            stats.offer_slow(SlowIo {
-                ended_ns: clock.since_start(record.ended_ns),
-                latency_ns: record.latency_ns,
-                device_ns: layers.map(|layers| layers.device_ns),
-                device: record.device,
-                sector: record.sector,
-                bytes: record.bytes,
-                status: record.status,
-                request: (record.request_device != DeviceId::NONE).then(|| ServedBy {
-                    device: record.request_device,
-                    queue: record.queue,
-                    retries: record.retries,
-                    nvme_status: nvme::nvme_status(record),
-                }),
-            });
+            stats.offer_slow(example(record, clock));
             self.slow_ns =
                 stats.slowest.get(IoStats::SLOWEST_KEPT - 1).map_or(0, |last| last.latency_ns + 1);
         }
@@ -195,6 +195,25 @@ impl OpenCell {
         self.device_ns.move_into(&mut stats.device_ns);
         self.request_bytes.move_into(&mut stats.request_bytes);
         stats
+    }
+}
+
+#[cold]
+fn example(record: &Record, clock: Clock) -> SlowIo {
+    SlowIo {
+        ended_ns: clock.since_start(record.ended_ns),
+        latency_ns: record.latency_ns,
+        device_ns: (record.flags & TIMED != 0).then(|| record.layers_ns()[2]),
+        device: record.device,
+        sector: record.sector,
+        bytes: record.bytes,
+        status: record.status,
+        request: (record.request_device != DeviceId::NONE).then(|| ServedBy {
+            device: record.request_device,
+            queue: record.queue,
+            retries: record.retries,
+            nvme_status: nvme::nvme_status(record),
+        }),
     }
 }
 

@@ -8,7 +8,11 @@ use std::{
 
 use nvml_wrapper::{Nvml, error::NvmlError};
 
-use super::{Reading, Report, sampler};
+use super::{
+    Reading, Report,
+    lease::{self, Lease},
+    sampler,
+};
 use crate::model::Gpu;
 
 const NAME: &str = "libnvidia-ml.so.1";
@@ -21,11 +25,30 @@ const OTHER_PLACES: [&str; 4] = [
     "/home/kubernetes/bin/nvidia/lib64",
 ];
 
-pub fn run(chosen: Option<PathBuf>, reports: &SyncSender<Report>) {
-    let (count, nvml) = match start(chosen.as_deref()) {
-        Ok(started) => started,
-        Err(reason) => return reports.send(Report::Unavailable(reason)).unwrap_or(()),
-    };
+pub fn run(chosen: Option<&Path>, releases: bool, reports: &SyncSender<Report>) {
+    loop {
+        let outcome = match start(chosen) {
+            Ok((count, nvml)) => {
+                sample(&nvml, count, &Lease::new(releases), reports);
+                if !releases {
+                    // Shutting NVML down could race with the exit of the process, which does it anyway.
+                    return std::mem::forget(nvml);
+                }
+                // This also unloads the library, so the next one matches a new driver.
+                drop(nvml);
+                Report::Released
+            }
+            Err(reason) => Report::Unavailable(reason),
+        };
+        if reports.send(outcome).is_err() || !releases {
+            return;
+        }
+        lease::wait_for_a_user();
+    }
+}
+
+/// Returns when every GPU's thread has.
+fn sample(nvml: &Nvml, count: u32, lease: &Lease, reports: &SyncSender<Report>) {
     let describe = |index: u32| {
         let device = nvml.device_by_index(index).ok();
         let device = device.as_ref();
@@ -38,9 +61,8 @@ pub fn run(chosen: Option<PathBuf>, reports: &SyncSender<Report>) {
     _ = reports.send(Report::Inventory((0..count).map(|index| (index, describe(index))).collect()));
     thread::scope(|threads| {
         for index in 0..count {
-            let nvml = &nvml;
             threads.spawn(move || {
-                if let Err(error) = sampler::run(nvml, index, reports) {
+                if let Err(error) = sampler::run(nvml, index, lease, reports) {
                     let last = Reading {
                         problem: Some(explain(&error)),
                         is_last: true,
@@ -51,8 +73,6 @@ pub fn run(chosen: Option<PathBuf>, reports: &SyncSender<Report>) {
             });
         }
     });
-    // Shutting NVML down could race with the exit of the process, which does it anyway.
-    std::mem::forget(nvml);
 }
 
 /// The number of GPUs, or why NVML cannot say.

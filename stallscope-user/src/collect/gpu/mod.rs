@@ -1,5 +1,6 @@
 //! The GPU side. NVML calls can hang, so they run on threads that nothing waits for.
 
+mod lease;
 mod library;
 mod sampler;
 mod series;
@@ -27,6 +28,8 @@ enum Report {
     Unavailable(String),
     Inventory(BTreeMap<u32, Gpu>),
     Reading(u32, Reading),
+    /// NVML has been closed, until a process uses a GPU again.
+    Released,
 }
 
 #[derive(Default)]
@@ -62,9 +65,9 @@ pub struct GpuFeed {
 }
 
 impl GpuFeed {
-    pub fn start(library: Option<PathBuf>) -> Self {
+    pub fn start(library: Option<PathBuf>, releases: bool) -> Self {
         let (sender, reports) = sync_channel(4096);
-        thread::spawn(move || library::run(library, &sender));
+        thread::spawn(move || library::run(library.as_deref(), releases, &sender));
         Self {
             reports,
             first: None,
@@ -127,6 +130,7 @@ impl GpuFeed {
                     self.gpus = gpus.iter().map(|(index, gpu)| (*index, watch(gpu))).collect();
                     interval.gpus.extend(gpus);
                 }
+                Report::Released => self.gpus.clear(),
                 Report::Reading(index, reading) => {
                     self.take_reading(interval, index, reading, processes, clock)
                 }

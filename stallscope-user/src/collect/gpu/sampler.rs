@@ -22,6 +22,7 @@ use nvml_wrapper::{
 
 use super::{
     Reading, Report,
+    lease::Lease,
     library::explain,
     series::{Series, place},
 };
@@ -37,13 +38,21 @@ const SLOW_POLL: u64 = 4;
 /// After this long without a buffered sample, as on an idle GPU, the current rate is polled.
 const BUFFER_PATIENCE_NS: u64 = 3 * SECOND_NS / 2;
 
-/// Runs until nobody listens, or the GPU is lost.
-pub fn run(nvml: &Nvml, index: u32, reports: &SyncSender<Report>) -> Result<(), NvmlError> {
+/// Runs until nobody listens, the lease ends, or the GPU is lost.
+pub fn run(
+    nvml: &Nvml,
+    index: u32,
+    lease: &Lease,
+    reports: &SyncSender<Report>,
+) -> Result<(), NvmlError> {
     let mut sampler = Sampler::new(nvml.device_by_index(index)?, index);
     for poll in 0.. {
         let mut reading = Reading::default();
         if poll % SLOW_POLL == 0 {
             sampler.read_contexts(&mut reading);
+            if !reading.contexts.is_empty() {
+                lease.renew();
+            }
             sampler.read_pcie(&mut reading.samples);
             reading.throttle_reasons =
                 sampler.device.current_throttle_reasons().ok().map(|reasons| reasons.bits());
@@ -54,7 +63,7 @@ pub fn run(nvml: &Nvml, index: u32, reports: &SyncSender<Report>) -> Result<(), 
             Ok(()) => {}
         }
         sampler.read_sm_activity(&mut reading.samples);
-        if reports.send(Report::Reading(index, reading)).is_err() {
+        if reports.send(Report::Reading(index, reading)).is_err() || lease.has_ended() {
             break;
         }
         thread::sleep(POLL_EVERY);

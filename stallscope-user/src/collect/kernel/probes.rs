@@ -144,6 +144,15 @@ impl Probes {
         list().map(drop).map_err(Error::bpf("list the running processes"))
     }
 
+    /// The names of the programs that the kernel has accepted.
+    pub fn loaded(&self) -> Vec<String> {
+        let ebpf = self.ebpf.lock().expect("no holder of the lock panics");
+        let loaded = ebpf.programs().filter(|(_, program)| program.fd().is_ok());
+        let mut names: Vec<String> = loaded.map(|(name, _)| name.to_owned()).collect();
+        names.sort();
+        names
+    }
+
     pub fn nvme(&self) -> NvmeProbes {
         NvmeProbes::new(Arc::downgrade(&self.ebpf))
     }

@@ -147,6 +147,7 @@ fn sums(thread: &Thread, now_ns: u64) -> Activity {
         writing_ns,
         asked_bytes: thread.asked_bytes,
         fetched_bytes: thread.fetched_bytes.max(thread.filled_bytes),
+        filled_bytes: thread.filled_bytes,
         sleeps: thread.sleeps,
         preemptions: thread.preemptions,
         deliveries: thread.deliveries,

@@ -1,6 +1,9 @@
 //! What the keys change.
 
-use std::{collections::BTreeSet, ops::ControlFlow};
+use std::{
+    collections::BTreeSet,
+    ops::{ControlFlow, Range},
+};
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
@@ -31,6 +34,27 @@ pub const KEYS: [(&str, &str); 12] = [
     ("?", "show these keys"),
     ("q", "quit, and print the summary"),
 ];
+
+/// In a replay, these take the place of those that name the same key.
+pub const REPLAY_KEYS: [(&str, &str); 5] = [
+    ("Space", "play or pause"),
+    ("← →", "seek; [ ] by a screen; Home End"),
+    ("1 … 9", "go to 10% … 90% of the recording"),
+    ("n N", "go to the next or the previous stall"),
+    ("q", "quit"),
+];
+
+/// Where a replay stands in its recording.
+#[derive(Default)]
+pub struct Position {
+    pub end_ns: u64,
+    pub stalls: Vec<Range<u64>>,
+    /// What is missing from the recording.
+    pub gap: Option<String>,
+    pub is_playing: bool,
+    pub is_loading: bool,
+    pub remark: Option<String>,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Time {
@@ -88,6 +112,8 @@ pub struct App {
     pub opened: Option<Subject>,
     pub unfolded: BTreeSet<Group>,
     pub list: List,
+    /// None in a live trace.
+    pub position: Option<Position>,
 }
 
 /// The overview's rows as last drawn. The cursor follows a row, wherever that moves.
@@ -131,6 +157,7 @@ impl App {
             opened: None,
             unfolded: BTreeSet::new(),
             list: List::default(),
+            position: None,
         }
     }
 

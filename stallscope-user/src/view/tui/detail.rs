@@ -133,6 +133,7 @@ fn describe(series: &Series, subject: Subject) -> (String, Vec<String>) {
                     .ties
                     .of(id)
                     .map(|tie| format!("GPU {}{}", list(&tie.gpus), inferred(tie.kind))),
+                Some(catalog.identity(id).phrases().join(", ")).filter(|text| !text.is_empty()),
                 process
                     .and_then(|facts| facts.exited_ns)
                     .map(|at_ns| format!("exited at {}", units::clock(at_ns))),

@@ -1,5 +1,7 @@
 //! The frame around the overview or the detail: title, verdict, keys and help.
 
+use std::ops::Range;
+
 use ratatui::{
     buffer::Buffer,
     layout::{Constraint, Layout, Margin, Rect},
@@ -8,7 +10,7 @@ use ratatui::{
 };
 
 use super::{
-    app::{App, KEYS, Page},
+    app::{App, KEYS, Page, Position, REPLAY_KEYS},
     chart::{Painter, line},
     detail, node, overview,
     series::Series,
@@ -22,7 +24,7 @@ use crate::{
     view::{fabric, sentences, units},
 };
 
-const SMALLEST: (u16, u16) = (60, 16);
+pub const SMALLEST: (u16, u16) = (60, 16);
 /// From this height on, there is room for more than the verdict.
 const TALL: u16 = 30;
 const NOTICE_LINES: usize = 2;
@@ -70,7 +72,7 @@ pub fn draw(buffer: &mut Buffer, app: &mut App, analysis: &Analysis) {
         // Always two lines, so that nothing jumps when the sentence changes.
         let sentence = units::printable(&format!(
             "Last {}: {}",
-            units::time_ns(JUDGED_NS.max(app.interval_ns)),
+            units::time_ns(JUDGED_NS.max(series.step_ns())),
             summary.verdict.sentence
         ));
         let wrapped = textwrap::wrap(&sentence, usize::from(screen.width) - 2);
@@ -82,14 +84,20 @@ pub fn draw(buffer: &mut Buffer, app: &mut App, analysis: &Analysis) {
                 .extend(summary.verdict.evidence.first().map(|text| (text.clone(), Style::new())));
         }
     }
-    findings.extend(warnings.chain(event).chain(notes).take(NOTICE_LINES));
+    let gap = app
+        .position
+        .iter()
+        .filter(|whole| app.end_ns() == whole.end_ns)
+        .filter_map(|whole| Some((format!("! {}", whole.gap.as_ref()?), app.theme.warning())));
+    findings.extend(gap.chain(warnings).chain(event).chain(notes).take(NOTICE_LINES));
     let heights = [
         Constraint::Length(1),
         Constraint::Length(findings.len() as u16),
         Constraint::Fill(1),
+        Constraint::Length(app.position.is_some().into()),
         Constraint::Length(1),
     ];
-    let [title, top, body, keys] = Layout::vertical(heights).areas(screen);
+    let [title, top, body, position, keys] = Layout::vertical(heights).areas(screen);
 
     draw_title(&mut painter, title, app, analysis);
     for (index, (text, style)) in findings.iter().enumerate() {
@@ -102,9 +110,12 @@ pub fn draw(buffer: &mut Buffer, app: &mut App, analysis: &Analysis) {
         }
         None => overview::draw(&mut painter, body, &series, &mut list),
     }
+    if let Some(whole) = &app.position {
+        draw_position(&mut painter, position, whole, series.window.span());
+    }
     draw_keys(&mut painter, keys, app);
     if app.shows_help {
-        draw_help(&mut painter, screen);
+        draw_help(&mut painter, screen, app);
     }
     app.list = list;
 }
@@ -112,13 +123,13 @@ pub fn draw(buffer: &mut Buffer, app: &mut App, analysis: &Analysis) {
 fn draw_title(painter: &mut Painter, area: Rect, app: &App, analysis: &Analysis) {
     let style = app.theme.bar();
     painter.buffer.set_style(area, style);
-    let state = if app.paused_at_ns.is_some() { "PAUSED" } else { "live" };
-    let right = format!(
-        "  {}s · {} time · {state} {} ",
-        units::op(app.op),
-        app.time.name(),
-        units::clock(app.end_ns())
-    );
+    let clock = units::clock(app.end_ns());
+    let state = match &app.position {
+        Some(_) => units::utc(&units::timestamp(analysis.header.started_unix_ns + app.end_ns())),
+        None if app.paused_at_ns.is_some() => format!("PAUSED {clock}"),
+        None => format!("live {clock}"),
+    };
+    let right = format!("  {}s · {} time · {state} ", units::op(app.op), app.time.name());
     let rest = painter.text_right(area, &right, style);
     let rest = painter.text(rest, " stallscope ", style.patch(app.theme.strong()));
     painter.text(
@@ -126,6 +137,32 @@ fn draw_title(painter: &mut Painter, area: Rect, app: &App, analysis: &Analysis)
         &format!(" {} on {}", analysis.header.selection.description, analysis.header.host),
         style,
     );
+}
+
+/// The whole recording on one line: its stalls, and the part that is on screen.
+fn draw_position(painter: &mut Painter, area: Rect, whole: &Position, shown: Range<u64>) {
+    let theme = painter.theme;
+    let state = match whole {
+        Position { is_loading: true, .. } => "loading",
+        Position { remark: Some(remark), .. } => remark,
+        Position { is_playing: true, .. } => "playing",
+        _ => "paused",
+    };
+    let [at, end] = [shown.end.min(whole.end_ns), whole.end_ns].map(units::clock);
+    let bar = painter.text(area, &format!(" {at:>0$}/{end} ", end.len()), theme.strong());
+    let bar = painter.text_right(bar, &format!(" {state:>15} "), theme.strong());
+    for (index, x) in (0..).zip(bar.x..bar.right()) {
+        let [from_ns, to_ns] =
+            [index, index + 1].map(|edge| whole.end_ns / u64::from(bar.width) * edge);
+        let touches = |span: &Range<u64>| span.start < to_ns && from_ns < span.end;
+        let (symbol, style) = match (whole.stalls.iter().any(touches), touches(&shown)) {
+            (true, true) => ('█', theme.warning()),
+            (true, false) => ('━', theme.warning()),
+            (false, true) => ('░', Style::new()),
+            (false, false) => ('─', theme.faint()),
+        };
+        painter.buffer[(x, bar.y)].set_char(symbol).set_style(style);
+    }
 }
 
 fn draw_keys(painter: &mut Painter, area: Rect, app: &App) {
@@ -136,14 +173,17 @@ fn draw_keys(painter: &mut Painter, area: Rect, app: &App) {
         (None, Page::Node) => &[("Tab", "processes")],
     };
     let pause = if app.paused_at_ns.is_some() { "resume" } else { "pause" };
+    let live = [("Space", pause), ("r/w", "op"), ("t", "time"), ("←→", "scroll"), ("-+", "zoom")];
+    let keys = match &app.position {
+        None => [first, &live].concat(),
+        Some(whole) => {
+            let play = if whole.is_playing { "pause" } else { "play" };
+            [&[("n", "next stall"), ("←→", "seek"), ("-+", "zoom"), ("Space", play)], first]
+                .concat()
+        }
+    };
     let mut rest = painter.text_right(area, " ? keys  q quit ", Style::new());
-    for (key, action) in first.iter().chain(&[
-        ("Space", pause),
-        ("r/w", "op"),
-        ("t", "time"),
-        ("←→", "scroll"),
-        ("-+", "zoom"),
-    ]) {
+    for (key, action) in keys {
         if usize::from(rest.width) >= key.chars().count() + action.len() + 3 {
             rest = painter.text(rest, &format!(" {key}"), app.theme.strong());
             rest = painter.text(rest, &format!(" {action} "), app.theme.faint());
@@ -151,23 +191,26 @@ fn draw_keys(painter: &mut Painter, area: Rect, app: &App) {
     }
 }
 
-fn draw_help(painter: &mut Painter, screen: Rect) {
+fn draw_help(painter: &mut Painter, screen: Rect, app: &App) {
     const MARKS: [&str; 4] = [
         "Heatmaps: time across, latency up, count as colour.",
         "GPU lanes: height is utilization; _ idle, - unknown.",
         "Time axis: ━ the GPU stalls, ▲ an NVMe event.",
         "After a PID: † exited, ~ its GPU is inferred.",
     ];
-    let height = (KEYS.len() + MARKS.len() + 3) as u16;
+    let own: &[_] = if app.position.is_some() { &REPLAY_KEYS } else { &[] };
+    let common = KEYS.iter().filter(|(key, _)| own.iter().all(|(other, _)| other != key));
+    let keys: Vec<_> = common.chain(own).collect();
+    let height = (keys.len() + MARKS.len() + 3) as u16;
     let area = screen.centered(Constraint::Length(57), Constraint::Length(height));
     Clear.render(area, painter.buffer);
     Block::bordered().title(" Keys ").render(area, painter.buffer);
     let inside = area.inner(Margin::new(2, 1));
-    for (index, (key, action)) in KEYS.iter().enumerate() {
+    for (index, (key, action)) in keys.iter().enumerate() {
         let rest = painter.text(line(inside, index), &format!("{key:<7}"), painter.theme.strong());
         painter.text(rest, action, Style::new());
     }
     for (index, mark) in MARKS.iter().enumerate() {
-        painter.text(line(inside, KEYS.len() + 1 + index), mark, painter.theme.faint());
+        painter.text(line(inside, keys.len() + 1 + index), mark, painter.theme.faint());
     }
 }

@@ -11,13 +11,24 @@ const KEPT_BYTES: usize = 16 << 20;
 const ALWAYS_KEPT_NS: u64 = 15 * SECOND_NS;
 const FEWEST_KEPT: usize = 4;
 
-#[derive(Default)]
 pub struct History {
+    kept_ns: u64,
+    kept_bytes: usize,
     intervals: VecDeque<Interval>,
     bytes: usize,
 }
 
+impl Default for History {
+    fn default() -> Self {
+        Self::holding(KEPT_NS, KEPT_BYTES)
+    }
+}
+
 impl History {
+    pub fn holding(kept_ns: u64, kept_bytes: usize) -> Self {
+        Self { kept_ns, kept_bytes, intervals: VecDeque::new(), bytes: 0 }
+    }
+
     pub fn push(&mut self, interval: Interval) {
         let Interval { start_ns, end_ns, mut counts, gpu_samples, samples, .. } = interval;
         counts.io.values_mut().for_each(|stats| stats.slowest = Vec::new());
@@ -27,7 +38,7 @@ impl History {
         self.intervals.push_back(interval);
         while self.intervals.len() > FEWEST_KEPT {
             match end_ns - self.span().start {
-                span_ns if self.bytes <= KEPT_BYTES && span_ns <= KEPT_NS => break,
+                span_ns if self.bytes <= self.kept_bytes && span_ns <= self.kept_ns => break,
                 ..ALWAYS_KEPT_NS => self.join_shortest(),
                 _ => {
                     self.bytes -=

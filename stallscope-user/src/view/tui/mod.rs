@@ -7,14 +7,13 @@ mod draw;
 mod history;
 mod node;
 mod overview;
+pub mod replay;
 mod rows;
 mod series;
 mod terminal;
 mod theme;
 
 use std::{io, task::Poll, time::Duration};
-
-use crossterm::event::{self, Event, KeyEventKind};
 
 use self::{app::App, terminal::Screen, theme::Theme};
 use crate::{analysis::Analysis, model::Interval};
@@ -40,15 +39,8 @@ pub fn run(
         if std::mem::take(&mut is_stale) {
             screen.terminal.draw(|frame| draw::draw(frame.buffer_mut(), &mut app, analysis))?;
         }
-        screen.wait_for_input(KEY_WAIT)?;
-        while event::poll(Duration::ZERO)? {
-            is_stale = true;
-            if let Event::Key(key) = event::read()?
-                && key.kind != KeyEventKind::Release
-                && app.press(key).is_break()
-            {
-                return Ok(());
-            }
+        if screen.keys(KEY_WAIT, &mut is_stale)?.into_iter().any(|key| app.press(key).is_break()) {
+            return Ok(());
         }
     }
     Ok(())

@@ -94,8 +94,8 @@ pub fn draw(
         .rev()
         .filter(|event| event.at_ns <= series.app.end_ns() && analysis.shows_event(event));
     let sections = [
-        ("MEAN FABRIC TIME", fabric::fabric_time(recent)),
-        ("AS A TARGET", fabric::target(recent)),
+        ("MEAN FABRIC TIME", fabric::fabric_time(recent).lines()),
+        ("AS A TARGET", fabric::target(recent).lines()),
         (
             "EVENTS, LATEST FIRST",
             past.map(|event| fabric::event(&EventRow::new(analysis, event))).collect(),

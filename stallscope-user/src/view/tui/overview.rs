@@ -278,7 +278,7 @@ fn draw_focus(painter: &mut Painter, area: Rect, series: &Series, row: &Row, axi
     let covered = format!(
         "{}s in the last {}",
         units::op(series.app.op),
-        units::time_ns(RECENT_NS.max(series.app.interval_ns))
+        units::time_ns(RECENT_NS.max(series.step_ns()))
     );
     painter.text(line(figures, top + 1), &covered, theme.faint());
     for (index, pair) in pairs.iter().enumerate() {

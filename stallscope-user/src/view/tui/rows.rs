@@ -175,7 +175,16 @@ fn heading(series: &Series, group: Group, gpus: &BTreeSet<u32>) -> String {
             } else {
                 ""
             };
-            format!("GPU {index}{shared} {}", name.unwrap_or_default())
+            let Analysis { catalog, scope, .. } = series.analysis;
+            let holder = scope
+                .ties
+                .ranks
+                .iter()
+                .rfind(|(id, gpus)| gpus.contains(&index) && scope.is_selected(**id));
+            let identity = holder
+                .map(|(id, _)| catalog.identity(*id).phrases().join(", "))
+                .filter(|text| !text.is_empty());
+            format!("GPU {index}{shared} {}", identity.as_deref().or(name).unwrap_or_default())
         }
         Group::Gpus => format!("GPUs {}", list(gpus)),
         Group::NoGpu => "Processes without a GPU".into(),

@@ -38,6 +38,11 @@ impl<'a> Series<'a> {
         }
     }
 
+    /// The length of an interval in the history, where a replay joins those of a column.
+    pub fn step_ns(&self) -> u64 {
+        if self.app.position.is_some() { self.window.column_ns } else { self.app.interval_ns }
+    }
+
     pub fn intervals(&self) -> impl Iterator<Item = &'a Interval> + Clone + use<'a> {
         let span = self.window.span();
         self.app.history.during(span.start..span.end.min(self.app.end_ns()))

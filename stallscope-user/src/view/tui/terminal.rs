@@ -10,6 +10,7 @@ use std::{
 
 use crossterm::{
     cursor::Show,
+    event::{self, KeyEvent},
     execute,
     terminal::{EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode},
 };
@@ -40,8 +41,19 @@ impl Screen {
         Ok(screen)
     }
 
+    /// Waits for keys, but no longer than this. Any input, such as a resize, sets `is_stale`.
+    pub fn keys(&self, longest: Duration, is_stale: &mut bool) -> io::Result<Vec<KeyEvent>> {
+        self.wait_for_input(longest)?;
+        let mut keys = Vec::new();
+        while event::poll(Duration::ZERO)? {
+            *is_stale = true;
+            keys.extend(event::read()?.as_key_event().filter(|key| !key.is_release()));
+        }
+        Ok(keys)
+    }
+
     /// crossterm's own wait spins for ever on a terminal that has hung up.
-    pub fn wait_for_input(&self, longest: Duration) -> io::Result<()> {
+    fn wait_for_input(&self, longest: Duration) -> io::Result<()> {
         let terminal = io::stdout();
         let mut watched = [PollFd::new(&terminal, PollFlags::IN)];
         // A signal, such as a resize, only ends the wait early.

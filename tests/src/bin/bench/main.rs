@@ -3,14 +3,16 @@
 mod cases;
 mod cost;
 mod footprint;
+mod generate;
 mod harm;
+mod recordings;
 mod verdict;
 
 use std::{fmt, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
-/// With no command, it runs all but `verdict`. `aggregator` times the folding of records.
+/// With no command, it runs all but `verdict` and `recordings`. `aggregator` times the folding of records.
 #[derive(Parser)]
 #[command(name = "cargo xtask bench")]
 struct Arguments {
@@ -28,6 +30,8 @@ enum Benchmark {
     Footprint,
     /// The verdict's prediction, beside the result of running each job again
     Verdict(verdict::Options),
+    /// A recording's size, and the time and memory of a report on a day, and on 192 nodes
+    Recordings(recordings::Options),
 }
 
 struct Spread {
@@ -58,6 +62,7 @@ fn main() -> ExitCode {
         Some(Benchmark::Harm) => harm::run(),
         Some(Benchmark::Footprint) => footprint::run(),
         Some(Benchmark::Verdict(options)) => verdict::run(&options),
+        Some(Benchmark::Recordings(options)) => recordings::run(&options),
     };
     if has_met_targets { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

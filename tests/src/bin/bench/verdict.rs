@@ -5,7 +5,6 @@ use std::{fs, path::PathBuf, thread, time::Duration};
 use clap::Args;
 use serde_json::json;
 use stallscope_tests::{Job, PyTorch, Source};
-use tempfile::NamedTempFile;
 
 use crate::cases::{CASES, Case};
 
@@ -25,7 +24,7 @@ pub struct Options {
     /// Run only the cases whose names contain one of these
     #[arg(long)]
     name: Vec<String>,
-    /// Keep each case's truth and intervals in this folder
+    /// Keep each case's truth and recording in this folder
     #[arg(long, value_name = "FOLDER")]
     store: Option<PathBuf>,
 }
@@ -73,13 +72,15 @@ pub fn run(options: &Options) -> bool {
         if !(options.name.is_empty() || options.name.iter().any(|part| name.contains(part))) {
             continue;
         }
-        let (case, dump) = (Case::new(seed, shape), NamedTempFile::new().unwrap());
+        let case = Case::new(seed, shape);
+        let recording =
+            options.store.as_ref().map(|folder| folder.join(format!("{name}.jsonl.zst")));
         let mut settled = |job: &Job| {
             let job = pytorch.run(job);
             thread::sleep(SETTLING);
             job
         };
-        let (report, busy) = settled(&case.job).trace(TRACED, Some(dump.path()));
+        let (report, busy) = settled(&case.job).trace(TRACED, recording.as_deref());
         let savings: Vec<_> = relieved(&case.job)
             .into_iter()
             .map(|(cause, job)| (cause, (1.0 - busy / settled(&job).busy_share(RERUN)).max(0.0)))
@@ -99,9 +100,7 @@ pub fn run(options: &Options) -> bool {
         wrong_causes += u32::from(!is_right);
         if let Some(folder) = &options.store {
             let truth = json!({"causes": causes, format!("{waited_on}_stall"): truth});
-            let text = format!("{truth}\n{}", fs::read_to_string(dump.path()).unwrap());
-            let packed = zstd::encode_all(text.as_bytes(), 19).unwrap();
-            fs::write(folder.join(format!("{name}.jsonl.zst")), packed).unwrap();
+            fs::write(folder.join(format!("{name}.truth.json")), format!("{truth}\n")).unwrap();
         }
     }
     let mean = errors.iter().sum::<f64>() / errors.len() as f64;

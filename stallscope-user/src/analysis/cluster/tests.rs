@@ -1,0 +1,111 @@
+use super::{pattern::Pattern, *};
+use crate::{
+    analysis::Cause,
+    model::SECOND_NS,
+    testing::{DISK, Scene, id},
+};
+
+/// Four nodes of two ranks. `is_slow` is asked of each rank and interval.
+fn cluster(filesystem: &str, is_slow: impl Fn(u32, u32) -> bool) -> Summary {
+    let node = |index: u32| {
+        let mut scene = Scene::new(Default::default());
+        scene.analysis.header.host = format!("node-{index}");
+        scene.process(100, 1, "torchrun");
+        for tick in 0..240 {
+            for gpu in 0..2 {
+                let (pid, rank) = (101 + gpu, 2 * index + gpu);
+                scene.process(pid, 100, "python");
+                scene.process(pid + 100, pid, "worker");
+                scene.hold(pid, gpu, 30_000);
+                scene.open.ranks.insert(id(pid), rank);
+                scene.open.world_sizes.insert(id(pid), 8);
+                scene.step(pid, &[pid + 100], gpu, if is_slow(rank, tick) { 0.95 } else { 0.1 });
+                scene.read(
+                    pid + 100,
+                    &[DISK],
+                    20,
+                    if is_slow(rank, tick) { 12_000_000 } else { 300_000 },
+                );
+            }
+            scene.open.mounts.values_mut().for_each(|mount| {
+                (mount.filesystem, mount.source) = (filesystem.into(), "filer:/data".into())
+            });
+            scene.close();
+        }
+        Node::new(&scene.analysis, 5 * SECOND_NS)
+    };
+    merge((0..4).map(node).collect(), 0)
+}
+
+fn pattern_of(summary: &Summary) -> Pattern {
+    summary.cluster.as_ref().unwrap().pattern
+}
+
+#[test]
+fn one_slow_rank_stalls_the_whole_job_and_is_named_with_its_node() {
+    let summary = cluster("nfs4", |rank, _| rank == 5);
+    let (verdict, cluster) = (&summary.verdict, summary.cluster.as_ref().unwrap());
+    assert_eq!(
+        (summary.jobs.len(), verdict.cause, verdict.partial, verdict.straggler_rank),
+        (1, Cause::Storage, false, Some(5))
+    );
+    assert_eq!(
+        Vec::from_iter(cluster.stragglers.iter().map(|rank| (&*rank.host, rank.identity.rank))),
+        [("node-2", Some(5))]
+    );
+    assert!(
+        cluster.pattern == Pattern::Nodes
+            && cluster.sentence.contains("node-2")
+            && cluster.sentence.contains("its link")
+    );
+    assert_eq!((summary.total.read.ios, summary.jobs[0].gpu_count()), (8 * 240 * 20, 8));
+}
+
+#[test]
+fn storage_that_is_slow_for_all_is_told_from_a_bad_node() {
+    let shared = cluster("nfs4", |_, _| true);
+    assert!(
+        pattern_of(&shared) == Pattern::SharedStorage
+            && shared.cluster.unwrap().stragglers.is_empty()
+    );
+    assert_eq!(pattern_of(&cluster("xfs", |_, _| true)), Pattern::LocalStorage);
+    let well = cluster("nfs4", |_, _| false);
+    assert_eq!(
+        (pattern_of(&well), well.verdict.cause, well.verdict.partial),
+        (Pattern::Healthy, Cause::Compute, false)
+    );
+}
+
+#[test]
+fn nodes_that_stall_in_turn_add_up_and_those_that_stall_together_do_not() {
+    let in_turn = cluster("nfs4", |rank, tick| tick / 20 == rank / 2);
+    let together = cluster("nfs4", |_, tick| tick / 20 == 0);
+    let [in_turn_stall, together_stall] =
+        [&in_turn, &together].map(|summary| summary.verdict.stall().unwrap());
+    assert!(
+        (in_turn_stall / together_stall - 4.0).abs() < 0.4,
+        "{in_turn_stall} and {together_stall}"
+    );
+    assert_eq!(pattern_of(&in_turn), Pattern::SharedStorage);
+}
+
+#[test]
+fn the_targets_recording_gives_the_fabrics_time() {
+    let node = |host: &str, change: fn(&mut crate::model::Counts)| {
+        let whole = Scene::fabric();
+        let mut analysis =
+            Analysis::new(crate::model::Header { host: host.into(), ..whole.analysis.header });
+        for mut interval in whole.closed {
+            change(&mut interval.counts);
+            analysis.absorb(&interval);
+        }
+        Node::new(&analysis, SECOND_NS)
+    };
+    let host = node("host", |counts| counts.target.clear());
+    assert!(host.summary.fabric.iter().all(|row| row.fabric_us.is_none()));
+    let summary = merge(vec![host, node("target", |counts| counts.io.clear())], 0);
+    assert_eq!(
+        Vec::from_iter(summary.fabric.iter().map(|row| row.fabric_us)),
+        [None, Some(4500 - 100)]
+    );
+}

@@ -1,0 +1,123 @@
+//! Stall time as money.
+
+use serde::Serialize;
+
+use super::{PhaseKind, figures::rounded, summary::JobRow};
+
+/// Of one GPU for an hour.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Price {
+    pub amount: f64,
+    /// As it was typed; empty if it was not.
+    pub currency: String,
+}
+
+#[derive(Serialize)]
+pub struct Cost {
+    pub gpu_hour: f64,
+    pub currency: String,
+    /// These are null if no job has a verdict.
+    pub stalled_gpu_hours: Option<f64>,
+    pub stalled: Option<f64>,
+    /// If the jobs went on as they did after their start-up.
+    pub stalled_per_day: Option<f64>,
+    pub stalled_per_day_range: Option<[f64; 2]>,
+}
+
+impl Cost {
+    pub fn new(jobs: &[JobRow], price: &Price) -> Self {
+        // Over the jobs, each weighted by its GPUs.
+        let total = |part: &dyn Fn(&JobRow) -> Option<f64>| {
+            let known = jobs.iter().filter(|job| job.verdict.cause != super::Cause::Unknown);
+            known
+                .filter_map(|job| Some(part(job)? * job.gpu_count() as f64))
+                .reduce(|sum, more| sum + more)
+        };
+        let hours = total(&|job| Some(stalled_s(job)? / 3600.0));
+        let per_day = |gpus: f64| rounded(24.0 * gpus * price.amount);
+        let [lowest, highest] = [0, 1].map(|end| {
+            total(&|job| {
+                let (verdict, stall) = (&job.verdict, job.verdict.stall()?);
+                // Only the larger of the two has the model's margin.
+                let (own, range) = if verdict.network_stall > verdict.storage_stall {
+                    (verdict.network_stall?, verdict.network_stall_range?)
+                } else {
+                    (verdict.storage_stall?, verdict.storage_stall_range?)
+                };
+                Some(stall - own + range[end])
+            })
+        });
+        Self {
+            gpu_hour: price.amount,
+            currency: price.currency.clone(),
+            stalled_gpu_hours: hours.map(|hours| (hours * 1e6).round() / 1e6),
+            stalled: hours.map(|hours| rounded(hours * price.amount)),
+            stalled_per_day: total(&|job| job.verdict.stall()).map(per_day),
+            stalled_per_day_range: lowest
+                .zip(highest)
+                .map(|ends| <[f64; 2]>::from(ends).map(per_day)),
+        }
+    }
+
+    pub fn money(&self, amount: f64) -> String {
+        let number = match amount.abs() {
+            100.0.. => format!("{amount:.0}"),
+            0.0 | 0.01.. => format!("{amount:.2}"),
+            _ => format!("{amount:.4}"),
+        };
+        if self.currency.starts_with(char::is_alphabetic) {
+            format!("{number} {}", self.currency)
+        } else {
+            format!("{}{number}", self.currency)
+        }
+    }
+
+    pub fn sentence(&self) -> String {
+        let price = self.money(self.gpu_hour);
+        let Some(((stalled, per_day), [lowest, highest])) =
+            self.stalled.zip(self.stalled_per_day).zip(self.stalled_per_day_range)
+        else {
+            return format!("At {price} a GPU-hour, the cost is not known: no job has a verdict.");
+        };
+        let [stalled, per_day, lowest, highest] =
+            [stalled, per_day, lowest, highest].map(|amount| self.money(amount));
+        format!(
+            "At {price} a GPU-hour, stalls cost {per_day} a day ({lowest} to {highest}), and cost {stalled} in this time."
+        )
+    }
+}
+
+fn stalled_s(job: &JobRow) -> Option<f64> {
+    let stall = job.verdict.stall()?;
+    let phases = job.phases.iter().map(|phase| {
+        phase.duration_s
+            * if phase.kind == PhaseKind::Startup {
+                phase.verdict.stall().unwrap_or(0.0)
+            } else {
+                stall
+            }
+    });
+    Some(phases.sum())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Scene;
+
+    #[test]
+    fn every_gpu_of_a_stalled_job_is_paid_for() {
+        let (summary, price) =
+            (Scene::training(4, 2).analysis.summary(), Price { amount: 3.0, currency: "$".into() });
+        let (cost, stall) = (Cost::new(&summary.jobs, &price), summary.verdict.stall().unwrap());
+        assert!(
+            stall > 0.15 && (cost.stalled_per_day.unwrap() - stall * 4.0 * 24.0 * 3.0).abs() < 0.01
+        );
+        assert!((cost.stalled.unwrap() - stall * 4.0 * 3.0 * 12.0 / 3600.0).abs() < 1e-4);
+        assert!(
+            Cost::new(&Scene::fabric().analysis.summary().jobs, &price)
+                .sentence()
+                .contains("not known")
+        );
+    }
+}

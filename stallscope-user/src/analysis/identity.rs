@@ -1,0 +1,59 @@
+//! A process as its scheduler and its container runtime know it.
+
+use serde::Serialize;
+
+use super::Catalog;
+use crate::model::{OwnerId, Workload};
+
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Identity {
+    pub slurm_job: Option<String>,
+    pub slurm_step: Option<String>,
+    /// NAMESPACE/NAME.
+    pub pod: Option<String>,
+    pub pod_uid: Option<String>,
+    /// A worker has its rank's.
+    pub rank: Option<u32>,
+    pub container: Option<String>,
+    pub container_id: Option<String>,
+}
+
+impl Identity {
+    /// Its name, or the start of its id, as the runtimes print it.
+    pub fn container_label(&self) -> Option<String> {
+        self.container.clone().or_else(|| Some(self.container_id.as_ref()?.get(..12)?.to_owned()))
+    }
+
+    /// What is known, the most particular first.
+    pub fn phrases(&self) -> Vec<String> {
+        let step = self.slurm_step.as_ref().map_or(String::new(), |step| format!(".{step}"));
+        let phrases = [
+            self.rank.map(|rank| format!("rank {rank}")),
+            self.slurm_job.as_ref().map(|job| format!("Slurm job {job}{step}")),
+            self.pod.as_ref().or(self.pod_uid.as_ref()).map(|pod| format!("pod {pod}")),
+            self.container_label().map(|container| format!("container {container}")),
+        ];
+        phrases.into_iter().flatten().collect()
+    }
+}
+
+impl Catalog {
+    pub fn identity(&self, id: OwnerId) -> Identity {
+        let workload = Workload::of(self.cgroup(id).unwrap_or_default());
+        let name = |key: Option<&str>| self.workload_names.get(key?).cloned();
+        Identity {
+            slurm_job: workload.slurm_job.map(str::to_owned),
+            slurm_step: workload.slurm_step.map(str::to_owned),
+            pod: name(workload.pod_uid.as_deref()),
+            pod_uid: workload.pod_uid,
+            rank: self.lineage(id).find_map(|id| self.ranks.get(&id)).copied(),
+            container: name(workload.container_id),
+            container_id: workload.container_id.map(str::to_owned),
+        }
+    }
+
+    /// A pod's name, or else the id.
+    pub fn job_name<'a>(&'a self, id: &'a str) -> &'a str {
+        self.workload_names.get(id).map_or(id, String::as_str)
+    }
+}

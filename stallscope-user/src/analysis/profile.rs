@@ -1,0 +1,150 @@
+//! The shape of the selected processes' I/O, for a load generator to repeat.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use stallscope_common::bucket;
+
+use super::{Analysis, Scope, Subject};
+use crate::model::{Activity, Histogram, Interval, IoStats, Op, Place};
+
+/// fio takes at most 64 sizes, each with a whole percentage.
+const SIZE_PARTS: u64 = 50;
+
+/// For how long each number of threads used storage at once.
+#[derive(Default)]
+pub(super) struct Concurrency {
+    length_ns: BTreeMap<u64, u64>,
+    /// From the first interval with any I/O to the last.
+    active_ns: Option<(u64, u64)>,
+}
+
+impl Concurrency {
+    pub fn absorb(&mut self, interval: &Interval, scope: &Scope) {
+        let waited_ns =
+            |activity: &Activity| activity.device_ns + activity.filesystem_ns + activity.socket_ns;
+        let cells =
+            scope.keyed_cells(&interval.counts, Subject::Selected).map(|(cell, ..)| cell.owner);
+        let waits =
+            scope.keyed_waits(&interval.counts, Subject::Selected).map(|(cell, _)| cell.owner);
+        let owners: BTreeSet<_> = cells.chain(waits).collect();
+        if owners.is_empty() {
+            return;
+        }
+        let times = interval
+            .threads
+            .iter()
+            .filter(|(id, _)| owners.contains(&id.owner))
+            .map(|(_, activity)| waited_ns(activity));
+        // A thread that only faults a page in now and then is no reader.
+        let least_ns = times.clone().max().unwrap_or(0) / 10;
+        let threads =
+            if least_ns == 0 { owners.len() } else { times.filter(|ns| *ns >= least_ns).count() };
+        *self.length_ns.entry(threads as u64).or_default() += interval.end_ns - interval.start_ns;
+        self.active_ns.get_or_insert((interval.start_ns, 0)).1 = interval.end_ns;
+    }
+
+    /// What is reached a quarter of the time: workers that are ahead pause, and old ones overlap new.
+    fn threads(&self) -> Option<u64> {
+        let (all_ns, mut passed_ns) = (self.length_ns.values().sum::<u64>(), 0);
+        let mut counts = self.length_ns.iter().rev().map(|(threads, ns)| {
+            passed_ns += ns;
+            (*threads, passed_ns)
+        });
+        counts.find(|(_, passed_ns)| 4 * passed_ns >= all_ns).map(|(threads, _)| threads)
+    }
+}
+
+pub struct Profile {
+    pub active_s: f64,
+    pub threads: u64,
+    /// The mean number of reads and writes in flight.
+    pub in_flight: f64,
+    pub is_direct: bool,
+    pub read: Option<Flow>,
+    pub write: Option<Flow>,
+}
+
+pub struct Flow {
+    pub ios: u64,
+    pub bytes: u64,
+    /// The mean size of each equal part of the I/Os, from the smallest up.
+    pub sizes: Vec<u64>,
+    /// None where no sector is known, as on a network filesystem.
+    pub sequential: Option<f64>,
+}
+
+impl Flow {
+    pub fn mean_bytes(&self) -> u64 {
+        self.bytes / self.ios
+    }
+
+    fn new(block: &IoStats, all: &IoStats) -> Option<Self> {
+        let (ios, bytes) = (all.ios(), all.bytes);
+        if ios == 0 || bytes == 0 {
+            return None;
+        }
+        // Splits and merges are this disk's doing, and only requests have a histogram of sizes.
+        let is_one_for_one = block.requests().abs_diff(ios) <= ios / 20;
+        Some(Self {
+            ios,
+            bytes,
+            sizes: if is_one_for_one {
+                in_equal_parts(&block.request_bytes)
+            } else {
+                vec![bytes / ios]
+            },
+            sequential: (2 * block.placed_ios() > ios)
+                .then(|| (block.sequential as f64 / block.placed_ios() as f64).min(1.0)),
+        })
+    }
+}
+
+/// Unlike the commonest sizes, these keep the weight of rare large ones.
+fn in_equal_parts(sizes: &Histogram) -> Vec<u64> {
+    let (all, mut parts, mut passed) = (sizes.count(), vec![0.0; SIZE_PARTS as usize], 0);
+    for &(index, count) in &sizes.buckets {
+        let [from, to] =
+            [passed, passed + count].map(|rank| rank as f64 * SIZE_PARTS as f64 / all as f64);
+        for (start, part) in (0u32..).map(f64::from).zip(&mut parts) {
+            *part +=
+                bucket::lowest(index) as f64 * (to.min(start + 1.0) - from.max(start)).max(0.0);
+        }
+        passed += count;
+    }
+    parts.into_iter().map(|bytes| bytes.round() as u64).collect()
+}
+
+impl Profile {
+    /// None if there was no I/O.
+    pub fn of(analysis: &Analysis) -> Option<Self> {
+        let Analysis { scope, totals, concurrency, .. } = analysis;
+        let (start_ns, end_ns) = concurrency.active_ns?;
+        let active_s = (end_ns - start_ns).max(1) as f64 / 1e9;
+        let [reads, writes] = [Op::Read, Op::Write].map(|op| analysis.stats(Subject::Selected, op));
+        let flow = |op, all| Flow::new(&scope.stats(&totals.counts, Subject::Selected, op), all);
+        let activities = totals.activities.iter().filter(|(id, _)| scope.is_selected(**id));
+        let cached_bytes: u64 = activities.map(|(_, activity)| activity.filled_bytes).sum();
+        let is_from_peers = scope.places.keys().all(|place| matches!(place, Place::Peer(_)))
+            && scope.devices.is_empty();
+        Some(Self {
+            active_s,
+            threads: concurrency.threads()?,
+            in_flight: (reads.latency_ns.sum as f64 + writes.latency_ns.sum as f64)
+                / 1e9
+                / active_s,
+            is_direct: !is_from_peers && cached_bytes <= reads.bytes / 2,
+            read: flow(Op::Read, &reads),
+            write: flow(Op::Write, &writes),
+        })
+    }
+
+    /// For each thread.
+    pub fn depth(&self) -> u64 {
+        // A deep queue runs a little short of full, and read-ahead is the kernel's own.
+        if self.is_direct {
+            (self.in_flight / self.threads as f64 - 0.2).ceil().max(1.0) as u64
+        } else {
+            1
+        }
+    }
+}

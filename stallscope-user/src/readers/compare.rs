@@ -1,0 +1,44 @@
+//! `stallscope compare`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::{
+    output,
+    stretch::{self, Stretch},
+    tape::{progress_bar, study_alone},
+};
+use crate::{
+    analysis::comparison::{Comparison, Run},
+    cli::{CompareArguments, ReportFormat},
+    view::{comparison, html, json},
+};
+
+pub fn run(arguments: CompareArguments) -> Result<ExitCode> {
+    let CompareArguments { baseline, others, presentation, reading } = &arguments;
+    let stretches: Vec<Stretch> = [baseline]
+        .into_iter()
+        .chain(others)
+        .map(|path| stretch::find_one(path, reading))
+        .collect::<Result<_>>()?;
+    let progress = progress_bar(&stretches);
+    let measure = |stretch: &Stretch| {
+        let studied =
+            study_alone(stretch, &reading.selection.selectors(), &progress, |_, _| Ok(()))?;
+        Ok(Run::new(
+            stretch.name(),
+            &studied.analysis,
+            presentation.gpu_cost.as_ref(),
+            studied.gap.or(stretch.note.clone()),
+        ))
+    };
+    let found = Comparison::new(stretches.iter().map(measure).collect::<Result<_>>()?);
+    progress.finish_and_clear();
+    output::write(presentation.output.as_deref(), |output| match presentation.format() {
+        ReportFormat::Text => comparison::write_text(output, &found),
+        ReportFormat::Json => json::write_pretty(output, &found),
+        ReportFormat::Html => html::write_comparison(output, &found),
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,10 @@
+//! The commands that read recordings. None needs root, a GPU or BTF.
+
+pub mod check;
+pub mod compare;
+pub mod export;
+mod output;
+pub mod replay;
+pub mod report;
+mod stretch;
+mod tape;

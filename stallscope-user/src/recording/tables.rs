@@ -1,0 +1,199 @@
+//! The bulk of an interval, as a list for each column. That is half the size of a list of objects,
+//! and is what pandas' `explode` and DuckDB's `unnest` take.
+
+use serde::{Deserialize, Serialize};
+
+use super::histogram::Flat;
+use crate::model::*;
+
+pub trait Table: Default + Serialize {
+    type Borrowed<'a>;
+    type Row;
+
+    fn push(&mut self, row: Self::Borrowed<'_>);
+
+    /// None if its columns differ in length.
+    fn rows(self) -> Option<Vec<Self::Row>>;
+}
+
+/// Each column comes from the borrowed row, and the last expression makes a row from the columns.
+macro_rules! table {
+    ($name:ident($source:pat => $borrowed:ty) { $($column:ident: $kind:ty = $value:expr,)* } -> $row:ty = $built:expr) => {
+        #[derive(Default, Serialize, Deserialize)]
+        pub struct $name { $($column: Vec<$kind>,)* }
+
+        impl Table for $name {
+            type Borrowed<'a> = $borrowed;
+            type Row = $row;
+
+            fn push(&mut self, $source: Self::Borrowed<'_>) {
+                $(self.$column.push($value);)*
+            }
+
+            fn rows(self) -> Option<Vec<$row>> {
+                let length = [$(self.$column.len()),*].into_iter().max()?;
+                $(let mut $column = self.$column.into_iter();)*
+                let row = |_| {
+                    $(let $column = $column.next()?;)*
+                    Some($built)
+                };
+                (0..length).map(row).collect()
+            }
+        }
+    };
+}
+
+table! {
+    Io((cell, stats) => (&'a Cell, &'a IoStats)) {
+        owner: OwnerId = cell.owner,
+        top: DeviceId = cell.top,
+        device: DeviceId = cell.device,
+        op: Op = cell.op,
+        nested: bool = cell.nested,
+        bytes: u64 = stats.bytes,
+        errors: u64 = stats.errors,
+        untimed: u64 = stats.untimed,
+        folded: u64 = stats.folded,
+        sequential: u64 = stats.sequential,
+        unaligned: u64 = stats.unaligned,
+        retries: u64 = stats.retries,
+        folded_requests: u64 = stats.folded_requests,
+        throttle_sum_ns: u64 = stats.layers.throttle_ns,
+        stacked_sum_ns: u64 = stats.layers.stacked_ns,
+        // These two mostly equal a histogram's sum.
+        scheduler_sum_ns: Option<u64> = unless(stats.layers.scheduler_ns, stats.queue_ns.sum),
+        device_sum_ns: Option<u64> = unless(stats.layers.device_ns, stats.device_ns.sum),
+        request_bytes: Flat = Flat(stats.request_bytes.clone()),
+        latency_ns: Flat = Flat(stats.latency_ns.clone()),
+        queue_ns: Flat = Flat(stats.queue_ns.clone()),
+        device_ns: Flat = Flat(stats.device_ns.clone()),
+    } -> (Cell, IoStats) = (
+        Cell { owner, top, device, op, nested },
+        IoStats {
+            bytes, errors, untimed, folded, sequential, unaligned, retries, folded_requests,
+            layers: Layers {
+                throttle_ns: throttle_sum_ns,
+                stacked_ns: stacked_sum_ns,
+                scheduler_ns: scheduler_sum_ns.unwrap_or(queue_ns.0.sum),
+                device_ns: device_sum_ns.unwrap_or(device_ns.0.sum),
+            },
+            request_bytes: request_bytes.0,
+            latency_ns: latency_ns.0,
+            queue_ns: queue_ns.0,
+            device_ns: device_ns.0,
+            slowest: Vec::new(),
+        },
+    )
+}
+
+fn unless(value: u64, implied: u64) -> Option<u64> {
+    (value != implied).then_some(value)
+}
+
+table! {
+    Examples(SampledIo { cell, io, weight } => SampledIo) {
+        owner: OwnerId = cell.owner,
+        top: DeviceId = cell.top,
+        device: DeviceId = cell.device,
+        op: Op = cell.op,
+        nested: bool = cell.nested,
+        ended_ns: u64 = io.ended_ns,
+        latency_ns: u64 = io.latency_ns,
+        device_ns: Option<u64> = io.device_ns,
+        sector: u64 = io.sector,
+        bytes: u32 = io.bytes,
+        status: u8 = io.status,
+        request: Option<ServedBy> = io.request,
+        weight: u64 = weight,
+    } -> SampledIo = SampledIo {
+        cell: Cell { owner, top, device, op, nested },
+        io: SlowIo { ended_ns, latency_ns, device_ns, device, sector, bytes, status, request },
+        weight,
+    }
+}
+
+table! {
+    Queues((key, times) => (&'a (DeviceId, u16), &'a Histogram)) {
+        device: DeviceId = key.0,
+        queue: u16 = key.1,
+        device_ns: Flat = Flat(times.clone()),
+    } -> ((DeviceId, u16), Histogram) = ((device, queue), device_ns.0)
+}
+
+table! {
+    Waits((cell, stats) => (&'a WaitCell, &'a WaitStats)) {
+        owner: OwnerId = cell.owner,
+        place: Place = cell.place,
+        access: Access = cell.access,
+        sized: u64 = stats.sized,
+        sized_bytes: u64 = stats.sized_bytes,
+        files: u64 = stats.files,
+        wait_ns: Flat = Flat(stats.wait_ns.clone()),
+    } -> (WaitCell, WaitStats) = (
+        WaitCell { owner, place, access },
+        WaitStats { wait_ns: wait_ns.0, sized, sized_bytes, files },
+    )
+}
+
+table! {
+    Threads((id, activity) => (&'a ThreadId, &'a Activity)) {
+        owner: OwnerId = id.owner,
+        tid: u32 = id.tid,
+        running_ns: u64 = activity.running_ns,
+        queued_ns: u64 = activity.queued_ns,
+        device_ns: u64 = activity.device_ns,
+        filesystem_ns: u64 = activity.filesystem_ns,
+        socket_ns: u64 = activity.socket_ns,
+        unknown_ns: u64 = activity.unknown_ns,
+        paused_ns: u64 = activity.paused_ns,
+        helped_ns: u64 = activity.helped_ns,
+        writing_ns: u64 = activity.writing_ns,
+        asked_bytes: u64 = activity.asked_bytes,
+        fetched_bytes: u64 = activity.fetched_bytes,
+        filled_bytes: u64 = activity.filled_bytes,
+        sleeps: u64 = activity.sleeps,
+        preemptions: u64 = activity.preemptions,
+        deliveries: u64 = activity.deliveries,
+        exits: u64 = activity.exits,
+    } -> (ThreadId, Activity) = (
+        ThreadId { owner, tid },
+        Activity {
+            running_ns, queued_ns, device_ns, filesystem_ns, socket_ns, unknown_ns, paused_ns,
+            helped_ns, writing_ns, asked_bytes, fetched_bytes, filled_bytes, sleeps, preemptions,
+            deliveries, exits,
+        },
+    )
+}
+
+table! {
+    FileCosts((key, cost) => (&'a FileKey, &'a FileCost)) {
+        owner: OwnerId = key.owner,
+        place: Place = key.place,
+        is_directory: bool = key.is_directory,
+        path: FilePath = key.path.clone(),
+        blocked_ns: u64 = cost.blocked_ns,
+        waits: u64 = cost.waits,
+    } -> (FileKey, FileCost) = (
+        FileKey { owner, place, is_directory, path },
+        FileCost { blocked_ns, waits },
+    )
+}
+
+table! {
+    GpuSamples(sample => &'a GpuSample) {
+        gpu: u32 = sample.gpu,
+        signal: GpuSignal = sample.signal,
+        start_ns: u64 = sample.start_ns,
+        length_ns: u64 = sample.end_ns - sample.start_ns,
+        value: u64 = sample.value,
+    } -> GpuSample = GpuSample {
+        gpu, signal, start_ns, end_ns: start_ns.saturating_add(length_ns), value,
+    }
+}
+
+table! {
+    Owners((id, described) => (&'a OwnerId, &'a Owner)) {
+        owner: OwnerId = *id,
+        facts: Owner = described.clone(),
+    } -> (OwnerId, Owner) = (owner, facts)
+}
