@@ -22,7 +22,9 @@
 
 /** The room for labels, left of the plots. */
 const GUTTER = 56;
-const TICK_STEPS_S = [0.1, 0.25, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 10800, 21600, 86400];
+const TICK_STEPS_S = [
+  0.1, 0.25, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 10800, 21600, 86400,
+];
 
 /** @type {(id: string) => HTMLElement} */
 const element = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
@@ -36,11 +38,13 @@ let view = { from: 0, to: data.duration_s };
 let dragged = null;
 
 /** @type {(name: string) => string} */
-const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const colour = (name) =>
+  getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 /** @type {() => number} */
 const plotWidth = () => element("charts").clientWidth - GUTTER;
 /** @type {(seconds: number) => string} */
-const utc = (seconds) => new Date(startMs + Math.round(1000 * seconds)).toISOString().replace("T", " ");
+const utc = (seconds) =>
+  new Date(startMs + Math.round(1000 * seconds)).toISOString().replace("T", " ");
 /** @type {(band: number) => number} */
 const bandNs = (band) => {
   const octave = Math.floor(band / data.bands_an_octave);
@@ -74,7 +78,9 @@ function eachRun(columnS, visit) {
 
 /** @type {() => (share: number) => string} */
 function heatScale() {
-  const stops = colour("heat").split(",").map((hex) => [1, 3, 5].map((at) => Number.parseInt(hex.trim().slice(at, at + 2), 16)));
+  const stops = colour("heat")
+    .split(",")
+    .map((hex) => [1, 3, 5].map((at) => Number.parseInt(hex.trim().slice(at, at + 2), 16)));
   return (share) => {
     const place = Math.min(share, 0.999) * (stops.length - 1);
     const [below, above] = stops.slice(Math.floor(place));
@@ -143,7 +149,8 @@ function heatmap(row, height) {
 function eachMean(row, visit) {
   eachRun(row.column_s, (first, end, left, width) => {
     const known = row.busy.slice(first, end).filter((percent) => percent !== null);
-    if (known.length > 0) visit(known.reduce((sum, percent) => sum + percent) / known.length, left, width);
+    if (known.length > 0)
+      visit(known.reduce((sum, percent) => sum + percent) / known.length, left, width);
   });
 }
 
@@ -180,7 +187,12 @@ function nodeMap(rows) {
     paint(pen) {
       const starved = colour("storage");
       rows.forEach((row, index) => {
-        if (each >= 12) gutterLabel(pen, row.label.length > 8 ? `…${row.label.slice(-7)}` : row.label, each * (index + 0.5));
+        if (each >= 12)
+          gutterLabel(
+            pen,
+            row.label.length > 8 ? `…${row.label.slice(-7)}` : row.label,
+            each * (index + 0.5),
+          );
         pen.fillStyle = starved;
         eachMean(row, (percent, left, width) => {
           pen.globalAlpha = 1 - percent / 100;
@@ -220,16 +232,25 @@ function axis() {
       for (let tick = Math.ceil((startMs / 1000 + view.from) / step); ; tick++) {
         const seconds = tick * step - startMs / 1000;
         if (seconds > view.to) break;
-        const text = step >= 10800 ? utc(seconds).slice(5, 16) : utc(seconds).slice(11, step < 1 ? 22 : 19);
+        const text =
+          step >= 10800 ? utc(seconds).slice(5, 16) : utc(seconds).slice(11, step < 1 ? 22 : 19);
         pen.fillRect(x(seconds), 16, 1, 6);
-        if (x(seconds) + pen.measureText(text).width < GUTTER + plotWidth()) pen.fillText(text, x(seconds), 31);
+        if (x(seconds) + pen.measureText(text).width < GUTTER + plotWidth())
+          pen.fillText(text, x(seconds), 31);
       }
     },
     describe(seconds) {
       const near = (6 * (view.to - view.from)) / plotWidth();
-      const stalls = data.episodes.filter(([start, length]) => start <= seconds && seconds <= start + length);
+      const stalls = data.episodes.filter(
+        ([start, length]) => start <= seconds && seconds <= start + length,
+      );
       const events = data.events.filter(([at]) => Math.abs(at - seconds) < near);
-      return [...stalls.map(([, length, cause]) => `${cause} stall of ${length.toFixed(1)}s`), ...events.map(([, text]) => text)].slice(0, 8).join("\n");
+      return [
+        ...stalls.map(([, length, cause]) => `${cause} stall of ${length.toFixed(1)}s`),
+        ...events.map(([, text]) => text),
+      ]
+        .slice(0, 8)
+        .join("\n");
     },
   };
 }
@@ -255,7 +276,8 @@ function draw() {
       pen.fillRect(x(dragged.from), 0, x(dragged.to) - x(dragged.from), chart.height);
     }
   }
-  element("range").textContent = `${utc(view.from).slice(0, 21)} UTC, for ${(view.to - view.from).toFixed(1)}s`;
+  element("range").textContent =
+    `${utc(view.from).slice(0, 21)} UTC, for ${(view.to - view.from).toFixed(1)}s`;
 }
 
 /** @type {(middle: number, length: number) => void} */
@@ -268,14 +290,19 @@ function show(middle, length) {
 
 /** @type {(parent: HTMLElement, label: string, chart: Chart) => void} */
 function add(parent, label, chart) {
-  if (label) parent.append(Object.assign(document.createElement("div"), { className: "label", textContent: label }));
+  if (label)
+    parent.append(
+      Object.assign(document.createElement("div"), { className: "label", textContent: label }),
+    );
   const canvas = parent.appendChild(document.createElement("canvas"));
   canvas.style.height = `${chart.height}px`;
   canvas.setAttribute("role", "img");
   canvas.setAttribute("aria-label", label || "Stalls and time");
   charts.set(canvas, chart);
   /** @type {(event: PointerEvent) => number} */
-  const time = (event) => view.from + Math.max(0, Math.min(1, (event.offsetX - GUTTER) / plotWidth())) * (view.to - view.from);
+  const time = (event) =>
+    view.from +
+    Math.max(0, Math.min(1, (event.offsetX - GUTTER) / plotWidth())) * (view.to - view.from);
   const tip = element("tip");
   canvas.onpointerdown = (event) => {
     dragged = { from: time(event), to: time(event) };
@@ -305,11 +332,13 @@ function add(parent, label, chart) {
 
 /** @type {(parent: HTMLElement, rows: (HeatRow | BusyRow)[], size: number) => void} */
 function addRows(parent, rows, size) {
-  for (const row of rows) add(parent, row.label, row.kind === "heat" ? heatmap(row, size) : lane(row, size / 4));
+  for (const row of rows)
+    add(parent, row.label, row.kind === "heat" ? heatmap(row, size) : lane(row, size / 4));
   add(parent, "", axis());
 }
 
-if (data.map.length > 0) add(element("charts"), "Idle time of each node's idlest GPU", nodeMap(data.map));
+if (data.map.length > 0)
+  add(element("charts"), "Idle time of each node's idlest GPU", nodeMap(data.map));
 addRows(element("charts"), data.main, 240);
 for (const [title, rows] of data.groups) {
   const group = element("charts").appendChild(document.createElement("details"));
@@ -319,9 +348,16 @@ for (const [title, rows] of data.groups) {
 }
 
 /** Each button's shift and zoom, in lengths of the view. @type {[string, number, number][]} */
-const MOVES = [["zoom-in", 0, 0.5], ["zoom-out", 0, 2], ["earlier", -0.5, 1], ["later", 0.5, 1], ["reset", 0, Infinity]];
+const MOVES = [
+  ["zoom-in", 0, 0.5],
+  ["zoom-out", 0, 2],
+  ["earlier", -0.5, 1],
+  ["later", 0.5, 1],
+  ["reset", 0, Infinity],
+];
 for (const [id, shift, zoom] of MOVES) {
-  element(id).onclick = () => show((view.from + view.to) / 2 + shift * (view.to - view.from), zoom * (view.to - view.from));
+  element(id).onclick = () =>
+    show((view.from + view.to) / 2 + shift * (view.to - view.from), zoom * (view.to - view.from));
 }
 for (const button of document.querySelectorAll("button")) {
   const [start, length] = [Number(button.dataset.start), Number(button.dataset.length)];

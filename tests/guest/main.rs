@@ -14,6 +14,7 @@ macro_rules! in_a_guest {
     )*};
 }
 
+mod agent;
 mod fabric;
 mod faults;
 mod fixtures;

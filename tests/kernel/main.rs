@@ -12,14 +12,22 @@ macro_rules! needing_root {
 
 mod accuracy;
 mod advice;
+mod agent;
 mod attribution;
+mod cluster;
 mod command;
+mod comparing;
+mod deploy;
 mod doctor;
 mod errors;
+mod exports;
 mod gpus;
+mod identity;
 mod live_view;
 mod output;
 mod pytorch;
+mod reading;
+mod recording;
 mod safety;
 mod selection;
 mod serving;

@@ -42,6 +42,13 @@ impl Cgroup {
         Self::at(hierarchy.join(&name), format!("/{name}"), is_v2)
     }
 
+    /// A chain of cgroups below this one, the deepest first, so that they drop in order.
+    pub fn descendants(&self, path: &str) -> Vec<Self> {
+        let mut chain: Vec<Self> = Vec::new();
+        path.split('/').for_each(|name| chain.insert(0, chain.first().unwrap_or(self).child(name)));
+        chain
+    }
+
     pub fn child(&self, name: &str) -> Self {
         Self::at(self.directory.join(name), format!("{}/{name}", self.path), self.is_v2)
     }

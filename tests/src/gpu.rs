@@ -49,6 +49,15 @@ impl SimulatedGpus {
         )
     }
 
+    /// `open` or `closed`, for each time that NVML was.
+    pub fn handles(&self) -> Vec<String> {
+        fs::read_to_string(self.folder().join("handles"))
+            .unwrap_or_default()
+            .lines()
+            .map(str::to_owned)
+            .collect()
+    }
+
     pub fn wait_for_first_step(&self, gpu: u32) {
         wait_until("the job takes a step", || self.busy_spans(gpu).len() > 1);
     }

@@ -2,27 +2,35 @@
 //!
 //! Everything made here removes itself when dropped. A failure panics with its cause.
 
+mod agent;
 mod cgroup;
 mod disk;
 mod fio;
 mod gpu;
 mod job;
 mod process;
+mod prometheus;
+mod recordings;
 mod screen;
 mod slow_disk;
 mod slow_server;
+mod terminal;
 mod tracer;
 mod usage;
 
+pub use agent::{Agent, free_port, get};
 pub use cgroup::Cgroup;
 pub use disk::{Disk, DiskStats, LoopDevice, Mount};
 pub use fio::Fio;
 pub use gpu::SimulatedGpus;
 pub use job::{Checkpoint, Job, PyTorch, RunningJob, Source};
 pub use process::{Running, built, run, sh, shell, wait_until};
+pub use prometheus::{Prometheus, promtool};
+pub use recordings::{Recordings, in_repository};
 pub use screen::live_view;
 pub use slow_disk::{SlowDisk, SlowFs};
 pub use slow_server::SlowServer;
+pub use terminal::Terminal;
 pub use tracer::{Report, Tracer, stallscope};
 pub use usage::{cpu_ns, descriptor_fields, memory_mib};
 

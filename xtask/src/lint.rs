@@ -6,6 +6,8 @@ use xshell::{Shell, cmd};
 use crate::{ebpf, tools};
 
 const RUFF_VERSION: &str = "0.14.0";
+const TYPESCRIPT_VERSION: &str = "5.9.3";
+const BIOME_VERSION: &str = "2.2.4";
 
 pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
@@ -13,12 +15,38 @@ pub fn run(sh: &Shell) -> Result<()> {
         .run()?;
     ebpf::lint(sh)?;
 
-    tools::debian_packages(sh, &["shellcheck", "python3-venv"])?;
-    cmd!(sh, "shellcheck .ci/run tests/guest/init").run()?;
-    let environment = tools::install_once(sh, &format!("ruff-{RUFF_VERSION}"), |root| {
-        cmd!(sh, "/usr/bin/python3 -m venv {root}").run()?;
-        Ok(cmd!(sh, "{root}/bin/pip install --quiet ruff=={RUFF_VERSION}").run()?)
-    })?;
-    cmd!(sh, "{environment}/bin/ruff check --no-cache tests").run()?;
-    Ok(cmd!(sh, "{environment}/bin/ruff format --no-cache --check tests").run()?)
+    tools::debian_packages(sh, &["shellcheck"])?;
+    cmd!(sh, "shellcheck .ci/run tests/guest/init deploy/slurm/trace-job").run()?;
+    let bin = tools::python_packages(
+        sh,
+        &format!("ruff-{RUFF_VERSION}"),
+        &[&format!("ruff=={RUFF_VERSION}")],
+    )?;
+    cmd!(sh, "{bin}/ruff check --no-cache tests").run()?;
+    cmd!(sh, "{bin}/ruff format --no-cache --check tests").run()?;
+    page(sh)
+}
+
+/// The report's script and style sheet.
+fn page(sh: &Shell) -> Result<()> {
+    if !tools::exists(sh, "npm") {
+        tools::debian_packages(sh, &["npm"])?;
+    }
+    let root = tools::install_once(
+        sh,
+        &format!("typescript-{TYPESCRIPT_VERSION}-biome-{BIOME_VERSION}"),
+        |root| {
+            Ok(cmd!(sh, "npm install --silent --prefix {root} typescript@{TYPESCRIPT_VERSION} @biomejs/biome@{BIOME_VERSION}").run()?)
+        },
+    )?;
+    let (bin, [script, style]) = (
+        root.join("node_modules/.bin"),
+        ["charts.js", "style.css"].map(|name| format!("stallscope-user/templates/{name}")),
+    );
+    cmd!(sh, "{bin}/tsc --allowJs --checkJs --strict --noEmit --target es2022 --moduleDetection force {script}").run()?;
+    Ok(cmd!(
+        sh,
+        "{bin}/biome ci --error-on-warnings --indent-style=space --line-width=100 {script} {style}"
+    )
+    .run()?)
 }

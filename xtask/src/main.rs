@@ -1,8 +1,10 @@
 //! Builds, tests, measures and demonstrates stallscope. Each task installs what it lacks.
 
 mod bench;
+mod dist;
 mod ebpf;
 mod guest;
+mod installs;
 mod lint;
 mod test;
 mod tools;
@@ -29,6 +31,8 @@ enum Task {
     Test(test::Options),
     /// Rebuild the committed eBPF object
     Ebpf,
+    /// Build a .deb and a tarball, with manual pages and shell completions
+    Dist,
     /// Measure the cost of tracing, or the verdict's error
     #[command(disable_help_flag = true)]
     Bench {
@@ -56,6 +60,8 @@ fn main() -> Result<()> {
         }
         Task::Test(options) => test::run(&sh, &options),
         Task::Ebpf => ebpf::rebuild(&sh),
+        Task::Dist => dist::build(&sh)
+            .map(|made| println!("{}\n{}", made.deb.display(), made.tarball.display())),
         Task::Bench { arguments } => bench::run(&sh, &arguments),
         Task::Soak { minutes } => {
             tools::debian_packages(&sh, &["fio"])?;

@@ -12,11 +12,21 @@ use xshell::{Shell, cmd};
 use crate::{
     ebpf,
     guest::{self, Kernel},
-    lint, tools,
+    installs, lint, tools,
     workspace::{self, Profile},
 };
 
 const PACKAGES: [&str; 6] = ["fio", "tmux", "e2fsprogs", "procps", "util-linux", "bsdutils"];
+const HOST_PACKAGES: [&str; 6] =
+    ["chromium", "fonts-dejavu-core", "systemd", "curl", "openssl", "git"];
+/// They read what stallscope writes.
+const PYTHON_PACKAGES: [&str; 5] = [
+    "pandas==3.1.2",
+    "duckdb==2.0.1",
+    "zstandard==0.26.0",
+    "playwright==1.66.1",
+    "perfetto==0.59.1",
+];
 const REAL_GPU_TEST: &str = "pytorch::real_gpu";
 /// The parts of the `kernel` suite that every guest runs too.
 const ON_EVERY_KERNEL: &str = "attribution:: waits::";
@@ -46,6 +56,8 @@ enum Part {
     Host,
     /// On Debian's kernels, in QEMU
     Guests,
+    /// The .deb, the tarball, the crates and a git URL
+    Installs,
 }
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
@@ -67,6 +79,9 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     if wants(Part::Host) {
         on_host(sh, options)?;
     }
+    if wants(Part::Installs) && options.name.is_empty() {
+        installs::run(sh)?;
+    }
     if wants(Part::Guests) {
         in_guests(sh, options)?;
     }
@@ -76,9 +91,21 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
 fn on_host(sh: &Shell, options: &Options) -> Result<()> {
     workspace::build(sh, Profile::Dev)?;
     let suite = workspace::suite(sh, "kernel")?;
+    tools::debian_packages(sh, &HOST_PACKAGES)?;
+    let readers = tools::python_packages(sh, "readers", &PYTHON_PACKAGES)?.join("python");
+    let kubernetes = tools::conda(sh, "kubernetes", &["kubernetes-server", "etcd"])?.join("bin");
+    let places = [
+        format!("READERS_PYTHON={}", readers.display()),
+        format!("KUBERNETES_BIN={}", kubernetes.display()),
+        format!("PROMETHEUS_BIN={}", tools::prometheus(sh)?.display()),
+    ];
     // One at a time: the tests hold latencies against each other, on few cores.
-    let with_python =
-        |python: &Path| tools::with_python(sh, python, &suite).arg("--test-threads=1");
+    let with_python = |python: &Path| {
+        tools::with_python(sh, python, Path::new("env"))
+            .args(&places)
+            .arg(&suite)
+            .arg("--test-threads=1")
+    };
     with_python(&tools::pytorch(sh)?)
         .args(["--ignored", "--skip", REAL_GPU_TEST])
         .args(&options.name)
@@ -107,7 +134,8 @@ fn in_guests(sh: &Shell, options: &Options) -> Result<()> {
         ))
     };
     let script = format!(
-        "failed=0; {}; {}; exit $failed",
+        "export PROMETHEUS_BIN='{}'; failed=0; {}; {}; exit $failed",
+        tools::prometheus(sh)?.display(),
         run("kernel", ON_EVERY_KERNEL)?,
         run("guest", "")?
     );

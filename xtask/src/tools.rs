@@ -115,11 +115,36 @@ pub fn pytorch(sh: &Shell) -> Result<PathBuf> {
         debian_packages(sh, &["python3-torch"])?;
         return Ok("/usr/bin/python3".into());
     }
-    let root = install_once(sh, "pytorch", |root| {
-        Ok(cmd!(sh, "micromamba create -qy -p {root} -c conda-forge python=3.12 pytorch-cpu numpy")
-            .run()?)
+    Ok(conda(sh, "pytorch", &["python=3.12", "pytorch-cpu", "numpy"])?.join("bin/python"))
+}
+
+/// Debian's, but only unpacked: installing it would start a server on every address.
+pub fn prometheus(sh: &Shell) -> Result<PathBuf> {
+    let root = install_once(sh, "prometheus", |root| {
+        update_package_lists(sh)?;
+        let _within = sh.push_dir(sh.create_dir(root)?);
+        cmd!(sh, "apt-get download -qq prometheus").run()?;
+        Ok(cmd!(sh, "sh -c 'dpkg-deb --extract prometheus_*.deb .'").run()?)
     })?;
-    Ok(root.join("bin/python"))
+    Ok(root.join("usr/bin"))
+}
+
+pub fn conda(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
+    install_once(sh, name, |root| {
+        cmd!(sh, "micromamba create -qy -p {root} -c conda-forge {packages...}")
+            .run()
+            .context("it comes from conda-forge, which takes micromamba")
+    })
+}
+
+/// Returns the `bin` of a virtual environment.
+pub fn python_packages(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
+    debian_packages(sh, &["python3-venv"])?;
+    let root = install_once(sh, name, |root| {
+        cmd!(sh, "/usr/bin/python3 -m venv {root}").run()?;
+        Ok(cmd!(sh, "{root}/bin/pip install --quiet {packages...}").run()?)
+    })?;
+    Ok(root.join("bin"))
 }
 
 /// A command that runs as root, and finds PyTorch in `python`.

@@ -29,7 +29,7 @@ pub fn suite(sh: &Shell, name: &str) -> Result<PathBuf> {
     executable(cmd!(sh, "cargo test --locked --workspace --no-run --test {name}"), name)
 }
 
-fn executable(cargo: Cmd, target: &str) -> Result<PathBuf> {
+pub fn executable(cargo: Cmd, target: &str) -> Result<PathBuf> {
     let messages = cargo.arg("--message-format=json-render-diagnostics").read()?;
     let messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let mut paths = messages

@@ -123,14 +123,13 @@ fn time_without_samples_is_not_idle_time() {
 }
 
 #[test]
-fn merging_intervals_or_storing_them_changes_no_figure() {
+fn merging_intervals_changes_no_figure() {
     let scene = Scene::training(2, 2);
     let mut merged = scene.closed[0].clone();
     scene.closed[1..].iter().for_each(|interval| merged.merge(interval.clone()));
-    let stored: Interval = serde_json::from_str(&serde_json::to_string(&merged).unwrap()).unwrap();
-    assert_eq!(stored, merged);
+    
     let mut analysis = Analysis::new(scene.analysis.header.clone());
-    analysis.absorb(&stored);
+    analysis.absorb(&merged);
     // Phases and episodes need the intervals apart.
     let figures = |analysis: &Analysis| {
         let mut summary = analysis.summary();

@@ -139,8 +139,10 @@ fn release_freed_memory() {
 
 fn host_and_kernel() -> (String, String) {
     let system = rustix::system::uname();
+    // A pod's own host name is not its node's.
+    let chosen = std::env::var("STALLSCOPE_HOST").ok().filter(|name| !name.is_empty());
     (
-        system.nodename().to_string_lossy().into_owned(),
+        chosen.unwrap_or_else(|| system.nodename().to_string_lossy().into_owned()),
         system.release().to_string_lossy().into_owned(),
     )
 }

@@ -1,8 +1,8 @@
 //! Recordings: JSON Lines in independent, checksummed zstd frames. docs/format.md describes them.
 
+mod buckets;
 mod error;
 mod file;
-mod histogram;
 mod line;
 mod reader;
 mod run;

@@ -1,9 +1,9 @@
-//! The bulk of an interval, as a list for each column. That is half the size of a list of objects,
-//! and is what pandas' `explode` and DuckDB's `unnest` take.
+//! The bulk of an interval, as a list for each column. That compresses better than a list of
+//! objects, and is what pandas' `explode` and DuckDB's `unnest` take.
 
 use serde::{Deserialize, Serialize};
 
-use super::histogram::Flat;
+use super::buckets::Buckets;
 use crate::model::*;
 
 pub trait Table: Default + Serialize {
@@ -58,29 +58,37 @@ table! {
         unaligned: u64 = stats.unaligned,
         retries: u64 = stats.retries,
         folded_requests: u64 = stats.folded_requests,
-        throttle_sum_ns: u64 = stats.layers.throttle_ns,
-        stacked_sum_ns: u64 = stats.layers.stacked_ns,
+        in_throttle_ns: u64 = stats.layers.throttle_ns,
+        in_stacked_ns: u64 = stats.layers.stacked_ns,
         // These two mostly equal a histogram's sum.
-        scheduler_sum_ns: Option<u64> = unless(stats.layers.scheduler_ns, stats.queue_ns.sum),
-        device_sum_ns: Option<u64> = unless(stats.layers.device_ns, stats.device_ns.sum),
-        request_bytes: Flat = Flat(stats.request_bytes.clone()),
-        latency_ns: Flat = Flat(stats.latency_ns.clone()),
-        queue_ns: Flat = Flat(stats.queue_ns.clone()),
-        device_ns: Flat = Flat(stats.device_ns.clone()),
+        in_scheduler_ns: Option<u64> = unless(stats.layers.scheduler_ns, stats.queue_ns.sum),
+        in_device_ns: Option<u64> = unless(stats.layers.device_ns, stats.device_ns.sum),
+        request_sum_bytes: u64 = stats.request_bytes.sum,
+        request_max_bytes: u64 = stats.request_bytes.max,
+        request_buckets: Buckets = Buckets::of(&stats.request_bytes),
+        latency_sum_ns: u64 = stats.latency_ns.sum,
+        latency_max_ns: u64 = stats.latency_ns.max,
+        latency_buckets: Buckets = Buckets::of(&stats.latency_ns),
+        queue_sum_ns: u64 = stats.queue_ns.sum,
+        queue_max_ns: u64 = stats.queue_ns.max,
+        queue_buckets: Buckets = Buckets::of(&stats.queue_ns),
+        device_sum_ns: u64 = stats.device_ns.sum,
+        device_max_ns: u64 = stats.device_ns.max,
+        device_buckets: Buckets = Buckets::of(&stats.device_ns),
     } -> (Cell, IoStats) = (
         Cell { owner, top, device, op, nested },
         IoStats {
             bytes, errors, untimed, folded, sequential, unaligned, retries, folded_requests,
             layers: Layers {
-                throttle_ns: throttle_sum_ns,
-                stacked_ns: stacked_sum_ns,
-                scheduler_ns: scheduler_sum_ns.unwrap_or(queue_ns.0.sum),
-                device_ns: device_sum_ns.unwrap_or(device_ns.0.sum),
+                throttle_ns: in_throttle_ns,
+                stacked_ns: in_stacked_ns,
+                scheduler_ns: in_scheduler_ns.unwrap_or(queue_sum_ns),
+                device_ns: in_device_ns.unwrap_or(device_sum_ns),
             },
-            request_bytes: request_bytes.0,
-            latency_ns: latency_ns.0,
-            queue_ns: queue_ns.0,
-            device_ns: device_ns.0,
+            request_bytes: request_buckets.with(request_sum_bytes, request_max_bytes),
+            latency_ns: latency_buckets.with(latency_sum_ns, latency_max_ns),
+            queue_ns: queue_buckets.with(queue_sum_ns, queue_max_ns),
+            device_ns: device_buckets.with(device_sum_ns, device_max_ns),
             slowest: Vec::new(),
         },
     )
@@ -116,8 +124,10 @@ table! {
     Queues((key, times) => (&'a (DeviceId, u16), &'a Histogram)) {
         device: DeviceId = key.0,
         queue: u16 = key.1,
-        device_ns: Flat = Flat(times.clone()),
-    } -> ((DeviceId, u16), Histogram) = ((device, queue), device_ns.0)
+        device_sum_ns: u64 = times.sum,
+        device_max_ns: u64 = times.max,
+        device_buckets: Buckets = Buckets::of(times),
+    } -> ((DeviceId, u16), Histogram) = ((device, queue), device_buckets.with(device_sum_ns, device_max_ns))
 }
 
 table! {
@@ -128,10 +138,12 @@ table! {
         sized: u64 = stats.sized,
         sized_bytes: u64 = stats.sized_bytes,
         files: u64 = stats.files,
-        wait_ns: Flat = Flat(stats.wait_ns.clone()),
+        wait_sum_ns: u64 = stats.wait_ns.sum,
+        wait_max_ns: u64 = stats.wait_ns.max,
+        wait_buckets: Buckets = Buckets::of(&stats.wait_ns),
     } -> (WaitCell, WaitStats) = (
         WaitCell { owner, place, access },
-        WaitStats { wait_ns: wait_ns.0, sized, sized_bytes, files },
+        WaitStats { wait_ns: wait_buckets.with(wait_sum_ns, wait_max_ns), sized, sized_bytes, files },
     )
 }
 

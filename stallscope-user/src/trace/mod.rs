@@ -34,12 +34,17 @@ pub fn run(mut arguments: TraceArguments) -> Result<ExitCode> {
     if format == Format::Tui && !has_terminal {
         refuse("--format tui needs a terminal on standard output; use text, json or jsonl");
     }
-    if arguments
-        .record
-        .as_ref()
-        .is_some_and(|path| path.as_os_str() == "-" || Some(path) == arguments.output.as_ref())
-    {
-        refuse("--record needs a file of its own");
+    if let Some(path) = &arguments.record {
+        let is_standard = path.as_os_str() == "-";
+        if Some(path) == arguments.output.as_ref() {
+            refuse("--record and --output need a file each");
+        } else if is_standard
+            && (has_terminal || arguments.output.is_none() || !arguments.command.is_empty())
+        {
+            refuse(
+                "--record - needs standard output to itself: redirect that, pass --output, and give no COMMAND",
+            );
+        }
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let status = runtime.block_on(trace(arguments, format));

@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io,
+    os::fd::AsFd,
     path::{Path, PathBuf},
 };
 
@@ -19,10 +20,20 @@ pub struct Destination {
     file: Option<File>,
     path: PathBuf,
     is_new: bool,
+    is_replaced: bool,
 }
 
 impl Destination {
     pub fn open(path: &Path, may_overwrite: bool, invoker: Option<&Invoker>) -> Result<Self> {
+        if path.as_os_str() == "-" {
+            let file = Some(io::stdout().as_fd().try_clone_to_owned()?.into());
+            return Ok(Self {
+                file,
+                path: "standard output".into(),
+                is_new: false,
+                is_replaced: false,
+            });
+        }
         let (file, is_new) = match invoker::create_new(invoker, path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists && !path.is_dir() => {
                 if !may_overwrite {
@@ -40,12 +51,17 @@ impl Destination {
             created => (created, true),
         };
         let file = file.with_context(|| format!("cannot write --record {}", path.display()))?;
-        Ok(Self { file: Some(file), path: path.to_owned(), is_new })
+        Ok(Self {
+            file: Some(file),
+            path: path.to_owned(),
+            is_new,
+            is_replaced: !is_new && path.is_file(),
+        })
     }
 
     pub fn start(mut self, header: &Header) -> Recorder {
         let file = self.file.take().expect("it starts once");
-        let emptied = if self.path.is_file() { file.set_len(0) } else { Ok(()) };
+        let emptied = if self.is_replaced { file.set_len(0) } else { Ok(()) };
         let writer = emptied.and_then(|()| Writer::start(RecordingFile::new(file), header, 0));
         Recorder { writer, path: self.path.clone(), has_told: false }
     }

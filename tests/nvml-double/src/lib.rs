@@ -12,7 +12,7 @@ use std::{
 use nvml_wrapper_sys::bindings::*;
 use rustix::time::ClockId;
 
-use crate::simulation::{Kernels, PERIOD_NS, Scenario, contexts, now_ns, scenario};
+use crate::simulation::{Kernels, PERIOD_NS, Scenario, contexts, log_handle, now_ns, scenario};
 
 const SUCCESS: nvmlReturn_t = nvmlReturn_enum_NVML_SUCCESS;
 const NOT_SUPPORTED: nvmlReturn_t = nvmlReturn_enum_NVML_ERROR_NOT_SUPPORTED;
@@ -71,7 +71,14 @@ fn timestamp_us(monotonic_ns: u64, scenario: &Scenario) -> u64 {
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlInit_v2() -> nvmlReturn_t {
-    if scenario().init_hangs { hang() } else { scenario().init_error }
+    let scenario = scenario();
+    if scenario.init_hangs {
+        hang()
+    }
+    if scenario.init_error == SUCCESS {
+        log_handle("open");
+    }
+    scenario.init_error
 }
 
 #[unsafe(no_mangle)]
@@ -81,6 +88,7 @@ extern "C" fn nvmlInitWithFlags(_flags: c_uint) -> nvmlReturn_t {
 
 #[unsafe(no_mangle)]
 extern "C" fn nvmlShutdown() -> nvmlReturn_t {
+    log_handle("closed");
     SUCCESS
 }
 

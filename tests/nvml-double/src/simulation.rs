@@ -3,10 +3,11 @@
 //! - `scenario.json`: a `Scenario`, read at each call, so a test can change it mid-run.
 //! - `context-GPU-PID`: the bytes that a process holds on a GPU.
 //! - `busy-GPU`: a line `START END` for each kernel, in nanoseconds of `CLOCK_MONOTONIC`.
+//! - `handles`: written here, a line `open` or `closed` each time that NVML is.
 
 use std::{
     env, fs,
-    io::{Read, Seek, SeekFrom},
+    io::{Read, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
 };
 
@@ -45,6 +46,11 @@ pub fn scenario() -> Scenario {
     // The folder is removed at the end of a test, perhaps before the last call.
     let text = fs::read_to_string(folder().join("scenario.json")).unwrap_or("{}".into());
     serde_json::from_str(&text).expect("scenario.json is valid")
+}
+
+pub fn log_handle(state: &str) {
+    let log = fs::File::options().create(true).append(true).open(folder().join("handles"));
+    _ = log.and_then(|mut log| log.write_all(format!("{state}\n").as_bytes()));
 }
 
 pub fn now_ns(clock: ClockId) -> u64 {

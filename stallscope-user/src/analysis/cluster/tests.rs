@@ -80,12 +80,11 @@ fn storage_that_is_slow_for_all_is_told_from_a_bad_node() {
 fn nodes_that_stall_in_turn_add_up_and_those_that_stall_together_do_not() {
     let in_turn = cluster("nfs4", |rank, tick| tick / 20 == rank / 2);
     let together = cluster("nfs4", |_, tick| tick / 20 == 0);
-    let [in_turn_stall, together_stall] =
-        [&in_turn, &together].map(|summary| summary.verdict.stall().unwrap());
-    assert!(
-        (in_turn_stall / together_stall - 4.0).abs() < 0.4,
-        "{in_turn_stall} and {together_stall}"
-    );
+    for (summary, slow_s) in [(&in_turn, 20.0), (&together, 5.0)] {
+        // A starved GPU idles 65% of the time, and a fed one 2%.
+        let truth = (0.65 * slow_s + 0.02 * (60.0 - slow_s)) / 60.0;
+        assert!((summary.verdict.stall().unwrap() - truth).abs() < 0.01, "{}", summary.verdict.sentence);
+    }
     assert_eq!(pattern_of(&in_turn), Pattern::SharedStorage);
 }
 
