@@ -31,8 +31,10 @@ spec:
       enableServiceLinks: false
       # NVIDIA's runtime adds the GPUs' devices and NVML, without reserving a GPU.
       runtimeClassName: nvidia
+      # The GPU Operator takes this label away during a driver upgrade, so the pod comes back with
+      # the new library.
       nodeSelector:
-        nvidia.com/gpu.present: "true"
+        nvidia.com/gpu.deploy.dcgm-exporter: "true"
       tolerations:
         - key: nvidia.com/gpu
           operator: Exists

@@ -22,8 +22,15 @@ groups:
           summary: I/O on {{ $labels.instance }} keeps taking over a second, or does not end.
 
       - alert: NvmePathDown
-        # A path that was removed on purpose is not down.
-        expr: stallscope_nvme_path_up == 0 unless on (instance, device) stallscope_nvme_path_state{state="removed"}
+        # Not a standby path, nor one that was removed on purpose: the kernel removes one that it
+        # has tried to reach for ten minutes.
+        expr: |
+          stallscope_nvme_path_up == 0
+            unless on (instance, device) stallscope_nvme_path_state{state="live"}
+            unless on (instance, device) (
+              stallscope_nvme_path_state{state="removed"}
+                unless on (instance, device) last_over_time(stallscope_nvme_path_state{state="connecting"}[30m])
+            )
         for: 1m
         labels:
           severity: warning
@@ -36,6 +43,14 @@ groups:
           severity: critical
         annotations:
           summary: Requests to {{ $labels.device }} on {{ $labels.instance }} fail.
+
+      - alert: StallscopeDown
+        expr: up == 0 and on (instance) last_over_time(stallscope_build_info[1h])
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: stallscope on {{ $labels.instance }} does not answer, so none of these alerts can fire there.
 
       - alert: StallscopeLosesEvents
         expr: sum by (instance) (rate(stallscope_lost_total{kind!="probe_runs"}[10m])) > 10

@@ -22,6 +22,7 @@
 
 /** The room for labels, left of the plots. */
 const GUTTER = 56;
+const DECADES_NS = [1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10];
 const TICK_STEPS_S = [
   0.1, 0.25, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 10800, 21600, 86400,
 ];
@@ -107,7 +108,8 @@ function heatmap(row, height) {
   return {
     height,
     paint(pen) {
-      for (let ns = 1e3; ns <= 1e11; ns *= 10) {
+      const steps = height / (top - bottom) > 5 ? [1, 2, 5] : [1];
+for (const ns of DECADES_NS.flatMap((decade) => steps.map((step) => step * decade))) {
         const level = y(Math.log2(ns / data.lowest_ns) * data.bands_an_octave);
         if (level < 5 || level > height - 5) continue;
         gutterLabel(pen, duration(ns), level);

@@ -1,6 +1,13 @@
 //! `serve`: its metrics in a real Prometheus, its clients, NVML, and the flight recorder.
 
-use std::{fs, io::Write, net::TcpStream, process::Stdio, thread, time::SystemTime};
+use std::{
+    fs,
+    io::Write,
+    net::TcpStream,
+    process::Stdio,
+    thread,
+    time::{Instant, SystemTime},
+};
 
 use serde_json::json;
 use stallscope_tests::*;
@@ -73,7 +80,7 @@ needing_root! {
     fn nvml_is_let_go_while_unused_and_found_again_after_a_reload() {
         const DRIVER_NOT_LOADED: u32 = 9;
         let (disk, gpus) = (SlowDisk::parallel(ms(10)), SimulatedGpus::new(json!({"gpus": 1})));
-        let agent = Agent::start(gpus.tracer("serve --interval 250ms"));
+        let (started, agent) = (Instant::now(), Agent::start(gpus.tracer("serve --interval 250ms")));
         let is_closed = || gpus.handles().last().is_some_and(|state| state == "closed");
         wait_until("the first look ends", is_closed);
         for gpu in [0, 1] {
@@ -91,6 +98,8 @@ needing_root! {
                 gpus.set(json!({"gpus": 2}));
             }
         }
+        // Each new handle is given the driver's whole buffer of samples.
+        assert!(agent.sum("gpu_measured_seconds_total", &["gpu=\"0\""]) <= Some(started.elapsed().as_secs_f64()));
         agent.stop();
     }
 

@@ -14,7 +14,7 @@ const STAND_INS: [(&str, &str); 4] = [
     (
         "ssh",
         r#"node=$4; shift 4; sleep "${node#node}"; export STALLSCOPE_HOST=$node NVML_DOUBLE_DIR=$PWD/$node LD_LIBRARY_PATH=$PWD/$node
-        exec $(echo "$@" | sed "s,--job 4711,--pid $(cat $node.pid),")"#,
+        exec sh -c "$(echo "$@" | sed "s,--job 4711,--pid $(cat $node.pid),")""#,
     ),
 ];
 

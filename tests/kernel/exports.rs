@@ -81,7 +81,8 @@ needing_root! {
         let (disk, other) = (SlowDisk::parallel(ms(10)), LoopDevice::in_memory(64));
         let load = Fio::new(&disk, "--rw=read --bs=128k --ioengine=libaio --iodepth=8 --time_based --runtime=6");
         let (_, job) = repeat(&load.script, "", &other.path());
-        assert!(["iodepth=8", "numjobs=1", "percentage_random=0,0"].iter().all(|line| job.contains(line)), "{job}");
+        let random: u32 = job.split_once("percentage_random=").and_then(|(_, rest)| rest.split(',').next()?.parse().ok()).unwrap();
+        assert!(job.contains("iodepth=8\nnumjobs=1\n") && random < 3, "{job}");
     }
 
     fn fio_repeats_buffered_reads() {

@@ -61,6 +61,29 @@ needing_root! {
         assert!(status == 1 && message.contains("4711, 47110"), "{message}");
     }
 
+    fn a_slurm_job_whose_cgroup_goes_by_its_sluid_is_found_by_its_number() {
+        let (disk, gpus, root) = (SlowDisk::parallel(ms(10)), SimulatedGpus::new(json!({"gpus": 1})), Cgroup::create());
+        let own = root.descendants("slurmstepd.scope/sEKNKTV3WPV500/step_0");
+        let _neighbour = Running::start(&mut shell(format!("exec {}", disk.dd(0, 9999))));
+        let _job = Running::start(own[0].shell(&gpus.loader(&disk, "")).env("SLURM_JOB_ID", "4711"));
+        gpus.wait_for_first_step(0);
+        for name in ["4711", "sEKNKTV3WPV500"] {
+            let report = Tracer::spawn(&mut gpus.tracer(&format!("trace -f json -d 4s --job {name}"))).wait();
+            assert!(report.rows_with("processes", "slurm_job", "4711").len() == 3 && report.rows("processes").len() == 3, "{report:?}");
+            assert!(report["verdict/sentence"].as_str().unwrap().starts_with("Storage costs job 4711"), "{report:?}");
+        }
+    }
+
+    fn from_within_a_cgroup_namespace_paths_are_the_hosts() {
+        let (disk, own, other) = (SlowDisk::parallel(ms(5)), Cgroup::create(), Cgroup::create());
+        let (inner, job) = (own.descendants("agent/container"), other.descendants("job_1"));
+        let reader = Running::start(&mut job[0].shell(&format!("exec {}", disk.dd(0, 9999))));
+        wait_until("it reads", || disk.stats().reads > 20);
+        let script = format!("exec unshare --cgroup {} trace -f json -d 500ms --job 1", stallscope("").get_program().display());
+        let report = Tracer::spawn(&mut inner[0].shell(&script)).wait();
+        assert_eq!(report.row("processes", "pid", reader.pid())["cgroup"], job[0].path);
+    }
+
     fn a_pod_is_waited_for_and_followed_through_a_restart() {
         let (disk, gpus, root, files) = (SlowDisk::parallel(ms(10)), SimulatedGpus::new(json!({"gpus": 1})), Cgroup::create(), NodeFiles::new());
         let (recordings, mut command) = (Recordings::default(), gpus.tracer("trace -f jsonl --pod ml/trainer-0 --record"));

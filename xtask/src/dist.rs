@@ -90,6 +90,7 @@ Description: says how much GPU time storage costs
 "
     );
     sh.write_file(root.join("DEBIAN/control"), control)?;
+    cmd!(sh, "install -m755 -t {root}/DEBIAN deploy/debian/postinst deploy/debian/prerm").run()?;
     cmd!(sh, "chmod 755 {root}/DEBIAN").quiet().run()?;
     let path = folder.join(format!("stallscope_{VERSION}_{architecture}.deb"));
     cmd!(sh, "dpkg-deb --root-owner-group -Zxz --build {root} {path}").run()?;

@@ -41,7 +41,7 @@ pub fn run(sh: &Shell) -> Result<()> {
 fn from_deb(sh: &Shell, deb: &Path, root: &Path) -> Result<PathBuf> {
     sh.create_dir(root.join("var/lib/dpkg"))?;
     let path = format!("{}:/usr/sbin:/sbin", sh.var("PATH")?);
-    cmd!(sh, "dpkg --root={root} --log=/dev/null --force-depends --force-not-root --path-include=* --install {deb}").env("PATH", path).ignore_stderr().run()?;
+    cmd!(sh, "dpkg --root={root} --log=/dev/null --force-depends,not-root,script-chrootless --path-include=* --install {deb}").env("PATH", path).ignore_stderr().run()?;
     for file in [
         "share/man/man1/stallscope-trace.1.gz",
         "share/bash-completion/completions/stallscope",

@@ -16,7 +16,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     ebpf::lint(sh)?;
 
     tools::debian_packages(sh, &["shellcheck"])?;
-    cmd!(sh, "shellcheck .ci/run tests/guest/init deploy/slurm/trace-job").run()?;
+    cmd!(sh, "shellcheck .ci/run tests/guest/init deploy/slurm/trace-job deploy/debian/postinst deploy/debian/prerm").run()?;
     let bin = tools::python_packages(
         sh,
         &format!("ruff-{RUFF_VERSION}"),

@@ -26,6 +26,7 @@ pub struct Catalog {
     pub mounts: BTreeMap<FilesystemId, Mount>,
     pub world_sizes: BTreeMap<OwnerId, u32>,
     pub ranks: BTreeMap<OwnerId, u32>,
+    pub rendezvous: BTreeMap<OwnerId, String>,
     pub workload_names: BTreeMap<String, String>,
     pub notes: Vec<String>,
 }
@@ -44,14 +45,12 @@ impl Catalog {
     pub fn absorb(&mut self, interval: &Interval) {
         for (id, owner) in &interval.owners {
             let mut owner = owner.clone();
-            if let (Owner::Process(new), Some(old)) = (&mut owner, self.process(*id)) {
-                // An exited process can no longer be asked, and may have outlived its parent.
-                new.cgroup = new.cgroup.take().or(old.cgroup.clone());
-                new.is_shell_job |= old.is_shell_job;
-                if new.cpu_pools.is_empty() {
-                    new.cpu_pools = old.cpu_pools.clone();
-                }
-                if self.owners.contains_key(&old.parent) {
+            if let Some(old) = self.owners.get(id) {
+                owner.keep_known(old);
+                // It may have outlived its parent.
+                if let (Owner::Process(new), Owner::Process(old)) = (&mut owner, old)
+                    && self.owners.contains_key(&old.parent)
+                {
                     new.parent = old.parent;
                 }
             }
@@ -84,6 +83,7 @@ impl Catalog {
         self.mounts.extend(interval.mounts.clone());
         self.world_sizes.extend(&interval.world_sizes);
         self.ranks.extend(&interval.ranks);
+        self.rendezvous.extend(interval.rendezvous.clone());
         self.workload_names.extend(interval.workload_names.clone());
         for note in &interval.notes {
             if self.notes.len() < NOTES_KEPT && !self.notes.contains(note) {
@@ -197,8 +197,10 @@ impl Catalog {
         removed
     }
 
-    /// Drops the processes that had exited by then, holders of a GPU too, and their names.
+    /// Drops the processes that had exited by then, holders of a GPU too, and their names. Also
+    /// drops the kernel's own work, which each interval names anew.
     pub fn forget_exited(&mut self, by_ns: u64) {
+        self.owners.retain(|_, owner| owner.process().is_some());
         let exited = self
             .processes()
             .filter(|(_, facts)| facts.exited_ns.is_some_and(|at_ns| at_ns <= by_ns));
@@ -216,10 +218,17 @@ impl Catalog {
         self.holdings.retain(|id, _| !removed.contains(id));
         self.world_sizes.retain(|id, _| self.owners.contains_key(id));
         self.ranks.retain(|id, _| self.owners.contains_key(id));
+        self.rendezvous.retain(|id, _| self.owners.contains_key(id));
         let workloads =
             self.processes().filter_map(|(_, facts)| facts.cgroup.as_deref()).map(Workload::of);
         let in_use: BTreeSet<String> = workloads
-            .flat_map(|found| [found.container_id.map(str::to_owned), found.pod_uid])
+            .flat_map(|found| {
+                [
+                    found.container_id.map(str::to_owned),
+                    found.slurm_job.map(str::to_owned),
+                    found.pod_uid,
+                ]
+            })
             .flatten()
             .collect();
         self.workload_names.retain(|id, _| in_use.contains(id));
@@ -228,7 +237,7 @@ impl Catalog {
     /// An interval of no length, from which a new catalog learns what still matters at `at_ns`.
     pub fn snapshot(&self, at_ns: u64) -> Interval {
         let is_alive =
-            |id: &OwnerId| self.process(*id).is_none_or(|facts| facts.exited_ns.is_none());
+            |id: &OwnerId| self.process(*id).is_some_and(|facts| facts.exited_ns.is_none());
         let needed: BTreeSet<OwnerId> =
             self.owners.keys().copied().filter(is_alive).flat_map(|id| self.lineage(id)).collect();
         let held = self.holdings.iter().filter(|(id, _)| is_alive(id));
@@ -256,6 +265,7 @@ impl Catalog {
             mounts: self.mounts.clone(),
             world_sizes: self.world_sizes.clone(),
             ranks: self.ranks.clone(),
+            rendezvous: self.rendezvous.clone(),
             workload_names: self.workload_names.clone(),
             notes: self.notes.clone(),
             ..Interval::default()

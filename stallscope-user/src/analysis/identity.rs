@@ -42,17 +42,31 @@ impl Catalog {
         let workload = Workload::of(self.cgroup(id).unwrap_or_default());
         let name = |key: Option<&str>| self.workload_names.get(key?).cloned();
         Identity {
-            slurm_job: workload.slurm_job.map(str::to_owned),
+            slurm_job: workload.slurm_job.map(|id| self.job_name(id).to_owned()),
             slurm_step: workload.slurm_step.map(str::to_owned),
             pod: name(workload.pod_uid.as_deref()),
             pod_uid: workload.pod_uid,
-            rank: self.lineage(id).find_map(|id| self.ranks.get(&id)).copied(),
+            rank: self
+                .lineage(id)
+                .find(|id| self.ranks.contains_key(id))
+                .and_then(|id| self.rank(id)),
             container: name(workload.container_id),
             container_id: workload.container_id.map(str::to_owned),
         }
     }
 
-    /// A pod's name, or else the id.
+    /// None where siblings have only inherited the number of the task that started them all.
+    pub fn rank(&self, id: OwnerId) -> Option<u32> {
+        let (number, own) = (*self.ranks.get(&id)?, self.process(id)?);
+        let gpus = |id| self.holdings.get(&id).map(|held| Vec::from_iter(held.keys()));
+        let is_twin = |other: OwnerId| {
+            self.process(other).is_some_and(|facts| facts.parent == own.parent)
+                && gpus(other) != gpus(id)
+        };
+        (!self.ranks.iter().any(|(other, its)| *its == number && is_twin(*other))).then_some(number)
+    }
+
+    /// A pod's name, or a Slurm job's number, or else the id.
     pub fn job_name<'a>(&'a self, id: &'a str) -> &'a str {
         self.workload_names.get(id).map_or(id, String::as_str)
     }

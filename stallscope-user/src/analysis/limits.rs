@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Analysis, Cause, Percentiles, Subject, Summary, figures::rounded};
 use crate::{
-    model::{Histogram, Op},
+    model::{Histogram, Op, Place},
     units,
 };
 
@@ -158,7 +158,8 @@ fn p99(analysis: &Analysis, summary: &Summary) -> Measured {
     }
     let on_devices =
         by_device.into_iter().map(|(id, times)| (catalog.device_name(id).to_owned(), times));
-    let on_places = scope.places.keys().map(|place| {
+    // A raw device is among those above.
+    let on_places = scope.places.keys().filter(|place| **place != Place::Disk(0)).map(|place| {
         (catalog.place_name(*place), analysis.stats(Subject::Data(*place), Op::Read).latency_ns)
     });
     let all: Vec<(String, Histogram)> = on_devices.chain(on_places).collect();

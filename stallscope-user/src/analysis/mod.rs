@@ -130,11 +130,14 @@ impl Analysis {
         self.narrowing.mismatch(&self.catalog, &self.scope.ties, &self.fitted)
     }
 
-    /// The live processes that only a conclusion selects: their tie to a `--gpu`, or their `--pod`.
+    /// The live processes that only a conclusion selects: their tie to a `--gpu`, or the name of
+    /// their pod or job.
     pub fn selected_by_inference(&self) -> impl Iterator<Item = OwnerId> {
-        let Selection { gpus, pods, .. } = &self.header.selection;
-        let candidates =
-            self.catalog.processes().take_while(|_| !(gpus.is_empty() && pods.is_empty()));
+        let Selection { gpus, pods, jobs, .. } = &self.header.selection;
+        let candidates = self
+            .catalog
+            .processes()
+            .take_while(|_| !(gpus.is_empty() && pods.is_empty() && jobs.is_empty()));
         candidates
             .filter(|(id, facts)| {
                 !facts.selected && facts.exited_ns.is_none() && self.scope.is_selected(*id)

@@ -5,46 +5,71 @@ use std::collections::{BTreeMap, BTreeSet};
 use stallscope_common::bucket;
 
 use super::{Analysis, Scope, Subject};
-use crate::model::{Activity, Histogram, Interval, IoStats, Op, Place};
+use crate::model::{Histogram, Interval, IoStats, Op, Place, SECOND_NS, ThreadId};
 
 /// fio takes at most 64 sizes, each with a whole percentage.
 const SIZE_PARTS: u64 = 50;
 
+/// Workers take turns, so a shorter stretch misses some.
+const WINDOW_NS: u64 = 2 * SECOND_NS;
+
 /// For how long each number of threads used storage at once.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Concurrency {
     length_ns: BTreeMap<u64, u64>,
     /// From the first interval with any I/O to the last.
     active_ns: Option<(u64, u64)>,
+    /// Of the open window: its length, each live thread's waiting, and the most processes with I/O.
+    window_ns: u64,
+    waited_ns: BTreeMap<ThreadId, u64>,
+    ended: Vec<ThreadId>,
+    processes: usize,
 }
 
 impl Concurrency {
     pub fn absorb(&mut self, interval: &Interval, scope: &Scope) {
-        let waited_ns =
-            |activity: &Activity| activity.device_ns + activity.filesystem_ns + activity.socket_ns;
         let cells =
             scope.keyed_cells(&interval.counts, Subject::Selected).map(|(cell, ..)| cell.owner);
         let waits =
             scope.keyed_waits(&interval.counts, Subject::Selected).map(|(cell, _)| cell.owner);
         let owners: BTreeSet<_> = cells.chain(waits).collect();
-        if owners.is_empty() {
-            return;
+        if !owners.is_empty() {
+            // Each epoch's workers take the place of the last one's.
+            self.ended.drain(..).for_each(|id| _ = self.waited_ns.remove(&id));
         }
-        let times = interval
-            .threads
-            .iter()
-            .filter(|(id, _)| owners.contains(&id.owner))
-            .map(|(_, activity)| waited_ns(activity));
+        for (id, activity) in &interval.threads {
+            if owners.contains(&id.owner) {
+                *self.waited_ns.entry(*id).or_default() +=
+                    activity.device_ns + activity.filesystem_ns + activity.socket_ns;
+            }
+            self.ended
+                .extend((activity.exits != 0 && self.waited_ns.contains_key(id)).then_some(*id));
+        }
+        if !owners.is_empty() {
+            self.active_ns.get_or_insert((interval.start_ns, 0)).1 = interval.end_ns;
+            self.processes = self.processes.max(owners.len());
+            self.window_ns += interval.end_ns - interval.start_ns;
+        }
+        if self.window_ns >= WINDOW_NS {
+            self.close_window();
+        }
+    }
+
+    fn close_window(&mut self) {
         // A thread that only faults a page in now and then is no reader.
-        let least_ns = times.clone().max().unwrap_or(0) / 10;
-        let threads =
-            if least_ns == 0 { owners.len() } else { times.filter(|ns| *ns >= least_ns).count() };
-        *self.length_ns.entry(threads as u64).or_default() += interval.end_ns - interval.start_ns;
-        self.active_ns.get_or_insert((interval.start_ns, 0)).1 = interval.end_ns;
+        let least_ns = self.waited_ns.values().max().map_or(0, |most_ns| most_ns / 10);
+        let threads = if least_ns == 0 {
+            self.processes
+        } else {
+            self.waited_ns.values().filter(|ns| **ns >= least_ns).count()
+        };
+        *self.length_ns.entry(threads as u64).or_default() += std::mem::take(&mut self.window_ns);
+        (self.waited_ns, self.processes) = Default::default();
     }
 
     /// What is reached a quarter of the time: workers that are ahead pause, and old ones overlap new.
-    fn threads(&self) -> Option<u64> {
+    fn threads(mut self) -> Option<u64> {
+        self.close_window();
         let (all_ns, mut passed_ns) = (self.length_ns.values().sum::<u64>(), 0);
         let mut counts = self.length_ns.iter().rev().map(|(threads, ns)| {
             passed_ns += ns;
@@ -128,7 +153,7 @@ impl Profile {
             && scope.devices.is_empty();
         Some(Self {
             active_s,
-            threads: concurrency.threads()?,
+            threads: concurrency.clone().threads()?,
             in_flight: (reads.latency_ns.sum as f64 + writes.latency_ns.sum as f64)
                 / 1e9
                 / active_s,
@@ -146,5 +171,36 @@ impl Profile {
         } else {
             1
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{DISK, Scene, id};
+
+    #[test]
+    fn workers_that_take_turns_all_count_and_replaced_ones_count_once() {
+        let mut scene = Scene::new(Default::default());
+        for tick in 0..48 {
+            let pids = [0, 1].map(|index| 200 + 10 * (tick / 6) + 2 * (tick % 3) + index);
+            scene.step(100, &pids, 0, 0.5);
+            for pid in pids {
+                scene.process(pid, 100, "worker");
+                scene.read(pid, &[DISK], 20, 1_000_000);
+                scene.open.threads.get_mut(&ThreadId { owner: id(pid), tid: pid }).unwrap().exits =
+                    u64::from(tick % 6 == 5);
+            }
+            if tick % 6 == 5 {
+                let ended = (0..4)
+                    .map(|index| 200 + 10 * (tick / 6) + index)
+                    .map(|pid| ThreadId { owner: id(pid), tid: pid });
+                scene.open.threads.extend(
+                    ended.map(|id| (id, crate::model::Activity { exits: 1, ..Default::default() })),
+                );
+            }
+            scene.close();
+        }
+        assert_eq!(Profile::of(&scene.analysis).unwrap().threads, 6);
     }
 }

@@ -58,8 +58,12 @@ impl Scope {
     ) -> Self {
         let (selection, ties) = (&header.selection, Ties::new(catalog));
         let has_every_process = selection.every_process && narrowing.takes_every_process();
-        let is_in_wanted_pod =
-            |id| selection.pods.iter().any(|name| Selector::Pod(name).takes(catalog, &ties, id));
+        let names = selection
+            .pods
+            .iter()
+            .map(|name| Selector::Pod(name))
+            .chain(selection.jobs.iter().map(|name| Selector::Job(name)));
+        let has_wanted_name = |id| names.clone().any(|selector| selector.takes(catalog, &ties, id));
         let feeds_wanted_gpu =
             |id| ties.of(id).is_some_and(|tie| !tie.gpus.is_disjoint(&selection.gpus));
         let was_traced = |(id, owner): &(&OwnerId, &Owner)| match owner {
@@ -68,7 +72,7 @@ impl Scope {
                 selection.every_process
                     || facts.selected
                     || feeds_wanted_gpu(**id)
-                    || is_in_wanted_pod(**id)
+                    || has_wanted_name(**id)
             }
             Owner::Kernel { selected, .. } => selection.every_process || *selected,
         };

@@ -121,7 +121,13 @@ impl Selector<'_> {
         match *self {
             Self::Pid(pid) => catalog.lineage(id).any(|ancestor| ancestor.pid() == Some(pid)),
             Self::Cgroup(path) => {
-                catalog.cgroup(id).is_some_and(|own| is_within(Path::new(own), path))
+                let asked = catalog
+                    .lineage(id)
+                    .filter_map(|id| catalog.process(id))
+                    .find(|facts| facts.cgroup.is_some());
+                let others =
+                    asked.into_iter().flat_map(|facts| &facts.other_cgroups).map(String::as_str);
+                others.chain(catalog.cgroup(id)).any(|own| is_within(Path::new(own), path))
             }
             Self::Gpu(name) => ties.of(id).into_iter().flat_map(|tie| &tie.gpus).any(|index| {
                 let uuid = catalog.gpus.get(index).and_then(|gpu| gpu.uuid.as_ref());

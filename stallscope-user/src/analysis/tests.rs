@@ -127,7 +127,7 @@ fn merging_intervals_changes_no_figure() {
     let scene = Scene::training(2, 2);
     let mut merged = scene.closed[0].clone();
     scene.closed[1..].iter().for_each(|interval| merged.merge(interval.clone()));
-    
+
     let mut analysis = Analysis::new(scene.analysis.header.clone());
     analysis.absorb(&merged);
     // Phases and episodes need the intervals apart.

@@ -41,10 +41,15 @@ impl Ties {
         let ranks = jobs::ranks(catalog);
         let jobs = jobs::jobs(catalog, &ranks);
         let is_shared = |gpu: &u32| {
-            let workers: Vec<OwnerId> =
-                ranks.iter().filter(|(_, gpus)| gpus.contains(gpu)).map(|(id, _)| *id).collect();
-            workers.iter().any(|&one| {
-                workers.iter().any(|&other| jobs::share_gpu(catalog, &ranks, [one, other], *gpu))
+            let workers = ranks.iter().filter(|(_, gpus)| gpus.contains(gpu));
+            let mut workers =
+                Vec::from_iter(workers.map(|(id, _)| (*id, catalog.holdings[id][gpu])));
+            workers.sort_by_key(|(_, held)| held.first_seen_ns);
+            (1..).zip(&workers).any(|(next, (one, held))| {
+                let mut overlapping = workers[next..]
+                    .iter()
+                    .take_while(|(_, later)| later.first_seen_ns <= held.last_seen_ns);
+                overlapping.any(|(other, _)| jobs::share_gpu(catalog, &ranks, [*one, *other], *gpu))
             })
         };
         let shared_gpus = catalog.gpus.keys().copied().filter(is_shared).collect();

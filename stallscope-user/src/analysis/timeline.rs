@@ -1,6 +1,6 @@
 //! The whole trace in a fixed number of columns, which widen as it goes on.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use super::{Mean, Scope, Subject};
 use crate::model::{GpuSignal, Histogram, Interval, Op};
@@ -69,6 +69,18 @@ impl Timeline {
                 mean.add(sample, index * self.column_ns, (index + 1) * self.column_ns);
             }
         }
+    }
+
+    /// Over the columns that lie wholly in `span`.
+    pub fn busy_within(&self, gpu: u32, span: Range<u64>) -> Option<f64> {
+        let columns = self
+            .columns
+            .iter()
+            .take((span.end / self.column_ns) as usize)
+            .skip(span.start.div_ceil(self.column_ns) as usize);
+        let mut sum = Mean::default();
+        columns.filter_map(|column| column.utilization.get(&gpu)).for_each(|mean| sum.merge(*mean));
+        sum.share()
     }
 
     fn widen(&mut self) {

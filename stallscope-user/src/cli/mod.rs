@@ -141,7 +141,7 @@ pub struct ServeArguments {
     #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = values::room, requires = "record_dir")]
     pub record_size: ByteSize,
     /// The most series of one metric. Further ones are summed under overflow="true"
-    #[arg(long, value_name = "COUNT", default_value_t = 5000, value_parser = value_parser!(u32).range(32..))]
+    #[arg(long, value_name = "COUNT", default_value_t = 5000, value_parser = value_parser!(u32).range(64..))]
     pub max_series: u32,
     /// Drop a series that has had nothing to count for this long
     #[arg(long, value_name = "TIME", default_value = "15m", value_parser = values::duration)]

@@ -16,7 +16,7 @@ use super::{
     Error,
     sysfs::{attribute, number, of_process},
 };
-use crate::model::CpuPool;
+use crate::model::{CpuPool, Workload};
 
 const RESCAN_AFTER: Duration = Duration::from_secs(1);
 
@@ -25,6 +25,8 @@ struct Hierarchy {
     id: u32,
     mount: PathBuf,
     controllers: Vec<String>,
+    /// What /proc calls `/`, which differs within a cgroup namespace.
+    namespace_root: PathBuf,
 }
 
 pub struct Cgroups {
@@ -52,14 +54,47 @@ impl Cgroups {
                         && mount.super_options.iter().any(|pair| option(pair) == *controller)
                 }
             });
-            hierarchies.extend(mount.map(|mount| Hierarchy {
-                id: membership.hierarchy,
-                mount: mount.mount_point.clone(),
-                controllers: membership.controllers,
+            hierarchies.extend(mount.map(|mount| {
+                Hierarchy {
+                    id: membership.hierarchy,
+                    mount: mount.mount_point.clone(),
+                    namespace_root: mount
+                        .root
+                        .starts_with("/..")
+                        .then(|| namespace_root(&mount.mount_point, &membership))
+                        .flatten()
+                        .unwrap_or("/".into()),
+                    controllers: membership.controllers,
+                }
             }));
         }
         hierarchies.sort_by_key(|hierarchy| hierarchy.id);
         Ok(Self { hierarchies, selected: Vec::new(), io_paths: HashMap::new(), scanned_at: None })
+    }
+
+    /// With paths from the root of each hierarchy, if this process can see that.
+    pub fn of_process(&self, pid: u32) -> Option<Vec<ProcessCGroup>> {
+        let mut memberships = of_process::<ProcessCGroups>(pid, "cgroup").ok()?.0;
+        for membership in &mut memberships {
+            let hierarchy =
+                self.hierarchies.iter().find(|hierarchy| hierarchy.id == membership.hierarchy);
+            let Some(root) = hierarchy
+                .map(|hierarchy| &hierarchy.namespace_root)
+                .filter(|root| *root != Path::new("/"))
+            else {
+                continue;
+            };
+            let mut path = root.clone();
+            for part in membership.pathname.split('/').filter(|part| !part.is_empty()) {
+                if part == ".." {
+                    path.pop();
+                } else {
+                    path.push(part);
+                }
+            }
+            membership.pathname = path.to_string_lossy().into_owned();
+        }
+        Some(memberships)
     }
 
     /// Takes a cgroup's directory, or its path as /proc/PID/cgroup gives it, which then stands
@@ -142,6 +177,24 @@ impl Cgroups {
     }
 }
 
+/// Finds this process in a mount that reaches above its namespace, as a host's does in a pod.
+fn namespace_root(mount: &Path, own: &ProcessCGroup) -> Option<PathBuf> {
+    let pid = std::process::id().to_string();
+    let has_it = |path: &PathBuf| {
+        let members = path
+            .strip_prefix("/")
+            .ok()
+            .and_then(|path| attribute(&mount.join(path), "cgroup.procs"));
+        members.is_some_and(|members| members.lines().any(|member| member == pid))
+    };
+    let path = below(mount).map(|(_, path)| path).find(has_it)?;
+    Some(
+        path.ancestors()
+            .nth(own.pathname.split('/').filter(|part| !part.is_empty()).count())?
+            .to_owned(),
+    )
+}
+
 /// The id and the path of each cgroup in a hierarchy.
 fn below(mount: &Path) -> impl Iterator<Item = (u64, PathBuf)> {
     let tree = WalkDir::new(mount).into_iter().filter_entry(|entry| entry.file_type().is_dir());
@@ -153,5 +206,12 @@ fn below(mount: &Path) -> impl Iterator<Item = (u64, PathBuf)> {
 /// The most telling of a process's cgroups: on version 1 many hierarchies just say `/`.
 pub fn most_telling(memberships: &[ProcessCGroup]) -> Option<String> {
     let paths = memberships.iter().map(|membership| &membership.pathname);
-    paths.max_by_key(|path| (path.contains("/job_"), path.len())).cloned()
+    let worth = |path: &&String| {
+        let Workload { slurm_job, slurm_step, pod_uid, container_id } = Workload::of(path);
+        (
+            [slurm_job, slurm_step, pod_uid.as_deref(), container_id].map(|part| part.is_some()),
+            path.len(),
+        )
+    };
+    paths.max_by_key(worth).cloned()
 }

@@ -2,23 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use procfs::{
-    ProcessCGroups,
-    process::{Process, Status},
-};
+use procfs::process::{Process, Status};
 
 use super::{
     cgroups, cgroups::Cgroups, devices, mounts::Mounts, survey::Surveys, sysfs::of_process,
     workloads::Namer,
 };
-use crate::model::{CpuPool, Device, DeviceId, Interval, Owner, OwnerId, ProcessFacts};
+use crate::model::{CpuPool, Device, DeviceId, Interval, Owner, ProcessFacts};
 
 pub struct Describer {
     cgroups: Cgroups,
     devices: BTreeSet<DeviceId>,
     /// Devices to describe though they may see no I/O.
     wanted_devices: Vec<DeviceId>,
-    kernel_owners: BTreeSet<OwnerId>,
+
     mounts: Mounts,
     namer: Namer,
     surveys: Surveys,
@@ -37,7 +34,7 @@ impl Describer {
             cgroups,
             devices: BTreeSet::new(),
             wanted_devices,
-            kernel_owners: BTreeSet::new(),
+
             mounts: Mounts::default(),
             namer: Namer::default(),
             surveys,
@@ -64,17 +61,16 @@ impl Describer {
         interval.notes.append(&mut self.notes);
     }
 
+    /// Each time, since nothing tells when one is gone, and the analysis has to be able to forget it.
     fn describe_kernel_owners(&mut self, interval: &mut Interval) {
         let hung = interval.in_flight.iter().flat_map(|seen| &seen.hung).map(|io| io.owner);
         for id in interval.counts.io.keys().map(|cell| cell.owner).chain(hung) {
             let Some((work, cgroup_id)) = id.kernel_work() else { continue };
-            if self.kernel_owners.contains(&id) {
+            if interval.owners.contains_key(&id) {
                 continue;
             }
             let path = self.cgroups.io_path(cgroup_id);
-            if path.is_some() {
-                self.kernel_owners.insert(id);
-            }
+
             let selected = path.as_ref().is_some_and(|path| self.cgroups.is_selected(path));
             let cgroup = path.map(|path| path.to_string_lossy().into_owned());
             interval.owners.insert(id, Owner::Kernel { work, cgroup, selected });
@@ -104,8 +100,13 @@ impl Describer {
 
 fn describe_process(facts: &mut ProcessFacts, cgroups: &Cgroups) -> Option<()> {
     let process = Process::new(facts.pid as i32).ok()?;
-    let memberships = of_process::<ProcessCGroups>(facts.pid, "cgroup").ok()?.0;
+    let memberships = cgroups.of_process(facts.pid)?;
     facts.cgroup = cgroups::most_telling(&memberships);
+    let others = memberships
+        .iter()
+        .map(|membership| &membership.pathname)
+        .filter(|path| *path != "/" && Some(*path) != facts.cgroup.as_ref());
+    facts.other_cgroups = BTreeSet::from_iter(others.cloned()).into_iter().collect();
     let affinity =
         of_process::<Status>(facts.pid, "status").ok()?.cpus_allowed_list.map(CpuPool::Affinity);
     facts.cpu_pools = affinity.into_iter().chain(cgroups.quota(&memberships)).collect();

@@ -70,7 +70,9 @@ pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
         settings.devices.iter().map(|name| devices::find(name)).collect::<Result<_, _>>()?;
     let mut cgroups = Cgroups::mounted()?;
     let mut cgroup_keys = Vec::new();
-    for path in settings.cgroups.iter().chain(&workloads::cgroups_of(&settings, &cgroups)?) {
+    let (of_workloads, jobs) = workloads::cgroups_of(&settings, &cgroups)?;
+    let is_by_name = !(settings.pods.is_empty() && jobs.is_empty());
+    for path in settings.cgroups.iter().chain(&of_workloads) {
         cgroup_keys.extend(cgroups.select(path)?);
     }
     let mut gpu_feed = GpuFeed::start(settings.nvml_library, settings.releases_gpus);
@@ -78,7 +80,7 @@ pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
     let every_process = pids.is_empty()
         && cgroup_keys.is_empty()
         && gpus.is_empty()
-        && settings.pods.is_empty()
+        && !is_by_name
         && !settings.has_command;
     let probes = Probes::attach(&cgroup_keys, every_process)?;
     let misses_throttling = !probes.sees_throttling;
@@ -95,8 +97,8 @@ pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
     let (sender, intervals) = mpsc::channel(QUEUED_INTERVALS);
     let mut reader =
         Reader::new(probes, gpu_feed, clock, settings.interval, settings.duration, sender);
-    if !settings.pods.is_empty() {
-        reader.follow_pods();
+    if is_by_name {
+        reader.follow_names();
     }
     reader.select_trees(&pids)?;
     let watcher = reader.watcher();
@@ -121,6 +123,7 @@ pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
             every_process,
             gpus,
             pods: settings.pods,
+            jobs,
             devices,
             description: settings.description,
         },

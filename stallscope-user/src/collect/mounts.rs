@@ -18,7 +18,8 @@ pub struct Mounts {
     views: FxHashMap<(OwnerId, FilesystemId), View>,
     /// The last process's that could be asked, for those that exit too soon.
     latest: FxHashMap<FilesystemId, View>,
-    announced: BTreeSet<(FilesystemId, String)>,
+    /// The root and the source of each one's last announcement, and its paths under that source.
+    announced: FxHashMap<FilesystemId, (String, String, BTreeSet<String>)>,
 }
 
 impl Mounts {
@@ -30,9 +31,14 @@ impl Mounts {
         let blocked = interval.blocked.iter().flatten().map(|blocked| &blocked.cell);
         for cell in interval.counts.waits.keys().chain(blocked) {
             let Some(id) = cell.place.filesystem() else { continue };
-            let Some((_, mount)) = self.view(cell.owner, id).first().cloned() else { continue };
+            let Some((root, mount)) = self.view(cell.owner, id).first().cloned() else { continue };
+            let (widest, source, paths) = self.announced.entry(id).or_default();
             // The number of an unmounted filesystem is given to the next.
-            if self.announced.insert((id, mount.path.clone())) {
+            if *source != mount.source || paths.is_empty() {
+                (*widest, *source, *paths) = (root.clone(), mount.source.clone(), BTreeSet::new());
+            }
+            if root.len() <= widest.len() && paths.insert(mount.path.clone()) {
+                *widest = root;
                 interval.mounts.insert(id, mount);
             }
         }
@@ -61,7 +67,10 @@ impl Mounts {
             self.latest.extend(own.map(|view| (id, view)));
             let known = self.latest.get(&id).cloned();
             // The layers of a container's root are mounted only on the host.
-            known.or_else(|| view_of(std::process::id(), id)).unwrap_or_default()
+            known
+                .or_else(|| view_of(1, id))
+                .or_else(|| view_of(std::process::id(), id))
+                .unwrap_or_default()
         })
     }
 }
@@ -71,10 +80,19 @@ fn view_of(pid: u32, id: FilesystemId) -> Option<View> {
     let mounts = of_process::<MountInfos>(pid, "mountinfo")
         .ok()?
         .into_iter()
-        .filter(|info| number(info) == Some(id));
+        .filter(|info| number(info) == Some(id) && !is_runtimes(info));
     let mut view: View = mounts.map(|info| (unescape(&info.root), describe(&info))).collect();
     view.sort_by_key(|(root, _)| root.len());
     Some(view).filter(|view| !view.is_empty())
+}
+
+/// A container's runtime binds single files of the host's disk, such as /etc/hosts and nvidia-smi.
+fn is_runtimes(info: &MountInfo) -> bool {
+    let path = info.mount_point.to_string_lossy();
+    info.root != "/"
+        && ["/dev/", "/etc/", "/lib/", "/run/", "/usr/bin/", "/usr/lib"]
+            .iter()
+            .any(|system| path.starts_with(system))
 }
 
 pub fn number(info: &MountInfo) -> Option<FilesystemId> {

@@ -48,7 +48,7 @@ pub struct Reader {
     closed_ns: u64,
     surveyed_ns: u64,
     to_watch: Option<Receiver<OwnerId>>,
-    follows_pods: bool,
+    follows_names: bool,
     sender: Sender<Interval>,
     /// What the queue had no room for.
     backlog: Option<Interval>,
@@ -81,7 +81,7 @@ impl Reader {
             closed_ns: 0,
             surveyed_ns: 0,
             to_watch: None,
-            follows_pods: false,
+            follows_names: false,
             sender,
             backlog: None,
         };
@@ -111,15 +111,15 @@ impl Reader {
         Ok(())
     }
 
-    /// A pod can come back, so the trace outlasts its processes.
-    pub(super) fn follow_pods(&mut self) {
-        self.follows_pods = true;
+    /// For a pod or a job that the analysis selects. A pod can come back, so no exit ends the trace.
+    pub(super) fn follow_names(&mut self) {
+        self.follows_names = true;
     }
 
-    /// Where to send the processes that turn out to feed a selected GPU, or to be in a selected pod.
+    /// Where to send the processes that turn out to feed a selected GPU, or to have such a name.
     pub(super) fn watcher(&mut self) -> mpsc::Sender<OwnerId> {
         let (sender, to_watch) = mpsc::channel();
-        if self.gpus.has_selection() || self.follows_pods {
+        if self.gpus.has_selection() || self.follows_names {
             self.to_watch = Some(to_watch);
             self.processes.announce_all();
         }
@@ -192,7 +192,7 @@ impl Reader {
     fn selection_has_exited(&self) -> bool {
         let states =
             [self.processes.selected_are_alive(), self.gpus.selected_are_in_use(&self.processes)];
-        !self.follows_pods && states.contains(&Some(false)) && !states.contains(&Some(true))
+        !self.follows_names && states.contains(&Some(false)) && !states.contains(&Some(true))
     }
 
     /// Records first, so that every owner in them is among the processes read after.

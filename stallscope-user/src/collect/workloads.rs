@@ -85,11 +85,15 @@ impl Namer {
     }
 }
 
-/// The cgroups that `--job`, `--container` and `--pod` stand for now. Only a pod may have none.
-pub fn cgroups_of(settings: &Settings, cgroups: &Cgroups) -> Result<Vec<PathBuf>, Error> {
+/// The cgroups that `--job`, `--container` and `--pod` stand for now. A pod may have none yet.
+/// Also gives the numbers of jobs that may be behind a SLUID, which only their ranks can tell.
+pub fn cgroups_of(
+    settings: &Settings,
+    cgroups: &Cgroups,
+) -> Result<(Vec<PathBuf>, Vec<String>), Error> {
     let Settings { jobs, pods, containers, .. } = settings;
     if jobs.is_empty() && pods.is_empty() && containers.is_empty() {
-        return Ok(Vec::new());
+        return Ok(Default::default());
     }
     if !pods.is_empty() {
         fs::read_dir(POD_LOGS).map_err(|error| Error::NoPods(POD_LOGS, error))?;
@@ -111,7 +115,12 @@ pub fn cgroups_of(settings: &Settings, cgroups: &Cgroups) -> Result<Vec<PathBuf>
     let mut chosen = Vec::new();
 
     let running = by(|workload| workload.job());
-    for name in jobs {
+    let has_sluids = running.keys().any(|id| id.starts_with('s'));
+    let (unresolved, jobs): (Vec<String>, Vec<String>) = jobs
+        .iter()
+        .cloned()
+        .partition(|name| has_sluids && name.parse::<u32>().is_ok() && !running.contains_key(name));
+    for name in &jobs {
         chosen.extend_from_slice(running.get(name).ok_or_else(|| Error::NoWorkload {
             kind: "job",
             name: name.clone(),
@@ -147,5 +156,5 @@ pub fn cgroups_of(settings: &Settings, cgroups: &Cgroups) -> Result<Vec<PathBuf>
             _ => return Err(Error::AmbiguousContainer(name.clone())),
         }
     }
-    Ok(chosen)
+    Ok((chosen, unresolved))
 }

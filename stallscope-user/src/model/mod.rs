@@ -70,6 +70,8 @@ pub struct Selection {
     pub gpus: BTreeSet<u32>,
     /// Each as NAMESPACE/NAME.
     pub pods: Vec<String>,
+    /// Slurm jobs that only their ranks' environment tells.
+    pub jobs: Vec<String>,
     /// Empty for all devices.
     pub devices: BTreeSet<DeviceId>,
     /// The selectors as a user would say them.
@@ -113,7 +115,9 @@ pub struct Interval {
     pub world_sizes: BTreeMap<OwnerId, u32>,
     /// A GPU holder's own number among those.
     pub ranks: BTreeMap<OwnerId, u32>,
-    /// NAMESPACE/NAME by a pod's UID, and the name by a container's id.
+    /// Where a GPU holder meets its job's other ranks.
+    pub rendezvous: BTreeMap<OwnerId, String>,
+    /// NAMESPACE/NAME by a pod's UID, the name by a container's id, and a job's number by its SLUID.
     pub workload_names: BTreeMap<String, String>,
 
     /// Selected processes that are counted under `OTHER_SELECTED`, by the device that each used
@@ -134,11 +138,15 @@ impl Interval {
         self.mounts.extend(next.mounts);
         self.world_sizes.extend(next.world_sizes);
         self.ranks.extend(next.ranks);
+        self.rendezvous.extend(next.rendezvous);
         self.workload_names.extend(next.workload_names);
         self.sampled.extend(next.sampled);
         self.gpu_samples.extend(next.gpu_samples);
         self.in_flight = next.in_flight.or(self.in_flight.take());
-        self.owners.extend(next.owners);
+        for (id, mut owner) in next.owners {
+            self.owners.get(&id).into_iter().for_each(|earlier| owner.keep_known(earlier));
+            self.owners.insert(id, owner);
+        }
         self.devices.extend(next.devices);
         self.gpus.extend(next.gpus);
         self.gpu_contexts.extend(next.gpu_contexts);

@@ -18,6 +18,24 @@ pub enum Owner {
 }
 
 impl Owner {
+    /// A process that has exited, or a cgroup that is gone, can no longer be asked.
+    pub fn keep_known(&mut self, earlier: &Self) {
+        match (self, earlier) {
+            (Self::Process(new), Self::Process(old)) => {
+                new.is_shell_job |= old.is_shell_job;
+                if new.cgroup.is_none() {
+                    (new.cgroup, new.other_cgroups) =
+                        (old.cgroup.clone(), old.other_cgroups.clone());
+                }
+                if new.cpu_pools.is_empty() {
+                    new.cpu_pools = old.cpu_pools.clone();
+                }
+            }
+            (new @ Self::Kernel { cgroup: None, .. }, old) => *new = old.clone(),
+            _ => {}
+        }
+    }
+
     pub fn process(&self) -> Option<&ProcessFacts> {
         match self {
             Self::Process(facts) => Some(facts),
@@ -39,6 +57,8 @@ pub struct ProcessFacts {
     /// By `--pid`, `--cgroup` or a COMMAND.
     pub selected: bool,
     pub cgroup: Option<String>,
+    /// On version 1, its paths in other hierarchies, where they differ.
+    pub other_cgroups: Vec<String>,
     /// It leads a process group in its parent's session, as a command typed at a shell does.
     pub is_shell_job: bool,
     /// Empty if it exited before it could be asked.

@@ -15,7 +15,15 @@ impl<'a> Workload<'a> {
         let parts = || cgroup.rsplit(['/', ':']);
         let is_number =
             |text: &&str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-        let slurm_job = parts().find_map(|part| part.strip_prefix("job_").filter(is_number));
+        // From Slurm 26.05 on, a job's cgroup goes by its SLUID.
+        let is_sluid = |text: &&str| {
+            text.len() == 14
+                && text.starts_with('s')
+                && text.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        };
+        let sluid = || cgroup.split_once("slurmstepd.scope/")?.1.split('/').next().filter(is_sluid);
+        let slurm_job =
+            parts().find_map(|part| part.strip_prefix("job_").filter(is_number)).or_else(sluid);
         // From inside a cgroup namespace, the shared ancestors show as `..`.
         let is_kubelets = cgroup.contains("kubepods") || cgroup.starts_with("/..");
         Self {
@@ -94,6 +102,11 @@ mod tests {
                 "/system.slice/slurmstepd.scope/job_4711/step_batch/user/task_0",
                 (Some("4711"), Some("batch")),
             ),
+            (
+                "/system.slice/slurmstepd.scope/sEKNKTV3WPV500/step_0/user",
+                (Some("sEKNKTV3WPV500"), Some("0")),
+            ),
+            ("/system.slice/slurmstepd.scope/system", (None, None)),
             ("/system.slice/job_queue.service/step_1", (None, None)),
         ] {
             let found = Workload::of(path);

@@ -89,8 +89,8 @@ impl Folder {
         })
     }
 
-    /// Removes the oldest files, but never `open`, until `room_bytes` more would fit.
-    fn make_room(&self, room_bytes: u64, open: Option<&PathBuf>) -> io::Result<()> {
+    /// Removes the oldest files until `room_bytes` more would fit.
+    fn make_room(&self, room_bytes: u64) -> io::Result<()> {
         let own = fs::read_dir(&self.path)?
             .flatten()
             .filter(|entry| self.is_own(&entry.file_name().to_string_lossy()));
@@ -101,7 +101,7 @@ impl Folder {
             .collect();
         files.sort();
         let mut bytes = room_bytes + files.iter().map(|(_, bytes)| bytes).sum::<u64>();
-        for (path, own_bytes) in files.iter().filter(|(path, _)| Some(path) != open) {
+        for (path, own_bytes) in &files {
             if bytes > self.most_bytes {
                 fs::remove_file(path)?;
                 bytes -= own_bytes;
@@ -112,7 +112,6 @@ impl Folder {
 }
 
 struct OpenFile {
-    path: PathBuf,
     writer: Writer<RecordingFile>,
     start_ns: u64,
 }
@@ -134,7 +133,6 @@ impl FileSeries {
                 || interval.start_ns >= open.start_ns + LONGEST_FILE_NS
         };
         self.open.take_if(is_full).map(|full| full.writer.finish()).transpose()?;
-        self.folder.make_room(2 * self.largest_bytes, self.open.as_ref().map(|open| &open.path))?;
         let before_bytes = self.open.as_ref().map_or(0, |open| open.writer.bytes_written);
         let open = match self.open.take() {
             Some(mut open) => open.writer.write(interval).map(|()| open)?,
@@ -147,6 +145,8 @@ impl FileSeries {
 
     fn begin_file(&self, interval: &Interval) -> io::Result<OpenFile> {
         let start_ns = interval.start_ns;
+        // For the whole file, which its last interval takes past its size.
+        self.folder.make_room(self.folder.most_bytes / FEWEST_FILES + 2 * self.largest_bytes)?;
         let (path, file) = self.folder.create(self.header.started_unix_ns + start_ns)?;
         let mut first = self.catalog.snapshot(start_ns);
         first.merge(interval.clone());
@@ -154,7 +154,7 @@ impl FileSeries {
             .and_then(|mut writer| writer.write(&first).map(|()| writer));
         // A full disk would otherwise gain an empty file at each try.
         let writer = written.inspect_err(|_| _ = fs::remove_file(&path))?;
-        Ok(OpenFile { path, writer, start_ns })
+        Ok(OpenFile { writer, start_ns })
     }
 }
 

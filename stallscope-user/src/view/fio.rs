@@ -8,8 +8,9 @@ use crate::{
 };
 
 const LONGEST_RUN_S: f64 = 60.0;
-/// fio appends a redirection, which the `true` at the end takes.
-const FILES_ONLY: &str = r#"test -f "$TARGET" && exit 0 || echo "This job writes, so TARGET must be a regular file." >&2 && exit 1 && true"#;
+/// A command that merely fails stops the job, but fio then exits with 0. The `true` takes the
+/// redirection that fio appends.
+const FILES_ONLY: &str = r#"test -f "$TARGET" && exit 0 || echo "This job writes, so TARGET must be a regular file." >&2 && kill -KILL $PPID && exit 1 && true"#;
 
 /// `source` describes the recording. Without `writes`, they are left out.
 pub fn job(profile: &Profile, source: &str, writes: bool) -> Result<String, &'static str> {

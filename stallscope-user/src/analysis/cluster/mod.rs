@@ -12,7 +12,7 @@ use super::{
     Analysis, OpFigures, Operations, Subject, Summary,
     figures::rounded,
     stalls::Slice,
-    summary::{self, FileRow, Health, OtherRow, Verdict},
+    summary::{self, FileRow, Health, Verdict},
     totals::SLOWEST_KEPT,
 };
 use crate::model::{Histogram, IoStats, Op};
@@ -67,11 +67,15 @@ pub fn merge(mut nodes: Vec<Node>, origin_unix_ns: u64) -> Summary {
         OpFigures::over(duration_ns, misses_throttling, &sum)
     });
     fabric::join_ends(&mut nodes);
-    let mut rows: Vec<NodeRow> = nodes.iter_mut().map(NodeRow::new).collect();
     let notes = notes(&nodes);
-    let (jobs, stalls) = jobs::merge(&mut nodes);
+    let (mut jobs, shares) = jobs::merge(&mut nodes);
     let verdict = summary::worst(jobs.iter()).unwrap_or_else(Verdict::without_a_job);
-    let cluster = Cluster::new(&mut rows, &verdict, &jobs, stalls);
+    let worst = jobs.iter().position(|job| job.verdict.sentence == verdict.sentence);
+    let rows =
+        nodes.iter_mut().map(|node| NodeRow::new(node, worst.map(|job| &shares[job]))).collect();
+    let (cluster, advice) = Cluster::new(rows, &verdict, &jobs);
+    // No change to the loader makes up for a bad node.
+    worst.zip(advice).into_iter().for_each(|(job, advice)| jobs[job].advice.insert(0, advice));
 
     let mut summaries = nodes.into_iter().map(|node| node.summary);
     let mut all = summaries.next().expect("a report has a node");
@@ -90,7 +94,7 @@ pub fn merge(mut nodes: Vec<Node>, origin_unix_ns: u64) -> Summary {
         health: Health::default(),
         verdict,
         jobs,
-        cluster: Some(Cluster { nodes: rows, ..cluster }),
+        cluster: Some(cluster),
         ..all
     }
 }
@@ -112,11 +116,6 @@ fn append(all: &mut Summary, mut more: Summary) {
     sum.lost_waits += own.lost_waits;
     sum.lost_switches += own.lost_switches;
     sum.skipped_probe_runs += own.skipped_probe_runs;
-}
-
-/// Percentiles do not add up, so folded processes stay with their node.
-fn take_folded(summary: &mut Summary) -> [Option<OtherRow>; 2] {
-    [summary.other_processes.take(), summary.other_neighbours.take()]
 }
 
 fn costliest(rows: Vec<FileRow>, all_blocked_s: f64) -> Vec<FileRow> {

@@ -1,18 +1,16 @@
 //! Whether one node holds a job up, or storage that they all share.
 
-use std::collections::BTreeMap;
-
 use serde::Serialize;
 
-use super::{Node, take_folded};
+use super::{Node, jobs::Shares};
 use crate::{
     analysis::{
-        Cause, Percentiles,
+        Advice, Cause, Percentiles,
         figures::rounded,
         summary::{Health, JobRow, OtherRow, RankRow, Summary, Verdict},
     },
     model::Place,
-    units::{self, percent, plural, some_of},
+    units::{self, percent, some_of},
 };
 
 /// A node or a rank that loses this much of its time stands out.
@@ -49,7 +47,7 @@ pub struct NodeRow {
     pub offset_s: f64,
     pub duration_s: f64,
     pub clock_error_s: Option<f64>,
-    /// On its own ranks alone.
+    /// On its own ranks of the worst job or, if it has none of those, on its own worst job.
     pub verdict: Verdict,
     /// The share of the worst job's time in which it waited for this node's data.
     pub holds_up: Option<f64>,
@@ -57,26 +55,28 @@ pub struct NodeRow {
     /// The NFS export, NQN or peer that it waits on most. Null for a disk of its own.
     pub remote_storage: Option<String>,
     pub health: Health,
+    /// Percentiles do not add up, so folded processes stay with their node.
     pub other_processes: Option<OtherRow>,
     pub other_neighbours: Option<OtherRow>,
 }
 
 impl NodeRow {
-    pub(super) fn new(node: &mut Node) -> Self {
+    pub(super) fn new(node: &mut Node, worst_job: Option<&Shares>) -> Self {
         let seconds = |ns: u64| rounded(ns as f64 / 1e9);
-        let [other_processes, other_neighbours] = take_folded(&mut node.summary);
+        let share = worst_job.and_then(|shares| shares.get(node.host()));
+        let verdict = share.map_or(&node.summary.verdict, |(verdict, _)| verdict).clone();
         Self {
             host: node.host().to_owned(),
             offset_s: seconds(node.span_ns.0),
             duration_s: node.summary.duration_s,
             clock_error_s: node.clock_error_ns.map(seconds),
-            verdict: node.summary.verdict.clone(),
-            holds_up: None,
+            holds_up: share.map(|(_, share)| *share),
             read_latency_us: Percentiles::in_microseconds_of(&node.read_latency_ns),
-            remote_storage: remote_storage(&node.summary),
+            remote_storage: remote_storage(&node.summary, &verdict),
+            verdict,
             health: std::mem::take(&mut node.summary.health),
-            other_processes,
-            other_neighbours,
+            other_processes: node.summary.other_processes.take(),
+            other_neighbours: node.summary.other_neighbours.take(),
         }
     }
 
@@ -85,11 +85,11 @@ impl NodeRow {
     }
 }
 
-fn remote_storage(summary: &Summary) -> Option<String> {
-    let on = summary.verdict.waits_on.as_ref()?;
+fn remote_storage(summary: &Summary, verdict: &Verdict) -> Option<String> {
+    let on = verdict.waits_on.as_ref()?;
     let mount = summary.mounts.iter().find(|mount| mount.place == on.place);
-    if matches!(on.place, Place::Peer(_)) {
-        return Some(on.name.clone());
+    if let Place::Peer(address) = on.place {
+        return Some(address?.to_string());
     }
     if let Some(mount) = mount.filter(|mount| mount.is_remote) {
         return mount.source.clone();
@@ -107,25 +107,25 @@ fn remote_storage(summary: &Summary) -> Option<String> {
 }
 
 impl Cluster {
-    /// Leaves `nodes` to the caller. `stalls` go with `jobs`.
+    /// `verdict` is the worst job's. There is advice if some of its nodes are at fault.
     pub(super) fn new(
-        rows: &mut [NodeRow],
+        nodes: Vec<NodeRow>,
         verdict: &Verdict,
         jobs: &[JobRow],
-        stalls: Vec<BTreeMap<String, f64>>,
-    ) -> Self {
-        let is_worst = |job: &JobRow| {
-            job.verdict.job == verdict.job && job.verdict.sentence == verdict.sentence
-        };
-        if let Some((_, stalls)) = jobs.iter().zip(stalls).find(|(job, _)| is_worst(job)) {
-            rows.iter_mut().for_each(|row| row.holds_up = stalls.get(&row.host).copied());
+    ) -> (Self, Option<Advice>) {
+        // Other jobs' nodes say little about this one's, unless it has only one.
+        let mut judged: Vec<&NodeRow> =
+            nodes.iter().filter(|row| row.verdict.stall().is_some()).collect();
+        if judged.iter().filter(|row| row.holds_up.is_some()).count() > 1 {
+            judged.retain(|row| row.holds_up.is_some());
         }
-        let (pattern, sentence) = pattern(rows, verdict);
-        let mut stragglers: Vec<RankRow> = jobs.iter().flat_map(stragglers).cloned().collect();
+        let (pattern, sentence, advice) = pattern(&judged, verdict);
+        let mut stragglers: Vec<RankRow> =
+            jobs.iter().flat_map(|job| stragglers(&job.ranks)).cloned().collect();
         stragglers.sort_by(|one, other| {
             other.gpu_idle.partial_cmp(&one.gpu_idle).unwrap_or(std::cmp::Ordering::Equal)
         });
-        Self { pattern, sentence, stragglers, nodes: Vec::new() }
+        (Self { pattern, sentence, stragglers, nodes }, advice)
     }
 }
 
@@ -137,17 +137,17 @@ fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
 }
 
 /// The others spin while they wait, so a late rank is the one whose GPU idles.
-fn stragglers(job: &JobRow) -> impl Iterator<Item = &RankRow> {
-    let usual = median(job.ranks.iter().filter_map(|rank| rank.gpu_idle)).unwrap_or(1.0);
-    job.ranks.iter().filter(move |rank| rank.gpu_idle >= Some(usual + NOTABLE))
+pub fn stragglers(ranks: &[RankRow]) -> impl Iterator<Item = &RankRow> {
+    let usual = median(ranks.iter().filter_map(|rank| rank.gpu_idle)).unwrap_or(1.0);
+    ranks.iter().filter(move |rank| rank.gpu_idle >= Some(usual + NOTABLE))
 }
 
-fn pattern(rows: &[NodeRow], verdict: &Verdict) -> (Pattern, String) {
-    let judged: Vec<&NodeRow> = rows.iter().filter(|row| row.verdict.stall().is_some()).collect();
+fn pattern(judged: &[&NodeRow], verdict: &Verdict) -> (Pattern, String, Option<Advice>) {
     if judged.len() < 2 {
         return (
             Pattern::Unknown,
             "Fewer than two nodes have a verdict, so none can be held against another.".into(),
+            None,
         );
     }
     let (mut stalled, well): (Vec<&NodeRow>, Vec<&NodeRow>) =
@@ -157,71 +157,96 @@ fn pattern(rows: &[NodeRow], verdict: &Verdict) -> (Pattern, String) {
         stalled = judged.iter().copied().filter(|row| row.holds_up > Some(0.0)).collect();
     }
     stalled.sort_by(|one, other| other.stall().total_cmp(&one.stall()));
-    let Some(worst) = stalled.first() else {
+    let count = format!("{} of {} nodes", stalled.len(), judged.len());
+    if stalled.is_empty() {
         let doubt = if verdict.partial || verdict.cause == Cause::Unknown {
-            ", of those that were traced"
+            " that were traced"
         } else {
             ""
         };
-        return (
+        (
             Pattern::Healthy,
             format!(
                 "None of the {} nodes{doubt} waits for its data a tenth of the time.",
                 judged.len()
             ),
+            None,
+        )
+    } else if 2 * stalled.len() <= judged.len() && !(is_in_turn && stalled.len() > 2) {
+        few_nodes(&stalled, &well, &count)
+    } else {
+        let (pattern, sentence) = most_nodes(
+            &stalled,
+            &format!("{count} wait{}", if is_in_turn { " in turn" } else { "" }),
         );
-    };
-    let mean_us = |rows: &[&NodeRow]| {
-        median(rows.iter().filter_map(|row| Some(row.read_latency_us?.mean as f64)))
-    };
-    let time = |us: Option<f64>| units::or_dash(us, |us| units::time_us(us as u64));
-    let (own_us, others_us) = (mean_us(&stalled), mean_us(&well));
-    let count = format!("{} of {}", stalled.len(), plural(judged.len() as u64, "node"));
-    if 2 * stalled.len() <= judged.len() && !(is_in_turn && stalled.len() > 2) {
-        let names = some_of(stalled.iter().map(|row| &row.host));
-        let is_shared = worst.remote_storage.is_some()
-            && well.iter().any(|row| row.remote_storage == worst.remote_storage);
-        let reason = match own_us.zip(others_us) {
-            Some((own, others)) if own < SLOW * others => "Reads there are about as fast as elsewhere, so look at its share of the data and at its workers".into(),
-            _ => format!(
-                "A read takes {} there and {} elsewhere, so look at {}",
-                time(own_us),
-                time(others_us),
-                if is_shared { "its link and paths: the same storage serves the others well" } else { "its own storage" }
-            ),
-        };
-        let (stall, verb) =
-            (percent(Some(worst.stall())), if stalled.len() == 1 { "waits" } else { "wait" });
-        return (
-            Pattern::Nodes,
-            format!("Only {count} {verb} for data, up to {stall} of the time: {names}. {reason}."),
-        );
+        (pattern, sentence, None)
     }
-    let how = if is_in_turn { " in turn" } else { "" };
-    let sharing = |name: &&String| {
-        2 * stalled.iter().filter(|row| row.remote_storage.as_ref() == Some(name)).count()
-            > stalled.len()
+}
+
+fn usual_read_us(rows: &[&NodeRow]) -> Option<f64> {
+    median(rows.iter().filter_map(|row| Some(row.read_latency_us?.mean as f64)))
+}
+
+fn time(us: Option<f64>) -> String {
+    units::or_dash(us, |us| units::time_us(us as u64))
+}
+
+/// `stalled` starts with the worst.
+fn few_nodes(
+    stalled: &[&NodeRow],
+    well: &[&NodeRow],
+    count: &str,
+) -> (Pattern, String, Option<Advice>) {
+    let (worst, names) = (stalled[0], some_of(stalled.iter().map(|row| &row.host)));
+    let (own_us, others_us) = (usual_read_us(stalled), usual_read_us(well));
+    let (stall, verb) =
+        (percent(Some(worst.stall())), if stalled.len() == 1 { "waits" } else { "wait" });
+    let opening = format!("Only {count} {verb} for data, up to {stall} of the time: {names}.");
+    if own_us.zip(others_us).is_some_and(|(own, others)| own < SLOW * others) {
+        let reason = "Reads there are about as fast as elsewhere, so look at its share of the data and at its workers.";
+        return (Pattern::Nodes, format!("{opening} {reason}"), None);
+    }
+    let is_shared = worst.remote_storage.is_some()
+        && well.iter().any(|row| row.remote_storage == worst.remote_storage);
+    let suspect = if is_shared {
+        "its link and paths: the same storage serves the others well"
+    } else {
+        "its own storage"
     };
-    match stalled.iter().filter_map(|row| row.remote_storage.as_ref()).find(sharing) {
+    let evidence = format!("read takes {} there and {} elsewhere", time(own_us), time(others_us));
+    let advice = Advice {
+        id: "slow_node",
+        action: format!("Repair {names}, or run the job on other nodes"),
+        evidence: format!("a {evidence}"),
+        expected_gain: stalled.iter().map(|row| row.holds_up).sum::<Option<f64>>().map(rounded),
+    };
+    (
+        Pattern::Nodes,
+        format!("{opening} A {evidence}, so look at {suspect}."),
+        stalled.iter().all(|row| row.holds_up.is_some()).then_some(advice),
+    )
+}
+
+fn most_nodes(stalled: &[&NodeRow], who_waits: &str) -> (Pattern, String) {
+    let read = format!("a read takes {}", time(usual_read_us(stalled)));
+    let remote = || stalled.iter().filter_map(|row| row.remote_storage.as_ref());
+    match remote().find(|name| 2 * remote().filter(|other| other == name).count() > stalled.len()) {
         Some(name) => (
             Pattern::SharedStorage,
             format!(
-                "Shared storage is slow for all: {count} wait{how} for {name}, where a read takes {}. No one node is to blame.",
-                time(own_us)
+                "Shared storage is slow for all: {who_waits} for {name}, where {read}. No one node is to blame."
             ),
         ),
-        None if stalled.iter().all(|row| row.remote_storage.is_some()) => (
+        None if remote().count() == stalled.len() => (
             Pattern::SharedStorage,
             format!(
-                "Remote storage is slow for all: {count} wait{how}, each for another server or volume, and a read takes {}. Look at what those share.",
-                time(own_us)
+                "Remote storage is slow for all: {who_waits}, each for another server or volume, and {read}. Look at what those share."
             ),
         ),
         None => (
             Pattern::LocalStorage,
             format!(
-                "No one node is to blame: {count} wait{how}, each for storage of its own, where a read takes {}.",
-                time(own_us)
+                "No one node is to blame: {who_waits}, each for storage of its own, where {read}."
             ),
         ),
     }

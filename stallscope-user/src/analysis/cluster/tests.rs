@@ -1,17 +1,27 @@
 use super::{pattern::Pattern, *};
 use crate::{
     analysis::Cause,
-    model::SECOND_NS,
+    model::{Interval, SECOND_NS},
     testing::{DISK, Scene, id},
 };
 
 /// Four nodes of two ranks. `is_slow` is asked of each rank and interval.
 fn cluster(filesystem: &str, is_slow: impl Fn(u32, u32) -> bool) -> Summary {
+    cluster_with(filesystem, 240, is_slow, |_, _, _| ())
+}
+
+/// `change` is given each node's index, and the PID of each of its ranks.
+fn cluster_with(
+    filesystem: &str,
+    ticks: u32,
+    is_slow: impl Fn(u32, u32) -> bool,
+    change: impl Fn(&mut Interval, u32, u32),
+) -> Summary {
     let node = |index: u32| {
         let mut scene = Scene::new(Default::default());
         scene.analysis.header.host = format!("node-{index}");
         scene.process(100, 1, "torchrun");
-        for tick in 0..240 {
+        for tick in 0..ticks {
             for gpu in 0..2 {
                 let (pid, rank) = (101 + gpu, 2 * index + gpu);
                 scene.process(pid, 100, "python");
@@ -19,6 +29,7 @@ fn cluster(filesystem: &str, is_slow: impl Fn(u32, u32) -> bool) -> Summary {
                 scene.hold(pid, gpu, 30_000);
                 scene.open.ranks.insert(id(pid), rank);
                 scene.open.world_sizes.insert(id(pid), 8);
+                change(&mut scene.open, index, pid);
                 scene.step(pid, &[pid + 100], gpu, if is_slow(rank, tick) { 0.95 } else { 0.1 });
                 scene.read(
                     pid + 100,
@@ -31,8 +42,9 @@ fn cluster(filesystem: &str, is_slow: impl Fn(u32, u32) -> bool) -> Summary {
                 (mount.filesystem, mount.source) = (filesystem.into(), "filer:/data".into())
             });
             scene.close();
+            scene.closed.clear();
         }
-        Node::new(&scene.analysis, 5 * SECOND_NS)
+        Node::new(&scene.analysis, SECOND_NS)
     };
     merge((0..4).map(node).collect(), 0)
 }
@@ -58,6 +70,7 @@ fn one_slow_rank_stalls_the_whole_job_and_is_named_with_its_node() {
             && cluster.sentence.contains("node-2")
             && cluster.sentence.contains("its link")
     );
+    assert_eq!(summary.jobs[0].advice[0].id, "slow_node");
     assert_eq!((summary.total.read.ios, summary.jobs[0].gpu_count()), (8 * 240 * 20, 8));
 }
 
@@ -83,7 +96,11 @@ fn nodes_that_stall_in_turn_add_up_and_those_that_stall_together_do_not() {
     for (summary, slow_s) in [(&in_turn, 20.0), (&together, 5.0)] {
         // A starved GPU idles 65% of the time, and a fed one 2%.
         let truth = (0.65 * slow_s + 0.02 * (60.0 - slow_s)) / 60.0;
-        assert!((summary.verdict.stall().unwrap() - truth).abs() < 0.01, "{}", summary.verdict.sentence);
+        assert!(
+            (summary.verdict.stall().unwrap() - truth).abs() < 0.01,
+            "{}",
+            summary.verdict.sentence
+        );
     }
     assert_eq!(pattern_of(&in_turn), Pattern::SharedStorage);
 }
@@ -106,5 +123,51 @@ fn the_targets_recording_gives_the_fabrics_time() {
     assert_eq!(
         Vec::from_iter(summary.fabric.iter().map(|row| row.fabric_us)),
         [None, Some(4500 - 100)]
+    );
+}
+
+#[test]
+fn a_long_recording_does_not_dilute_its_straggler() {
+    let summary = cluster_with("nfs4", 16_000, |rank, _| rank == 5, |_, _, _| ());
+    assert!(
+        (summary.verdict.gpu_idle.unwrap() - 0.65).abs() < 0.01,
+        "{}",
+        summary.verdict.sentence
+    );
+}
+
+#[test]
+fn jobs_of_one_size_are_told_apart_by_where_their_ranks_meet() {
+    let summary = cluster_with(
+        "nfs4",
+        40,
+        |_, _| false,
+        |interval, node, pid| {
+            interval.world_sizes.insert(id(pid), 4);
+            interval.ranks.insert(id(pid), [0, 2, 2, 0][node as usize] + pid - 101);
+            interval.rendezvous.insert(id(pid), format!("master-{}:29500", node % 2));
+        },
+    );
+    assert_eq!(
+        Vec::from_iter(summary.jobs.iter().map(|job| job.hosts.join(" "))),
+        ["node-0 node-2", "node-1 node-3"]
+    );
+}
+
+#[test]
+fn ranks_that_inherit_their_tasks_number_have_none_and_count_once() {
+    let summary = cluster_with(
+        "nfs4",
+        40,
+        |_, _| false,
+        |interval, node, pid| {
+            interval.world_sizes.insert(id(pid), 6);
+            interval.ranks.insert(id(pid), node);
+        },
+    );
+    assert!(
+        summary.jobs.len() == 1
+            && summary.verdict.partial
+            && summary.jobs[0].ranks.iter().all(|rank| rank.identity.rank.is_none())
     );
 }

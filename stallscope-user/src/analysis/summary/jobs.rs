@@ -35,6 +35,8 @@ pub struct JobRow {
     /// Its id is the same on every node.
     #[serde(skip)]
     pub is_slurms: bool,
+    #[serde(skip)]
+    pub rendezvous: Option<String>,
     pub pids: Vec<u32>,
     pub gpus: Vec<u32>,
     pub untraced_pids: Vec<u32>,
@@ -62,9 +64,12 @@ pub struct RankRow {
     pub host: String,
     pub pid: Option<u32>,
     pub gpus: Vec<u32>,
-    /// Of its idlest GPU.
+    /// Of its idlest GPU, while it held that.
     pub gpu_idle: Option<f64>,
     pub traced: bool,
+    /// As its environment has it, even where that is not its own.
+    #[serde(skip)]
+    pub declared_rank: Option<u32>,
     #[serde(flatten)]
     pub identity: Identity,
 }
@@ -127,6 +132,11 @@ fn row(analysis: &Analysis, totals: &Totals, span: Span, summary: &Summary, job:
         name: analysis.catalog.job_name(&job.id).to_owned(),
         hosts: vec![analysis.header.host.clone()],
         is_slurms: job.is_slurms,
+        rendezvous: job
+            .ranks
+            .iter()
+            .find_map(|rank| analysis.catalog.rendezvous.get(rank))
+            .cloned(),
         ranks: job.ranks.iter().map(|rank| rank_row(analysis, totals, *rank)).collect(),
         world_size: job
             .ranks
@@ -171,13 +181,25 @@ fn row(analysis: &Analysis, totals: &Totals, span: Span, summary: &Summary, job:
 
 fn rank_row(analysis: &Analysis, totals: &Totals, rank: OwnerId) -> RankRow {
     let gpus = &analysis.scope.ties.ranks[&rank];
-    let busy = gpus.iter().filter_map(|gpu| totals.gpu_share(*gpu, GpuSignal::Utilization));
+    let busy = gpus.iter().filter_map(|gpu| {
+        let held = analysis.catalog.holdings[&rank][gpu];
+        let is_throughout = held.first_seen_ns <= totals.start_ns + JUDGED_NS
+            && held.last_seen_ns + JUDGED_NS >= totals.end_ns;
+        if is_throughout {
+            totals.gpu_share(*gpu, GpuSignal::Utilization)
+        } else {
+            analysis
+                .timeline
+                .busy_within(*gpu, held.first_seen_ns.max(totals.start_ns)..held.last_seen_ns)
+        }
+    });
     RankRow {
         host: analysis.header.host.clone(),
         pid: rank.pid(),
         gpus: gpus.iter().copied().collect(),
         gpu_idle: busy.reduce(f64::min).map(|busy| rounded(1.0 - busy)),
         traced: analysis.scope.is_selected(rank),
+        declared_rank: analysis.catalog.ranks.get(&rank).copied(),
         identity: analysis.catalog.identity(rank),
     }
 }

@@ -25,7 +25,7 @@ pub use quality::{HungRow, Quality};
 use serde::Serialize;
 pub use slowest::SlowRow;
 pub use time::{Breakdown, Caching};
-pub use verdict::Verdict;
+pub use verdict::{Verdict, fills_world};
 pub use waits::{BlockedRow, FILES_LISTED, FileRow, MountRow, PeerRow, WaitFigures, Waits, files};
 
 use super::{

@@ -112,7 +112,7 @@ impl Verdict {
         judgement: Option<Judgement>,
     ) -> Self {
         let Analysis { catalog, scope, .. } = analysis;
-        let traced = job.ranks.iter().filter(|rank| scope.is_selected(**rank)).count();
+        let traced = || job.ranks.iter().filter(|rank| scope.is_selected(**rank));
         let world_size = job.ranks.iter().filter_map(|rank| catalog.world_sizes.get(rank)).max();
         let shared_gpu = !job.gpus.is_disjoint(&scope.ties.shared_gpus);
         let doubt = Doubt::about(slice, judgement.as_ref());
@@ -137,13 +137,17 @@ impl Verdict {
             job_name: catalog.job_name(&job.id).to_owned(),
             cause,
             partial: known.is_some() && job.gpus.iter().any(is_unmeasured)
-                || traced < world_size.map_or(0, |&size| size as usize).max(job.ranks.len()),
+                || traced().count() < job.ranks.len()
+                || !fills_world(
+                    traced().map(|rank| catalog.ranks.get(rank).copied()),
+                    world_size.copied(),
+                ),
             shared_gpu,
             // Another job's kernels would pass for this one's.
             gpu_idle: judgement.filter(|_| !shared_gpu).map(|found| rounded(found.idle)),
             gpu,
             straggler_pid: straggler.and_then(|((rank, _), _)| rank.pid()),
-            straggler_rank: straggler.and_then(|((rank, _), _)| catalog.ranks.get(&rank).copied()),
+            straggler_rank: straggler.and_then(|((rank, _), _)| catalog.rank(rank)),
             waits_on: waits_on(analysis, job, slice, cause),
             throttle_reasons: throttles
                 .filter(|_| cause == Cause::Other)
@@ -154,6 +158,13 @@ impl Verdict {
         };
         verdict.with_figures(known).worded(slice, doubt)
     }
+}
+
+/// Ranks that were restarted, or that one task started, share a number and count once.
+pub fn fills_world(numbers: impl Iterator<Item = Option<u32>>, size: Option<u32>) -> bool {
+    let mut seen = std::collections::BTreeSet::new();
+    numbers.filter(|number| number.is_none() || seen.insert(*number)).count()
+        >= size.unwrap_or(0) as usize
 }
 
 fn waits_on(analysis: &Analysis, job: &Job, slice: &Slice, cause: Cause) -> Option<WaitsOn> {

@@ -21,6 +21,8 @@ const FILES_PER_INTERVAL: usize = 256;
 /// Past this many in one interval, the files so far are ranked, to bound their memory.
 const FILES_HELD: usize = 1 << 15;
 const PEERS: usize = 1024;
+/// Once they are used up, the names are given out anew this often.
+const PEERS_RENEWED_NS: u64 = 3600 * crate::model::SECOND_NS;
 
 /// A peer's key waits for the interval's end, by when its name has come.
 type OpenCell = (WaitCell, u64);
@@ -32,6 +34,7 @@ pub struct WaitAggregator {
     files: FxHashMap<(OwnerId, u64), (Place, FileCost)>,
     ranked_files: Files,
     peers: BTreeSet<SocketAddr>,
+    peers_since_ns: u64,
     /// Folded, with no room for their times.
     untimed: u64,
 }
@@ -142,6 +145,9 @@ impl WaitAggregator {
     }
 
     pub fn move_into(&mut self, interval: &mut Interval) {
+        if self.peers.len() >= PEERS && interval.end_ns > self.peers_since_ns + PEERS_RENEWED_NS {
+            (self.peers, self.peers_since_ns) = (BTreeSet::new(), interval.end_ns);
+        }
         for ((mut cell, peer), (mut stats, mut wait_ns)) in self.cells.drain() {
             if let Some(Named::Peer(address)) = self.names.get(peer)
                 && (self.peers.len() < PEERS || self.peers.contains(address))

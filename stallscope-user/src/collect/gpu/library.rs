@@ -10,7 +10,7 @@ use nvml_wrapper::{Nvml, error::NvmlError};
 
 use super::{
     Reading, Report,
-    lease::{self, Lease},
+    lease::{Driver, Lease},
     sampler,
 };
 use crate::model::Gpu;
@@ -26,10 +26,11 @@ const OTHER_PLACES: [&str; 4] = [
 ];
 
 pub fn run(chosen: Option<&Path>, releases: bool, reports: &SyncSender<Report>) {
+    let mut driver = Driver::default();
     loop {
         let outcome = match start(chosen) {
             Ok((count, nvml)) => {
-                sample(&nvml, count, &Lease::new(releases), reports);
+                sample(&nvml, count, &Lease::new(releases, count), reports);
                 if !releases {
                     // Shutting NVML down could race with the exit of the process, which does it anyway.
                     return std::mem::forget(nvml);
@@ -43,7 +44,7 @@ pub fn run(chosen: Option<&Path>, releases: bool, reports: &SyncSender<Report>) 
         if reports.send(outcome).is_err() || !releases {
             return;
         }
-        lease::wait_for_a_user();
+        driver.wait_for_a_user();
     }
 }
 
@@ -70,6 +71,7 @@ fn sample(nvml: &Nvml, count: u32, lease: &Lease, reports: &SyncSender<Report>) 
                     };
                     _ = reports.send(Report::Reading(index, last));
                 }
+                lease.leave(index);
             });
         }
     });

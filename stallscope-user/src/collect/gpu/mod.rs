@@ -16,7 +16,7 @@ use std::{
 pub use library::count;
 
 use super::{Error, clock::Clock, processes::ProcessTable};
-use crate::model::{Gpu, GpuContext, GpuSample, Interval, OwnerId};
+use crate::model::{Gpu, GpuContext, GpuSample, GpuSignal, Interval, OwnerId};
 
 /// A driver without persistence mode takes seconds to start.
 const START_PATIENCE: Duration = Duration::from_secs(15);
@@ -62,6 +62,8 @@ pub struct GpuFeed {
     /// None until a selected GPU has been held.
     selected_holders: Option<BTreeSet<OwnerId>>,
     noted: BTreeSet<String>,
+    /// The driver's buffer of samples outlasts NVML's handle, so a new one gives old samples again.
+    covered_until_ns: BTreeMap<(u32, GpuSignal), u64>,
 }
 
 impl GpuFeed {
@@ -76,6 +78,7 @@ impl GpuFeed {
             selected: BTreeSet::new(),
             selected_holders: None,
             noted: BTreeSet::new(),
+            covered_until_ns: BTreeMap::new(),
         }
     }
 
@@ -148,9 +151,13 @@ impl GpuFeed {
         clock: Clock,
     ) {
         for sample in reading.samples {
-            let (start_ns, end_ns) =
-                (clock.since_start(sample.start_ns), clock.since_start(sample.end_ns));
+            let covered_ns = self.covered_until_ns.entry((index, sample.signal)).or_default();
+            let (start_ns, end_ns) = (
+                clock.since_start(sample.start_ns).max(*covered_ns),
+                clock.since_start(sample.end_ns),
+            );
             if end_ns > start_ns {
+                *covered_ns = end_ns;
                 interval.gpu_samples.push(GpuSample { start_ns, end_ns, ..sample });
             }
         }

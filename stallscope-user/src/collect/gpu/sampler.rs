@@ -50,9 +50,7 @@ pub fn run(
         let mut reading = Reading::default();
         if poll % SLOW_POLL == 0 {
             sampler.read_contexts(&mut reading);
-            if !reading.contexts.is_empty() {
-                lease.renew();
-            }
+            lease.note_look(index, !reading.contexts.is_empty());
             sampler.read_pcie(&mut reading.samples);
             reading.throttle_reasons =
                 sampler.device.current_throttle_reasons().ok().map(|reasons| reasons.bits());

@@ -53,6 +53,11 @@ impl Surveys {
                 _ = self.new_holders.send(context.owner);
             }
         }
+        for (id, owner) in &interval.owners {
+            if owner.process().is_some_and(|facts| facts.exited_ns.is_some()) {
+                self.holders.remove(id);
+            }
+        }
         for found in self.findings.try_iter() {
             interval.merge(Interval { end_ns: interval.end_ns, ..found });
         }

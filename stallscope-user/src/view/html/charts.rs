@@ -70,7 +70,7 @@ impl Charts {
                 .ranks
                 .iter()
                 .find(|(_, own)| own.contains(&gpu))
-                .and_then(|(id, _)| catalog.ranks.get(id));
+                .and_then(|(id, _)| catalog.rank(*id));
             let rank = rank.map_or(String::new(), |rank| format!(", rank {rank}"));
             [
                 heat(Lane::Gpu(gpu), format!("Reads for GPU {gpu}{rank}")),

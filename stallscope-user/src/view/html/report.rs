@@ -74,7 +74,7 @@ pub fn write_report(
     jobs.truncate(JOBS_LISTED);
     let page = Page {
         summary,
-        subject: printable(&sentences::subject(summary, traced)),
+        subject: printable(&format!("Traced {}", sentences::subject(summary, traced))),
         headline: headline(&summary.verdict),
         figures: figures(summary),
         jobs,
@@ -94,10 +94,11 @@ fn headline(verdict: &Verdict) -> &'static str {
         Cause::Cpu => "The CPU is the limit",
         Cause::Other => "The trainer's own code is the limit",
         Cause::Mixed => "No one cause is the limit",
-        Cause::Compute if verdict.can_acquit() && !verdict.reads_beside_busy_gpu => {
-            "Storage keeps up with the GPUs"
+        Cause::Compute if !verdict.can_acquit() || verdict.reads_beside_busy_gpu => {
+            "The GPUs are busy, but that does not clear storage"
         }
-        Cause::Compute => "The GPUs are busy, but that does not clear storage",
+        Cause::Compute if verdict.stall() >= Some(0.03) => "Storage mostly keeps up with the GPUs",
+        Cause::Compute => "Storage keeps up with the GPUs",
         Cause::Unknown => "No verdict on the GPUs",
     }
 }

@@ -23,14 +23,14 @@ metrics! {
     NVME_EVENTS: Counter "nvme_events_total" "Failovers, outages and changes of state.";
     PATH_UP: Gauge "nvme_path_up" "1 if an NVMe path or disk can take I/O.";
     PATH_STATE: Gauge "nvme_path_state" "1 for the state that an NVMe path or disk is in.";
-    HUNG: Gauge "hung_ios" "I/Os that have been in flight for over a second.";
+    HUNG: Gauge "hung_ios" "I/Os that have been in flight for over a second, up to 32 a device.";
     BLOCKED: Gauge "blocked_threads" "Threads that have waited on storage for over a second, up to 64.";
     LOST: Counter "lost_total" "Events that the tracer could not record.";
     UNATTRIBUTED: Counter "unattributed_requests_total" "Requests whose submitter was not seen.";
-    CPU: Counter "cpu_seconds_total" "CPU time of the tracer in user space and system calls, without its kernel programs.";
-    MEMORY: Gauge "resident_memory_bytes" "Resident memory of the tracer.";
+    CPU: Counter "process_cpu_seconds_total" "CPU time of the tracer in user space and system calls, without its kernel programs.";
+    MEMORY: Gauge "process_resident_memory_bytes" "Resident memory of the tracer.";
     SERIES: Gauge "series" "Series that are exported.";
     OVERFLOWS: Counter "series_overflows_total" "Updates that were summed under the overflow label, for want of room.";
     RECORDING_ERRORS: Counter "recording_errors_total" "Times that the flight recorder failed to write.";
-    BUILD: Gauge "build_info" "1, with the version as a label.";
+    BUILD: Gauge "build_info" "1, with the version and the host as labels.";
 }

@@ -11,7 +11,10 @@ use self::{
 };
 use crate::{
     analysis::{Analysis, Catalog, SETTLED_AFTER_NS, summary::EventRow},
-    model::{Access, DeviceId, DeviceKind, GpuSignal, Interval, OwnerId, Place, SECOND_NS, Usage},
+    model::{
+        Access, DeviceId, DeviceKind, GpuSignal, Interval, NvmeFacts, OwnerId, Place, SECOND_NS,
+        Usage,
+    },
     units,
 };
 
@@ -67,7 +70,7 @@ impl Metrics {
         self.add_io(&analysis.catalog, interval);
         self.add_gpus(analysis, interval);
         self.add_nvme(analysis, interval);
-        self.add_own(&analysis.catalog, interval, usage, recording_errors);
+        self.add_own(analysis, interval, usage, recording_errors);
         self.registry.text()
     }
 
@@ -203,6 +206,14 @@ impl Metrics {
                 );
             }
         }
+        let is_present = |facts: &NvmeFacts| facts.state.as_deref() != Some("removed");
+        for device in
+            catalog.devices.values().filter(|device| device.nvme.as_ref().is_some_and(is_present))
+        {
+            for kind in ["failover", "outage", "state", "ana_state"] {
+                registry.add(NVME_EVENTS, label("device", &device.name).and("kind", kind), 0.0);
+            }
+        }
         for row in interval.events.iter().map(|event| EventRow::new(analysis, event)) {
             registry.add(NVME_EVENTS, label("device", &row.device).and("kind", row.kind), 1.0);
         }
@@ -210,7 +221,7 @@ impl Metrics {
 
     fn add_own(
         &mut self,
-        catalog: &Catalog,
+        Analysis { catalog, header, .. }: &Analysis,
         interval: &Interval,
         usage: Usage,
         recording_errors: u64,
@@ -235,7 +246,7 @@ impl Metrics {
             Labels::default(),
             unknown.map(|(_, stats)| stats.requests()).sum::<u64>() as f64,
         );
-        registry.set(BUILD, label("version", env!("CARGO_PKG_VERSION")), 1.0);
+        registry.set(BUILD, label("version", &header.release).and("host", &header.host), 1.0);
         let values = [
             (HUNG, catalog.in_flight.hung.len() as f64),
             (BLOCKED, catalog.blocked.len() as f64),

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt::Write};
 use crate::model::Histogram;
 
 /// In nanoseconds. A value within 1.6% of a bound may count on its other side.
-const BOUNDS_NS: [u64; 19] = [
+const BOUNDS_NS: [u64; 20] = [
     10_000,
     25_000,
     50_000,
@@ -23,6 +23,7 @@ const BOUNDS_NS: [u64; 19] = [
     500_000_000,
     1_000_000_000,
     2_500_000_000,
+    5_000_000_000,
     10_000_000_000,
     30_000_000_000,
 ];
@@ -48,17 +49,11 @@ pub struct Metric {
 pub struct Labels(String);
 
 impl Labels {
-    /// An empty value is the same as none.
+    /// An empty value is written too, or Prometheus would fill in the agent's own pod.
     pub fn and(mut self, name: &str, value: &str) -> Self {
-        if !value.is_empty() {
-            let text = crate::units::fit(&crate::units::printable(value), LONGEST_VALUE);
-            let comma = if self.0.is_empty() { "" } else { "," };
-            _ = write!(
-                self.0,
-                "{comma}{name}=\"{}\"",
-                text.replace('\\', "\\\\").replace('"', "\\\"")
-            );
-        }
+        let text = crate::units::fit(&crate::units::printable(value), LONGEST_VALUE);
+        let comma = if self.0.is_empty() { "" } else { "," };
+        _ = write!(self.0, "{comma}{name}=\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
         self
     }
 
