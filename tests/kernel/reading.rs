@@ -41,6 +41,7 @@ needing_root! {
         assert_outcome(&recordings, "check run --max-p99 5ms --max-stall 5%", 3, &["EXCEEDED    --max-p99", &disk.name, "EXCEEDED    --max-stall"]);
         assert_outcome(&recordings, "check run --baseline run", 0, &["the baseline has"]);
         assert_outcome(&recordings, "check run", 2, &["--max-p99"]);
+        assert_outcome(&recordings, "check run --max-p99 1s --to +1h", 1, &["UNANSWERED", "covers only"]);
         recordings.of_loader("fast", &disk, "", 3, || ());
         assert_outcome(&recordings, "check run --baseline fast", 3, &["EXCEEDED    --baseline: the read p99", "EXCEEDED    --baseline: the stall"]);
         assert_outcome(&recordings, "check fast --baseline run", 0, &[]);

@@ -28,6 +28,7 @@ needing_root! {
             ("trace --record run --overwrite -- /no/such/program", 127, "cannot run"),
             ("trace --record new -- /no/such/program", 127, "cannot run"),
             ("trace --record new --pid 2147483647", 1, "no such process"),
+            ("trace --record new --output ./new", 1, "a file each"),
         ] {
             let found = recordings.outcome(arguments);
             assert!(found.0 == status && found.1.contains(text), "{arguments}: {found:?}");
@@ -42,6 +43,7 @@ needing_root! {
         let mut tracer = Tracer::spawn(&mut recordings.command("trace --format jsonl --record run"));
         tracer.wait_for("three seconds have passed", |_| tracer.lines().len() >= 12);
         assert!(notes(&recordings.json("report run")).contains("still being written"));
+        assert!(recordings.outcome("trace -d 1ms --record run --overwrite").1.contains("another trace"));
         tracer.process.signal(Signal::KILL);
         tracer.exit_status();
         let traced_s: f64 = tracer.lines().iter().map(|line| line.number("duration_s")).sum();

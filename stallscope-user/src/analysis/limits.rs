@@ -80,7 +80,7 @@ impl Measurements {
     /// `gap` says what is missing from the recording as a whole.
     pub fn new(analysis: &Analysis, gap: Option<String>) -> Self {
         let summary = analysis.summary();
-        let reads = analysis.stats(Subject::Selected, Op::Read);
+        let (reads, _) = analysis.data_reads();
         let throughput = Measured {
             value: Some(((reads.bytes as f64 / summary.duration_s.max(1e-9)).round(), None)),
             doubt: None,
@@ -183,7 +183,15 @@ fn p99(analysis: &Analysis, summary: &Summary) -> Measured {
 
 /// The worst job's.
 fn stall(summary: &Summary) -> Measured {
-    let worst = &summary.verdict;
+    // The summary's own choice is by whole percent.
+    let judged = summary
+        .jobs
+        .iter()
+        .map(|job| &job.verdict)
+        .filter(|verdict| verdict.cause != Cause::Unknown);
+    let worst = judged
+        .max_by_key(|verdict| verdict.stall().map(|stall| (1e4 * stall) as u64))
+        .unwrap_or(&summary.verdict);
     let mut verdicts = summary.jobs.iter().map(|job| &job.verdict).chain([worst]);
     Measured {
         value: worst

@@ -38,7 +38,7 @@ pub use totals::{Mean, Reading, Totals};
 
 use crate::model::{
     Activity, DeviceId, Event, Header, Interval, IoStats, OTHER_NEIGHBOURS, OTHER_SELECTED, Op,
-    OwnerId, Selection, fold_owners, rekey,
+    OwnerId, Selection, WaitStats, fold_owners, rekey,
 };
 
 /// Past this many exited processes, the oldest fold into one row.
@@ -191,6 +191,14 @@ impl Analysis {
 
     pub fn stats(&self, subject: Subject, op: Op) -> IoStats {
         self.scope.stats_with_waits(&self.totals.counts, subject, op)
+    }
+
+    /// See `Scope::data_reads`.
+    fn data_reads(&self) -> (IoStats, WaitStats) {
+        self.scope.data_reads(
+            &self.totals.counts,
+            self.totals.activities.iter().map(|(id, activity)| (*id, activity)),
+        )
     }
 
     /// The stalls that touch `span`, of the traced jobs that work on any of `gpus`.

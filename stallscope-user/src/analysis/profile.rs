@@ -94,6 +94,8 @@ pub struct Flow {
     pub bytes: u64,
     /// The mean size of each equal part of the I/Os, from the smallest up.
     pub sizes: Vec<u64>,
+    /// All its I/O was in whole blocks of 4 KiB.
+    pub is_aligned: bool,
     /// None where no sector is known, as on a network filesystem.
     pub sequential: Option<f64>,
 }
@@ -113,6 +115,7 @@ impl Flow {
         Some(Self {
             ios,
             bytes,
+            is_aligned: is_one_for_one && block.unaligned <= ios / 100,
             sizes: if is_one_for_one {
                 in_equal_parts(&block.request_bytes)
             } else {
@@ -145,7 +148,8 @@ impl Profile {
         let Analysis { scope, totals, concurrency, .. } = analysis;
         let (start_ns, end_ns) = concurrency.active_ns?;
         let active_s = (end_ns - start_ns).max(1) as f64 / 1e9;
-        let [reads, writes] = [Op::Read, Op::Write].map(|op| analysis.stats(Subject::Selected, op));
+        let ((reads, remote), writes) =
+            (analysis.data_reads(), analysis.stats(Subject::Selected, Op::Write));
         let flow = |op, all| Flow::new(&scope.stats(&totals.counts, Subject::Selected, op), all);
         let activities = totals.activities.iter().filter(|(id, _)| scope.is_selected(**id));
         let cached_bytes: u64 = activities.map(|(_, activity)| activity.filled_bytes).sum();
@@ -158,7 +162,15 @@ impl Profile {
                 / 1e9
                 / active_s,
             is_direct: !is_from_peers && cached_bytes <= reads.bytes / 2,
-            read: flow(Op::Read, &reads),
+            // Where most reads are remote, the calls' own sizes are all that is known.
+            read: flow(Op::Read, &reads).map(|flow| {
+                match remote.sized_bytes.checked_div(remote.sized) {
+                    Some(bytes @ 1..) if 2 * remote.sized > flow.ios => {
+                        Flow { sizes: vec![bytes], ios: (flow.bytes / bytes).max(1), ..flow }
+                    }
+                    _ => flow,
+                }
+            }),
             write: flow(Op::Write, &writes),
         })
     }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Catalog, OTHER_SELECTED, Selectors, selectors::Selector, ties::Ties};
 use crate::model::{
-    Access, Cell, Counts, DeviceId, DeviceKind, Header, IoStats, Op, Owner, OwnerId, Place,
-    WaitCell, WaitStats,
+    Access, Activity, Cell, Counts, DeviceId, DeviceKind, Header, IoStats, Op, Owner, OwnerId,
+    Place, WaitCell, WaitStats,
 };
 
 type Devices = BTreeSet<DeviceId>;
@@ -246,6 +246,28 @@ impl Scope {
             sum.bytes += waits.sized_bytes;
         }
         sum
+    }
+
+    /// The selected processes' reads, without their opens and lookups. Waits miss whatever
+    /// read-ahead served, so the bytes are those that their threads fetched, if that is more.
+    pub fn data_reads<'a>(
+        &self,
+        counts: &Counts,
+        activities: impl Iterator<Item = (OwnerId, &'a Activity)>,
+    ) -> (IoStats, WaitStats) {
+        let (mut reads, mut remote) =
+            (self.stats(counts, Subject::Selected, Op::Read), WaitStats::default());
+        let waits = self.owned_waits(counts, Subject::Selected, Op::Read);
+        waits
+            .filter(|(cell, _)| cell.access != Access::Metadata)
+            .for_each(|(_, stats)| remote.merge(stats));
+        reads.latency_ns.merge(&remote.wait_ns);
+        reads.bytes += remote.sized_bytes;
+        if !self.is_narrowed() && self.places.values().any(|is_on_disk| !is_on_disk) {
+            let own = activities.filter(|(id, _)| self.is_selected(*id));
+            reads.bytes = reads.bytes.max(own.map(|(_, activity)| activity.fetched_bytes).sum());
+        }
+        (reads, remote)
     }
 
     /// All the paths of the device that this path belongs to, itself included.

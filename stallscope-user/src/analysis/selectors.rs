@@ -23,6 +23,8 @@ pub struct Selectors {
     pub pods: Vec<String>,
     pub containers: Vec<String>,
     pub devices: Vec<String>,
+    /// They are for several runs, each with its own job or device, so not all need to fit.
+    pub one_suffices: bool,
 }
 
 /// One process selector.
@@ -79,14 +81,17 @@ impl Selectors {
         ties: &Ties,
         fitted: &BTreeSet<String>,
     ) -> Option<String> {
-        if let Some(name) =
-            self.devices.iter().find(|name| devices_named(catalog, name).next().is_none())
+        let is_absent = |name: &&String| devices_named(catalog, name).next().is_none();
+        if let Some(name) = self.devices.iter().find(is_absent)
+            && (!self.one_suffices || self.devices.iter().all(|name| is_absent(&name)))
         {
             let known = BTreeSet::from_iter(catalog.devices.values().map(|device| &device.name));
             return Some(format!("no device {name}; it has {}", some_of(known)));
         }
-        let unfitted =
-            self.of_processes().find(|selector| !fitted.contains(&selector.to_string()))?;
+        let unfitted = self
+            .of_processes()
+            .find(|selector| !fitted.contains(&selector.to_string()))
+            .filter(|_| !self.one_suffices || fitted.is_empty())?;
         let identities = || catalog.processes().map(|(id, _)| catalog.identity(id));
         let known: BTreeSet<String> = match unfitted {
             Selector::Pid(_) => ties

@@ -55,7 +55,13 @@ impl Timeline {
         let reads = scope.stats_with_waits(&interval.counts, Subject::Selected, Op::Read);
         self.columns[last].merge(&Column {
             read_latency_ns: reads.latency_ns,
-            read_bytes: reads.bytes,
+            read_bytes: scope
+                .data_reads(
+                    &interval.counts,
+                    interval.threads.iter().map(|(id, activity)| (id.owner, activity)),
+                )
+                .0
+                .bytes,
             length_ns: interval.end_ns - interval.start_ns,
             utilization: BTreeMap::new(),
         });

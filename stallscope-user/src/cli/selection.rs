@@ -47,6 +47,7 @@ impl Selection {
             pods: self.pods.clone(),
             containers: self.containers.clone(),
             devices: self.devices.clone(),
+            one_suffices: false,
         }
     }
 }

@@ -45,6 +45,11 @@ impl Clock {
         monotonic_ns.saturating_sub(self.monotonic_ns)
     }
 
+    pub fn step_ms(self) -> i64 {
+        let offset_ns = |clock: Self| clock.unix_ns.wrapping_sub(clock.monotonic_ns);
+        offset_ns(Self::now()).wrapping_sub(offset_ns(self)).cast_signed() / 1_000_000
+    }
+
     pub fn boot_to_unix(self, boot_ns: u64) -> u64 {
         (self.unix_ns + boot_ns).saturating_sub(self.boot_ns)
     }

@@ -261,6 +261,7 @@ impl Reader {
         let mut interval =
             Interval { start_ns, end_ns, in_flight, blocked, threads, ..Interval::default() };
         self.aggregator.move_into(&mut interval);
+        interval.clock_step_ms = self.clock.step_ms();
         self.gpus.collect(&mut interval, &self.processes, self.clock);
         if surveys {
             self.surveyed_ns = end_ns;

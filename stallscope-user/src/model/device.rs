@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{DeviceId, NvmeFacts};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Device {
     /// As `lsblk` shows it.
     pub name: String,
@@ -20,6 +21,7 @@ pub struct Device {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct QueueSettings {
     pub scheduler: Option<String>,
     pub read_ahead_bytes: Option<u64>,

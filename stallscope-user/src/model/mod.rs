@@ -84,6 +84,8 @@ pub struct Selection {
 pub struct Interval {
     pub start_ns: u64,
     pub end_ns: u64,
+    /// How far the wall clock has been set forward since the trace began.
+    pub clock_step_ms: i64,
     pub counts: Counts,
     /// The watched threads that were not idle throughout.
     #[serde(skip)]
@@ -130,7 +132,7 @@ pub struct Interval {
 impl Interval {
     /// Extends this interval over the one that follows it.
     pub fn merge(&mut self, next: Self) {
-        self.end_ns = next.end_ns;
+        (self.end_ns, self.clock_step_ms) = (next.end_ns, next.clock_step_ms);
         self.counts.merge(&next.counts);
         merge_maps(&mut self.threads, &next.threads, Activity::merge);
         merge_maps(&mut self.files, &next.files, FileCost::merge);
@@ -257,6 +259,7 @@ impl Losses {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct InFlight {
     pub seen_at_ns: u64,
     /// The I/Os in flight on each device.

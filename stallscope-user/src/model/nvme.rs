@@ -88,6 +88,7 @@ pub struct TargetCell {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct TargetStats {
     pub bytes: u64,
     pub errors: u64,

@@ -45,6 +45,7 @@ impl Owner {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ProcessFacts {
     pub pid: u32,
     /// Its PID inside its container.

@@ -64,6 +64,7 @@ impl WaitStats {
 
 /// A filesystem, where a traced process sees it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Mount {
     pub path: String,
     pub filesystem: String,
@@ -146,6 +147,7 @@ pub struct Blocked {
 
 /// The NFS client's counts for one operation on one mount.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct RpcStats {
     pub calls: u64,
     pub retransmits: u64,

@@ -4,12 +4,12 @@ use std::{path::Path, process::ExitCode};
 
 use anyhow::{Result, anyhow};
 
-use super::{
-    output, stretch,
-    tape::{progress_bar, study_alone},
-};
+use super::{output, progress::progress_bar, stretch, tape::study_alone};
 use crate::{
-    analysis::limits::{Finding, Limit, Measurements, Outcome, Quantity},
+    analysis::{
+        Selectors,
+        limits::{Finding, Limit, Measurements, Outcome, Quantity},
+    },
     cli::{CheckArguments, PlainFormat},
     view::{json, limits},
 };
@@ -21,12 +21,21 @@ pub fn run(arguments: CheckArguments) -> Result<ExitCode> {
         let stretch = stretch::find_one(path, &arguments.reading)?;
         let studied = study_alone(
             &stretch,
-            &arguments.reading.selection.selectors(),
+            &Selectors {
+                one_suffices: arguments.baseline.is_some(),
+                ..arguments.reading.selection.selectors()
+            },
             &progress_bar([&stretch]),
             |_, _| Ok(()),
         )?;
         studied.warn(&stretch);
-        Ok(Measurements::new(&studied.analysis, studied.gap))
+        Ok(Measurements::new(
+            &studied.analysis,
+            studied
+                .gap
+                .or(studied.shortfall)
+                .or(stretch.note.filter(|_| arguments.reading.from.is_some())),
+        ))
     };
     let absolute = [
         (

@@ -6,11 +6,15 @@ use anyhow::Result;
 
 use super::{
     output,
+    progress::progress_bar,
     stretch::{self, Stretch},
-    tape::{progress_bar, study_alone},
+    tape::study_alone,
 };
 use crate::{
-    analysis::comparison::{Comparison, Run},
+    analysis::{
+        Selectors,
+        comparison::{Comparison, Run},
+    },
     cli::{CompareArguments, ReportFormat},
     view::{comparison, html, json},
 };
@@ -22,15 +26,15 @@ pub fn run(arguments: CompareArguments) -> Result<ExitCode> {
         .chain(others)
         .map(|path| stretch::find_one(path, reading))
         .collect::<Result<_>>()?;
+    let selectors = Selectors { one_suffices: true, ..reading.selection.selectors() };
     let progress = progress_bar(&stretches);
     let measure = |stretch: &Stretch| {
-        let studied =
-            study_alone(stretch, &reading.selection.selectors(), &progress, |_, _| Ok(()))?;
+        let studied = study_alone(stretch, &selectors, &progress, |_, _| Ok(()))?;
         Ok(Run::new(
             stretch.name(),
             &studied.analysis,
             presentation.gpu_cost.as_ref(),
-            studied.gap.or(stretch.note.clone()),
+            studied.gap.or(studied.shortfall).or(stretch.note.clone()),
         ))
     };
     let found = Comparison::new(stretches.iter().map(measure).collect::<Result<_>>()?);

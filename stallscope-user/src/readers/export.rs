@@ -7,10 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{
-    output, stretch,
-    tape::{progress_bar, study_alone},
-};
+use super::{output, progress::progress_bar, stretch, tape::study_alone};
 use crate::{
     analysis::profile::Profile,
     cli::{ExportArguments, ExportFormat, refuse},

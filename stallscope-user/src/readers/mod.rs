@@ -4,6 +4,7 @@ pub mod check;
 pub mod compare;
 pub mod export;
 mod output;
+mod progress;
 pub mod replay;
 pub mod report;
 mod stretch;

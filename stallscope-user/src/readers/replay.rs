@@ -9,8 +9,9 @@ use anyhow::Result;
 use indicatif::ProgressBar;
 
 use super::{
+    progress::progress_bar,
     stretch::{self, Stretch},
-    tape::{Tape, progress_bar},
+    tape::Tape,
 };
 use crate::{
     analysis::{Analysis, Selectors},

@@ -6,8 +6,9 @@ use anyhow::{Result, bail};
 
 use super::{
     output,
+    progress::progress_bar,
     stretch::{self, Stretch},
-    tape::{Tape, emptiness, progress_bar, study_alone},
+    tape::{Tape, emptiness, study_alone},
 };
 use crate::{
     analysis::{
@@ -24,8 +25,9 @@ use crate::{
     },
 };
 
-/// Of the page's charts: for one node, and for each of many.
-const COLUMNS: [u64; 2] = [4096, 256];
+/// Of the page's charts.
+const COLUMNS: u64 = 4096;
+const COLUMNS_AMONG_MANY: u64 = 256;
 const LANES: usize = 32;
 /// Each holds a whole analysis.
 const MOST_THREADS: usize = 8;
@@ -65,7 +67,7 @@ fn lanes(
 }
 
 fn of_one_node(stretch: &Stretch, arguments: &ReportArguments) -> Result<Findings> {
-    let mut lanes = lanes(stretch, arguments, COLUMNS[0], LANES);
+    let mut lanes = lanes(stretch, arguments, COLUMNS, LANES);
     let studied = study_alone(
         stretch,
         &arguments.reading.selection.selectors(),
@@ -111,7 +113,7 @@ fn of_many_nodes(stretches: &[Stretch], arguments: &ReportArguments) -> Result<F
         else {
             return Ok(None);
         };
-        let mut lanes = lanes(stretch, arguments, COLUMNS[1], 1);
+        let mut lanes = lanes(stretch, arguments, COLUMNS_AMONG_MANY, 1);
         let studied = tape.study(analysis, |_, analysis, interval| {
             lanes.iter_mut().for_each(|lanes| lanes.absorb(analysis, interval));
             Ok(())
@@ -132,28 +134,24 @@ fn of_many_nodes(stretches: &[Stretch], arguments: &ReportArguments) -> Result<F
         }))
     };
     let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS);
-    let outcomes: Vec<Vec<Option<Digest>>> = thread::scope(|scope| {
+    let outcomes: Vec<Vec<Result<Option<Digest>>>> = thread::scope(|scope| {
         let digest = &digest;
         let shares = stretches.chunks(stretches.len().div_ceil(threads));
         let started = Vec::from_iter(
             shares.map(|share| scope.spawn(move || share.iter().map(digest).collect())),
         );
-        started
-            .into_iter()
-            .map(|thread| thread.join().expect("reading does not panic"))
-            .collect::<Result<_>>()
-    })?;
+        started.into_iter().map(|thread| thread.join().expect("reading does not panic")).collect()
+    });
     progress.finish_and_clear();
 
     let (mut digests, mut notes) = (Vec::new(), Vec::new());
     for (stretch, outcome) in stretches.iter().zip(outcomes.into_iter().flatten()) {
+        let host = &stretch.run.header.host;
         match outcome {
-            Some(digest) => digests.push(digest),
-            None => notes.push(format!(
-                "{} is left out, since {}",
-                stretch.run.header.host,
-                emptiness(stretch)?
-            )),
+            Ok(Some(digest)) => digests.push(digest),
+            Ok(None) => notes.push(format!("{host} is left out, since {}", emptiness(stretch)?)),
+            // The others are still worth a report, whose verdict is then partial.
+            Err(error) => notes.push(format!("{host} is left out, since {error:#}")),
         }
     }
     // A target, or a node of another job, need not fit the selectors.

@@ -1,24 +1,15 @@
 //! Plays a stretch of a recording into an analysis, on a time axis that starts with the stretch.
 
 use anyhow::{Result, bail};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 
 use super::stretch::Stretch;
 use crate::{
     analysis::{Analysis, Selectors},
-    model::Interval,
+    model::{Interval, SECOND_NS},
     recording::{Ending, Mark, Playback},
     units::timestamp,
 };
-
-/// It shows only on a terminal, and clears itself.
-pub fn progress_bar<'a>(stretches: impl IntoIterator<Item = &'a Stretch>) -> ProgressBar {
-    let style =
-        ProgressStyle::with_template("Reading {wide_bar} {bytes}/{total_bytes}, {eta} left")
-            .expect("the template is valid");
-    let bar = ProgressBar::new(stretches.into_iter().map(Stretch::bytes).sum()).with_style(style);
-    bar.with_finish(ProgressFinish::AndClear)
-}
 
 pub struct Tape<'a> {
     stretch: &'a Stretch,
@@ -35,6 +26,8 @@ pub struct Studied {
     pub analysis: Analysis,
     /// What is missing from the stretch.
     pub gap: Option<String>,
+    /// Set if it covers less than `--from` and `--to` ask for.
+    pub shortfall: Option<String>,
 }
 
 impl<'a> Tape<'a> {
@@ -145,7 +138,20 @@ impl<'a> Tape<'a> {
             .catalog
             .notes
             .extend([gap.clone(), growing, self.stretch.note.clone()].into_iter().flatten());
-        Ok(Studied { analysis, gap })
+        let Stretch { from_unix_ns, to_unix_ns, run, .. } = self.stretch;
+        let [start_unix_ns, end_unix_ns] = [analysis.totals.start_ns, analysis.totals.end_ns]
+            .map(|at_ns| analysis.header.started_unix_ns + at_ns);
+        let slack_ns = run.header.interval_ns + SECOND_NS;
+        let is_short = *from_unix_ns != 0 && start_unix_ns > from_unix_ns + slack_ns
+            || *to_unix_ns != u64::MAX && end_unix_ns + slack_ns < *to_unix_ns;
+        let shortfall = is_short.then(|| {
+            format!(
+                "of the time that was asked for, it covers only {} to {reached}",
+                timestamp(start_unix_ns)
+            )
+        });
+        analysis.catalog.notes.extend(shortfall.clone());
+        Ok(Studied { analysis, gap, shortfall })
     }
 
     pub fn mark(&self) -> Option<Mark> {
@@ -198,6 +204,7 @@ impl Studied {
     pub fn warn(&self, stretch: &Stretch) {
         self.gap
             .iter()
+            .chain(&self.shortfall)
             .chain(&stretch.note)
             .for_each(|text| crate::view::message(&format!("{}: {text}", stretch.name())));
     }

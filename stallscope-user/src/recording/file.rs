@@ -1,11 +1,40 @@
-//! A file that a live trace records to.
+//! A recording's file on disk.
 
 use std::{
     fs::File,
-    io::{self, Write},
+    io::{self, BufReader, Write},
     os::fd::AsRawFd,
+    path::Path,
 };
 
+use anyhow::{Result, anyhow, bail};
+
+use super::{Problem, Reader};
+
+pub(super) fn open(path: &Path) -> Result<Reader<BufReader<File>>, Problem> {
+    Reader::open(BufReader::with_capacity(128 << 10, File::open(path)?))
+}
+
+pub(super) fn naming(path: &Path) -> impl Fn(Problem) -> anyhow::Error {
+    move |problem| anyhow!("{} {problem}", path.display())
+}
+
+pub(super) fn is_gone(problem: &Problem) -> bool {
+    matches!(problem, Problem::Io(error) if error.kind() == io::ErrorKind::NotFound)
+}
+
+/// A recording cannot be made again, so `--output` never replaces one.
+pub fn refuse_to_replace(output: &Path) -> Result<()> {
+    if output.is_file() && matches!(open(output), Ok(_) | Err(Problem::Newer { .. })) {
+        bail!(
+            "--output {} is a recording, which would be lost. Give another name",
+            output.display()
+        );
+    }
+    Ok(())
+}
+
+/// One that a live trace records to.
 pub struct RecordingFile(File);
 
 impl RecordingFile {

@@ -84,7 +84,8 @@ pub fn is_plausible(header: &Header, start_ns: u64) -> bool {
         && (SECOND_NS / 1000..LATEST_NS).contains(&header.interval_ns)
 }
 
-pub fn has_orderly_times(interval: &Interval) -> bool {
+pub fn is_orderly(interval: &Interval) -> bool {
+    let mut served = interval.counts.target.values().flat_map(|stats| &stats.service_ns.buckets);
     let of_gpus = interval.gpu_samples.iter().map(|sample| (sample.start_ns, sample.end_ns));
     let of_node = interval.samples.iter().map(|sample| (sample.start_ns, sample.end_ns));
     let events = interval.events.iter().map(|event| (0, event.at_ns));
@@ -96,4 +97,5 @@ pub fn has_orderly_times(interval: &Interval) -> bool {
         .chain(slowest)
         .chain([(interval.start_ns, interval.end_ns)]);
     spans.all(|(start_ns, end_ns)| start_ns <= end_ns && end_ns < LATEST_NS)
+        && served.all(|(index, _)| usize::from(*index) < stallscope_common::bucket::COUNT)
 }

@@ -4,6 +4,7 @@ mod buckets;
 mod error;
 mod file;
 mod line;
+mod playback;
 mod reader;
 mod run;
 mod tables;
@@ -11,9 +12,10 @@ mod text;
 mod writer;
 
 pub use error::Problem;
-pub use file::RecordingFile;
+pub use file::{RecordingFile, refuse_to_replace};
+pub use playback::{Ending, Mark, Playback};
 pub use reader::Reader;
-pub use run::{Ending, Mark, Playback, Run, find_runs, refuse_to_replace};
+pub use run::{Run, find_runs};
 pub use writer::Writer;
 
 #[cfg(test)]

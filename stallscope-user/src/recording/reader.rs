@@ -90,7 +90,7 @@ impl<R: BufRead + Seek> Reader<R> {
             let interval = line::joined(tables, *closing);
             if line.lines != Some(lines) || interval.start_ns != self.reached_ns {
                 return Err(self.damaged("lines are missing, or out of order"));
-            } else if !line::has_orderly_times(&interval) {
+            } else if !line::is_orderly(&interval) {
                 return Err(self.damaged("an interval's times are impossible"));
             }
             self.reached_ns = interval.end_ns;

@@ -1,16 +1,18 @@
-//! One trace of one node, in one file or in the flight recorder's many.
+//! Finds each trace of a node, in one file or in the flight recorder's many.
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File, TryLockError},
-    io::{self, BufReader},
+    fs,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 
-use super::{Problem, Reader};
-use crate::model::{Header, Interval};
+use super::{
+    Problem, Reader,
+    file::{is_gone, naming, open},
+};
+use crate::model::Header;
 
 const SUFFIXES: [&str; 2] = [".jsonl.zst", ".jsonl"];
 
@@ -19,35 +21,12 @@ pub struct Run {
     /// The file or the directory, as it was given.
     pub source: PathBuf,
     /// By the start of their first interval.
-    parts: BTreeMap<u64, Part>,
+    pub(super) parts: BTreeMap<u64, Part>,
 }
 
-struct Part {
-    path: PathBuf,
+pub(super) struct Part {
+    pub path: PathBuf,
     bytes: u64,
-}
-
-fn open(path: &Path) -> Result<Reader<BufReader<File>>, Problem> {
-    Reader::open(BufReader::with_capacity(128 << 10, File::open(path)?))
-}
-
-fn naming(path: &Path) -> impl Fn(Problem) -> anyhow::Error {
-    move |problem| anyhow!("{} {problem}", path.display())
-}
-
-fn is_gone(problem: &Problem) -> bool {
-    matches!(problem, Problem::Io(error) if error.kind() == io::ErrorKind::NotFound)
-}
-
-/// A recording cannot be made again, so `--output` never replaces one.
-pub fn refuse_to_replace(output: &Path) -> Result<()> {
-    if output.is_file() && matches!(open(output), Ok(_) | Err(Problem::Newer { .. })) {
-        bail!(
-            "--output {} is a recording, which would be lost. Give another name",
-            output.display()
-        );
-    }
-    Ok(())
 }
 
 /// By host, then by time. `skipped` hears of the files in a directory that are left out.
@@ -66,9 +45,12 @@ pub fn find_runs(sources: &[PathBuf], mut skipped: impl FnMut(anyhow::Error)) ->
             let reader = match open(&path) {
                 // The flight recorder may have just removed it.
                 Err(problem) if kind.is_dir() && is_gone(&problem) => continue,
-                Err(problem @ (Problem::Empty | Problem::CutHeader | Problem::Foreign))
-                    if kind.is_dir() =>
-                {
+                Err(
+                    problem @ (Problem::Empty
+                    | Problem::CutHeader
+                    | Problem::Foreign
+                    | Problem::Damaged { .. }),
+                ) if kind.is_dir() => {
                     skipped(naming(&path)(problem));
                     continue;
                 }
@@ -128,117 +110,8 @@ impl Run {
             .sum()
     }
 
-    fn part_at(&self, at_ns: u64) -> u64 {
+    pub(super) fn part_at(&self, at_ns: u64) -> u64 {
         let mut starts = self.parts.keys().copied();
         starts.clone().rfind(|start_ns| *start_ns <= at_ns).or(starts.next()).unwrap_or(0)
-    }
-
-    /// From the file that has `from_ns`. Each file names all that it needs.
-    pub fn play(&self, from_ns: u64) -> Result<Playback<'_>> {
-        let mut parts = self.parts.range(self.part_at(from_ns)..).peekable();
-        while let Some((&part, Part { path, .. })) = parts.next() {
-            match open(path) {
-                Err(problem) if is_gone(&problem) && parts.peek().is_some() => {}
-                opened => {
-                    return Ok(Playback {
-                        run: self,
-                        part,
-                        reader: opened.map_err(naming(path))?,
-                        earlier_bytes: 0,
-                    });
-                }
-            }
-        }
-        unreachable!("a run has a file")
-    }
-}
-
-pub struct Playback<'a> {
-    run: &'a Run,
-    /// Its key.
-    part: u64,
-    reader: Reader<BufReader<File>>,
-    earlier_bytes: u64,
-}
-
-/// A place to come back to.
-#[derive(Clone, Copy)]
-pub struct Mark {
-    part: u64,
-    position: u64,
-    reached_ns: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ending {
-    Whole,
-    Growing,
-    Cut,
-    /// A file is missing. The next starts at this time.
-    Gap(u64),
-}
-
-impl Playback<'_> {
-    /// See `Reader::next`.
-    pub fn next(&mut self, skim_until_ns: u64) -> Result<Option<Interval>> {
-        loop {
-            let interval = self
-                .reader
-                .next(skim_until_ns)
-                .map_err(naming(&self.run.parts[&self.part].path))?;
-            let reached_ns = self.reached_ns();
-            if interval.is_some()
-                || reached_ns == self.part
-                || !self.run.parts.contains_key(&reached_ns)
-            {
-                return Ok(interval);
-            }
-            self.earlier_bytes += self.reader.offset();
-            self.enter(reached_ns)?;
-        }
-    }
-
-    fn enter(&mut self, part: u64) -> Result<()> {
-        let path = &self.run.parts[&part].path;
-        (self.reader, self.part) = (open(path).map_err(naming(path))?, part);
-        Ok(())
-    }
-
-    pub fn reached_ns(&self) -> u64 {
-        self.reader.reached_ns
-    }
-
-    pub fn bytes_read(&self) -> u64 {
-        self.earlier_bytes + self.reader.offset()
-    }
-
-    /// Once `next` has given None.
-    pub fn ending(&self) -> Ending {
-        let is_locked = || {
-            File::open(&self.run.parts[&self.part].path)
-                .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
-        };
-        match self.run.parts.range(self.part + 1..).next() {
-            Some((start_ns, _)) => Ending::Gap(*start_ns),
-            None if self.reader.is_whole => Ending::Whole,
-            None if is_locked() => Ending::Growing,
-            None => Ending::Cut,
-        }
-    }
-
-    /// None within a frame.
-    pub fn mark(&self) -> Option<Mark> {
-        Some(Mark {
-            part: self.part,
-            position: self.reader.position()?,
-            reached_ns: self.reached_ns(),
-        })
-    }
-
-    pub fn resume(&mut self, mark: Mark) -> Result<()> {
-        self.enter(mark.part)?;
-        self.reader
-            .resume(mark.position, mark.reached_ns)
-            .map_err(naming(&self.run.parts[&self.part].path))
     }
 }

@@ -124,12 +124,22 @@ struct FileSeries {
     open: Option<OpenFile>,
     /// The most that one interval has taken.
     largest_bytes: u64,
+    /// The step of the wall clock that `header` has followed.
+    clock_step_ms: i64,
 }
 
 impl FileSeries {
     fn write(&mut self, interval: &Interval) -> io::Result<()> {
+        // A header with another start makes a run of its own, whose times are right again.
+        let step_ms = Some(interval.clock_step_ms - self.clock_step_ms)
+            .filter(|step_ms| step_ms.abs() >= 1000)
+            .unwrap_or(0);
+        self.header.started_unix_ns =
+            self.header.started_unix_ns.saturating_add_signed(step_ms * 1_000_000);
+        self.clock_step_ms += step_ms;
         let is_full = |open: &mut OpenFile| {
-            open.writer.bytes_written >= self.folder.most_bytes / FEWEST_FILES
+            step_ms != 0
+                || open.writer.bytes_written >= self.folder.most_bytes / FEWEST_FILES
                 || interval.start_ns >= open.start_ns + LONGEST_FILE_NS
         };
         self.open.take_if(is_full).map(|full| full.writer.finish()).transpose()?;
@@ -178,6 +188,7 @@ impl FlightRecorder {
             catalog: Catalog::default(),
             open: None,
             largest_bytes: 0,
+            clock_step_ms: 0,
         };
         let thread = thread::spawn(move || {
             let (mut retry_ns, mut is_failing) = (0, false);
@@ -228,5 +239,33 @@ impl FlightRecorder {
         self.backlog.into_iter().for_each(|backlog| _ = self.intervals.send(backlog));
         drop(self.intervals);
         _ = self.thread.join();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{recording::find_runs, testing::Scene};
+
+    #[test]
+    fn a_step_of_the_wall_clock_starts_a_run_with_the_right_times() {
+        let (directory, scene) = (tempfile::tempdir().unwrap(), Scene::training(1, 1));
+        let (header, folder) = (
+            &scene.analysis.header,
+            Folder::claim(directory.path().into(), "node", 1 << 30).unwrap(),
+        );
+        let mut recorder = FlightRecorder::start(folder, header.clone());
+        for (index, interval) in scene.closed[..4].iter().enumerate() {
+            recorder.add(Interval {
+                clock_step_ms: [0, 3, 3_600_000, 3_600_002][index],
+                ..interval.clone()
+            });
+        }
+        recorder.finish();
+        let runs = find_runs(&[directory.path().into()], |error| panic!("{error}")).unwrap();
+        let starts_ms = Vec::from_iter(
+            runs.iter().map(|run| (run.start_unix_ns() - header.started_unix_ns) / 1_000_000),
+        );
+        assert_eq!(starts_ms, [0, 3_600_500]);
     }
 }

@@ -34,17 +34,12 @@ pub fn run(mut arguments: TraceArguments) -> Result<ExitCode> {
     if format == Format::Tui && !has_terminal {
         refuse("--format tui needs a terminal on standard output; use text, json or jsonl");
     }
-    if let Some(path) = &arguments.record {
-        let is_standard = path.as_os_str() == "-";
-        if Some(path) == arguments.output.as_ref() {
-            refuse("--record and --output need a file each");
-        } else if is_standard
-            && (has_terminal || arguments.output.is_none() || !arguments.command.is_empty())
-        {
-            refuse(
-                "--record - needs standard output to itself: redirect that, pass --output, and give no COMMAND",
-            );
-        }
+    let is_standard = arguments.record.as_ref().is_some_and(|path| path.as_os_str() == "-");
+    if is_standard && (has_terminal || arguments.output.is_none() || !arguments.command.is_empty())
+    {
+        refuse(
+            "--record - needs standard output to itself: redirect that, pass --output, and give no COMMAND",
+        );
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let status = runtime.block_on(trace(arguments, format));
@@ -69,6 +64,9 @@ async fn trace(arguments: TraceArguments, format: Format) -> Result<ExitCode> {
             .with_context(|| format!("cannot write --output {}", path.display()))?,
         None => File::from(io::stdout().as_fd().try_clone_to_owned()?),
     };
+    if destination.as_ref().is_some_and(|destination| destination.is_also(&output)) {
+        bail!("--record and the output need a file each");
+    }
     if format != Format::Tui {
         let until = match (arguments.duration, arguments.command.is_empty()) {
             (Some(duration), _) => format!(" for {}", humantime::format_duration(duration)),
@@ -119,7 +117,7 @@ fn settings(arguments: &TraceArguments) -> collect::Settings {
     let program = arguments.command.first().and_then(|path| std::path::Path::new(path).file_name());
     let description = selectors
         .description(program.map(|name| name.to_string_lossy().into_owned()), "all processes");
-    let Selectors { pids, cgroups, gpus, jobs, pods, containers, devices } = selectors;
+    let Selectors { pids, cgroups, gpus, jobs, pods, containers, devices, .. } = selectors;
     collect::Settings {
         pids,
         cgroups,

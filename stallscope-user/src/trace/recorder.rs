@@ -1,9 +1,9 @@
 //! `--record`. A recording that fails does not end the trace.
 
 use std::{
-    fs::{self, File},
+    fs::{self, File, TryLockError},
     io,
-    os::fd::AsFd,
+    os::{fd::AsFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -51,12 +51,25 @@ impl Destination {
             created => (created, true),
         };
         let file = file.with_context(|| format!("cannot write --record {}", path.display()))?;
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            bail!("another trace is writing --record {}. Give another name", path.display());
+        }
         Ok(Self {
             file: Some(file),
             path: path.to_owned(),
             is_new,
             is_replaced: !is_new && path.is_file(),
         })
+    }
+
+    pub fn is_also(&self, other: &File) -> bool {
+        let identity = |file: &File| {
+            file.metadata()
+                .ok()
+                .filter(|found| found.is_file())
+                .map(|found| (found.dev(), found.ino()))
+        };
+        identity(other).is_some() && self.file.as_ref().and_then(identity) == identity(other)
     }
 
     pub fn start(mut self, header: &Header) -> Recorder {

@@ -56,12 +56,17 @@ pub fn job(profile: &Profile, source: &str, writes: bool) -> Result<String, &'st
             (100.0 * read.ios as f64 / (read.ios + write.ios) as f64).clamp(1.0, 99.0)
         ));
     }
+    // Or all would follow each other through the same blocks, and a cache would serve them.
+    let least_random = if profile.threads > 1 { 1.0 } else { 0.0 };
     if either.sequential.is_none() {
         add("; No sector was seen, as on a network filesystem, so the reads are taken as random.");
     }
     add(&format!(
         "percentage_random={}",
-        both(&|flow| format!("{:.0}", 100.0 * (1.0 - flow.sequential.unwrap_or(0.0))))
+        both(&|flow| format!(
+            "{:.0}",
+            (100.0 * (1.0 - flow.sequential.unwrap_or(0.0))).max(least_random)
+        ))
     ));
     add(&format!(
         "bssplit={}",
@@ -103,7 +108,7 @@ pub fn job(profile: &Profile, source: &str, writes: bool) -> Result<String, &'st
 /// Sizes that direct I/O accepts, from the smallest up, each with its percentage.
 fn split(flow: &Flow) -> Vec<(u64, usize)> {
     let aligned = |bytes: &u64| {
-        let block = if *bytes >= 32 << 10 { 4096 } else { 512 };
+        let block = if flow.is_aligned || *bytes >= 32 << 10 { 4096 } else { 512 };
         ((bytes + block / 2) / block).max(1) * block
     };
     let sizes: Vec<u64> = flow.sizes.iter().map(aligned).collect();

@@ -23,15 +23,23 @@ pub enum Finding {
     Inconclusive,
 }
 
+/// A step's GPU time is fixed, so the busy share goes with the job's speed. Not so on other GPUs,
+/// or where one may be spinning for a rank that is not seen.
+pub fn is_timed_by_gpu(baseline: &Run, other: &Run) -> bool {
+    let is_whole = |run: &Run| {
+        !run.verdict.partial && run.get(Measure::GpuBusy).is_some_and(|busy| busy.value > 0.0)
+    };
+    is_whole(baseline)
+        && is_whole(other)
+        && (baseline.gpus, &baseline.traits.gpu_models) == (other.gpus, &other.traits.gpu_models)
+}
+
 pub fn conclude(baseline: &Run, other: &Run) -> (Finding, Option<Estimate>, String) {
     let ratio = |measure| {
         Some(other.get(measure)?.over(baseline.get(measure).filter(|own| own.value > 0.0)?))
             .filter(|ratio| ratio.value > 0.0)
     };
-    // A step's GPU time is fixed, so the busy share goes with the job's speed. Not so where a GPU
-    // may be spinning for a rank that is not seen.
-    let by_gpu =
-        ratio(Measure::GpuBusy).filter(|_| !(baseline.verdict.partial || other.verdict.partial));
+    let by_gpu = ratio(Measure::GpuBusy).filter(|_| is_timed_by_gpu(baseline, other));
     let (names, sure) = ((&other.name, &baseline.name), by_gpu.is_some());
     let Some(speedup) = by_gpu.or_else(|| ratio(Measure::ReadBytesPerS)) else {
         return (
@@ -77,7 +85,7 @@ pub fn conclude(baseline: &Run, other: &Run) -> (Finding, Option<Estimate>, Stri
     let reason = if sure {
         reason(finding, baseline, other)
     } else {
-        "That is by read throughput: there is no whole verdict on the GPUs' time in both".into()
+        "That is by read throughput: the two have no whole verdict on the same kind and number of GPUs".into()
     };
     (finding, Some(speedup), format!("{opening}. {reason}."))
 }
@@ -110,10 +118,18 @@ fn reason(finding: Finding, baseline: &Run, other: &Run) -> String {
         let opening = if reads.is_empty() { "T" } else { &reads };
         return if is_starved(other) {
             format!("{opening}he job still waits for {}, {after} of its time", limit(other))
-        } else {
+        } else if other.verdict.can_acquit()
+            && !other.verdict.reads_beside_busy_gpu
+            && other.verdict.stall() < Some(NEGLIGIBLE)
+        {
             format!(
                 "{opening}he job is limited by {}, so faster storage buys nothing",
                 limit(other)
+            )
+        } else {
+            format!(
+                "{opening}he second run's verdict stands: {}",
+                other.verdict.sentence.trim_end_matches('.')
             )
         };
     }
@@ -172,7 +188,7 @@ pub fn warnings(baseline: &Run, other: &Run) -> Vec<String> {
             (run.duration_s < SHORT_S).then(|| format!("it covers only {:.1} s", run.duration_s)),
             (traits.jobs > 1).then(|| {
                 format!(
-                    "it has {} jobs, and the GPU figures are of the worst; choose one with --job",
+                    "it has {} jobs, and the GPU figures are of the worst; name one of each run with --job",
                     traits.jobs
                 )
             }),

@@ -68,12 +68,12 @@ impl Pair {
             }
         };
         let (finding, speedup, conclusion) = conclusion::conclude(baseline, other);
-        // The same work takes the other run 1 / speedup of the time, on its own GPUs.
+        // The same work takes the other run 1 / speedup of the time.
         let saved_per_day = baseline
             .cost
             .as_ref()
             .zip(speedup)
-            .filter(|_| baseline.gpus != 0 && baseline.gpus == other.gpus)
+            .filter(|_| conclusion::is_timed_by_gpu(baseline, other))
             .map(|(cost, speedup)| {
                 let day = 24.0 * cost.gpu_hour * baseline.gpus as f64;
                 Estimate::exact(day).minus(Estimate::exact(day).over(speedup))

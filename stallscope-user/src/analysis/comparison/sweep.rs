@@ -1,7 +1,5 @@
 //! Runs that differ in how many read at once, and the point past which more does not help.
 
-use std::collections::BTreeSet;
-
 use serde::Serialize;
 
 use super::{Estimate, Measure, Run};
@@ -43,7 +41,10 @@ impl Sweep {
         };
         let mut points: Vec<Point> = runs.iter().filter_map(point).collect();
         points.sort_by_key(|point| point.concurrency);
-        if BTreeSet::from_iter(points.iter().map(|point| point.concurrency)).len() < 3 {
+        // Concurrency is measured, so one setting gives numbers that differ a little.
+        let mut levels = Vec::from_iter(points.iter().map(|point| point.concurrency));
+        levels.dedup_by(|next, kept| 4 * *next < 5 * *kept);
+        if levels.len() < 3 {
             return None;
         }
         let throughput = |point: &Point| point.read_bytes_per_s.value;
@@ -61,7 +62,13 @@ impl Sweep {
             [knee, last].map(|point| units::time_us(point.read_p99_us.value as u64));
         let (rate, is_found) =
             (units::rate(throughput(knee) as u64), knee.concurrency < last.concurrency);
-        let conclusion = if is_found {
+        let conclusion = if knee.concurrency == levels[0] {
+            format!(
+                "More does not help: the knee is at or below {}, with {rate} and a p99 of {p99}. With {} the p99 is {last_p99}.",
+                noun(knee.concurrency),
+                last.concurrency
+            )
+        } else if is_found {
             let is_fed = runs.iter().any(|run| {
                 run.name == knee.run && run.verdict.cause == crate::analysis::Cause::Compute
             });

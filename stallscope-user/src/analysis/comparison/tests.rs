@@ -55,6 +55,18 @@ fn faster_reads_that_the_job_does_not_feel_buy_nothing() {
 }
 
 #[test]
+fn alike_runs_that_both_stall_do_not_clear_storage() {
+    let stalling =
+        || run("some", 60, 2, |tick| if tick % 12 == 0 { 0.95 } else { 0.1 }, 20, 300_000);
+    let found = pair(stalling(), stalling());
+    assert!(
+        !found.conclusion.contains("buys nothing") && found.conclusion.contains("would save"),
+        "{}",
+        found.conclusion
+    );
+}
+
+#[test]
 fn uneven_or_brief_runs_give_no_conclusion_and_other_work_a_warning() {
     let uneven = |slow: u32| {
         run("uneven", 60, 2, move |tick| if tick < slow { 0.95 } else { 0.1 }, 20, 300_000)

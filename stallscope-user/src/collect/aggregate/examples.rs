@@ -48,16 +48,16 @@ impl Sampler {
 
 /// A cell's longest latencies so far, so that its slowest of the whole trace are all kept.
 #[derive(Default)]
-pub struct Records([u64; IoStats::SLOWEST_KEPT]);
+pub struct Longest([u64; IoStats::SLOWEST_KEPT]);
 
-impl Records {
+impl Longest {
     pub fn admit(&mut self, latency_ns: u64) -> bool {
-        let is_record = latency_ns > self.0[0];
-        if is_record {
+        let is_among_them = latency_ns > self.0[0];
+        if is_among_them {
             self.0[0] = latency_ns;
             self.0.sort_unstable();
         }
-        is_record
+        is_among_them
     }
 }
 

@@ -20,7 +20,7 @@ use stallscope_common::{
 
 use self::{
     busy::BusyTime,
-    examples::{Records, Sampler},
+    examples::{Longest, Sampler},
     nvme::NvmeAggregator,
     sequential::Streams,
     tally::{Runs, Tally},
@@ -56,7 +56,7 @@ struct OpenCell {
     streams: Streams,
     /// What it takes to be among `stats.slowest`, which lie in another cache line.
     slow_ns: u64,
-    records: Records,
+    longest: Longest,
     active_ns: u64,
 }
 
@@ -131,7 +131,7 @@ impl Aggregator {
         self.cells.retain(|cell, open| {
             let mut stats = open.take();
             stats.slowest.retain(|io| {
-                open.records.admit(io.latency_ns) || io.latency_ns >= notable_ns[&io.device]
+                open.longest.admit(io.latency_ns) || io.latency_ns >= notable_ns[&io.device]
             });
             if stats.ios() + stats.requests() != 0 {
                 open.active_ns = now_ns;

@@ -59,7 +59,11 @@ impl Surveys {
             }
         }
         for found in self.findings.try_iter() {
-            interval.merge(Interval { end_ns: interval.end_ns, ..found });
+            interval.merge(Interval {
+                end_ns: interval.end_ns,
+                clock_step_ms: interval.clock_step_ms,
+                ..found
+            });
         }
         interval.events.sort_by_key(|event| event.at_ns);
     }

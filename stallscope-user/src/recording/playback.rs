@@ -1,0 +1,126 @@
+//! Reads a run's intervals across its files.
+
+use std::{
+    fs::{File, TryLockError},
+    io::BufReader,
+};
+
+use anyhow::Result;
+
+use super::{
+    Reader, Run,
+    file::{is_gone, naming, open},
+    run::Part,
+};
+use crate::model::Interval;
+
+impl Run {
+    /// From the file that has `from_ns`. Each file names all that it needs.
+    pub fn play(&self, from_ns: u64) -> Result<Playback<'_>> {
+        let mut parts = self.parts.range(self.part_at(from_ns)..).peekable();
+        while let Some((&part, Part { path, .. })) = parts.next() {
+            match open(path) {
+                Err(problem) if is_gone(&problem) && parts.peek().is_some() => {}
+                opened => {
+                    return Ok(Playback {
+                        run: self,
+                        part,
+                        reader: opened.map_err(naming(path))?,
+                        earlier_bytes: 0,
+                    });
+                }
+            }
+        }
+        unreachable!("a run has a file")
+    }
+}
+
+pub struct Playback<'a> {
+    run: &'a Run,
+    /// Its key.
+    part: u64,
+    reader: Reader<BufReader<File>>,
+    earlier_bytes: u64,
+}
+
+/// A place to come back to.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    part: u64,
+    position: u64,
+    reached_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Whole,
+    Growing,
+    Cut,
+    /// A file is missing. The next starts at this time.
+    Gap(u64),
+}
+
+impl Playback<'_> {
+    /// See `Reader::next`.
+    pub fn next(&mut self, skim_until_ns: u64) -> Result<Option<Interval>> {
+        loop {
+            let interval = self
+                .reader
+                .next(skim_until_ns)
+                .map_err(naming(&self.run.parts[&self.part].path))?;
+            let reached_ns = self.reached_ns();
+            if interval.is_some()
+                || reached_ns == self.part
+                || !self.run.parts.contains_key(&reached_ns)
+            {
+                return Ok(interval);
+            }
+            self.earlier_bytes += self.reader.offset();
+            self.enter(reached_ns)?;
+        }
+    }
+
+    fn enter(&mut self, part: u64) -> Result<()> {
+        let path = &self.run.parts[&part].path;
+        (self.reader, self.part) = (open(path).map_err(naming(path))?, part);
+        Ok(())
+    }
+
+    pub fn reached_ns(&self) -> u64 {
+        self.reader.reached_ns
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.earlier_bytes + self.reader.offset()
+    }
+
+    /// Once `next` has given None.
+    pub fn ending(&self) -> Ending {
+        let is_locked = || {
+            File::open(&self.run.parts[&self.part].path)
+                .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        };
+        match self.run.parts.range(self.part + 1..).next() {
+            Some((start_ns, _)) => Ending::Gap(*start_ns),
+            None if self.reader.is_whole => Ending::Whole,
+            None if is_locked() => Ending::Growing,
+            None => Ending::Cut,
+        }
+    }
+
+    /// None within a frame.
+    pub fn mark(&self) -> Option<Mark> {
+        Some(Mark {
+            part: self.part,
+            position: self.reader.position()?,
+            reached_ns: self.reached_ns(),
+        })
+    }
+
+    pub fn resume(&mut self, mark: Mark) -> Result<()> {
+        self.enter(mark.part)?;
+        self.reader
+            .resume(mark.position, mark.reached_ns)
+            .map_err(naming(&self.run.parts[&self.part].path))
+    }
+}
