@@ -109,7 +109,7 @@ function heatmap(row, height) {
     height,
     paint(pen) {
       const steps = height / (top - bottom) > 5 ? [1, 2, 5] : [1];
-for (const ns of DECADES_NS.flatMap((decade) => steps.map((step) => step * decade))) {
+      for (const ns of DECADES_NS.flatMap((decade) => steps.map((step) => step * decade))) {
         const level = y(Math.log2(ns / data.lowest_ns) * data.bands_an_octave);
         if (level < 5 || level > height - 5) continue;
         gutterLabel(pen, duration(ns), level);

@@ -6,22 +6,6 @@ use stallscope_tests::*;
 use crate::fixtures::*;
 
 in_a_guest! {
-    fn fixture() {
-        let (fabric, recordings, gpus, root) = (Fabric::new("tcp", 20), Recordings::default(), SimulatedGpus::new(json!({"gpus": 1})), Cgroup::create());
-        let cg = root.descendants("job_4711/step_0");
-        let _job = Running::start(cg[0].shell(&gpus.loader(&Fabric::namespace(), "--batch 4")).envs([("RANK", "0"), ("WORLD_SIZE", "1")]));
-        gpus.wait_for_first_step(0);
-        let slow = SlowFs::mount(ms(30));
-        let mut tracer = Tracer::spawn(gpus.tracer("trace -f json -d 5s --job 4711 --record").arg(recordings.path("run")).env("STALLSCOPE_HOST", "guest"));
-        run(&mut cg[0].shell(&format!("dd if={} of=/dev/null bs=4k count=40 iflag=direct", slow.file("disk").display())));
-        fabric.set_port(2, false);
-        let live = tracer.wait();
-        fabric.set_port(2, true);
-        println!("\n{}", sh(&format!("base64 {} | sed s/^/ZST:/", recordings.path("run").display())));
-        std::fs::write(recordings.path("live"), live.0.to_string()).unwrap();
-        println!("{}", sh(&format!("base64 {} | sed s/^/LIVE:/", recordings.path("live").display())));
-    }
-
     fn a_lost_path_fires_its_alert_and_shows_on_the_dashboard() {
         let (fabric, agent) = (Fabric::new("tcp", 0), Agent::start(stallscope("serve --interval 1s")));
         let prometheus = Prometheus::scraping(&agent);

@@ -94,6 +94,16 @@ needing_root! {
         assert!(repeat(&load.script, "", file.to_str().unwrap()).1.contains("direct=0"));
     }
 
+    fn reads_of_a_fuse_filesystem_have_their_size_and_rate_though_their_calls_have_none() {
+        let (filesystem, recordings) = (SlowFs::mount(ms(10)), Recordings::default());
+        let load = Fio::on_file(&filesystem.file("disk"), "--ioengine=pvsync --bs=64k --numjobs=2 --time_based --runtime=6");
+        recordings.of_script("run", &load.script);
+        let job = recordings.text("export run --format fio");
+        let value = |key: &str| job.split_once(key).and_then(|(_, rest)| rest.split([',', '/']).next()?.parse::<f64>().ok()).expect(&job);
+        assert_close("size", value("bssplit="), 65536.0, 0.1);
+        assert_close("rate", 2.0 * value("rate="), load.total("read/bw_bytes") as f64, 0.1);
+    }
+
     fn perfetto_and_the_manuals_queries_give_the_reports_figures() {
         let (disk, recordings) = (SlowDisk::parallel(ms(10)), Recordings::default());
         disk.backing.vary();

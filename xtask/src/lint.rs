@@ -46,7 +46,7 @@ fn page(sh: &Shell) -> Result<()> {
     cmd!(sh, "{bin}/tsc --allowJs --checkJs --strict --noEmit --target es2022 --moduleDetection force {script}").run()?;
     Ok(cmd!(
         sh,
-        "{bin}/biome ci --error-on-warnings --indent-style=space --line-width=100 {script} {style}"
+        "{bin}/biome ci --colors=off --error-on-warnings --indent-style=space --line-width=100 {script} {style}"
     )
     .run()?)
 }

@@ -81,9 +81,11 @@ impl Measurements {
     pub fn new(analysis: &Analysis, gap: Option<String>) -> Self {
         let summary = analysis.summary();
         let (reads, _) = analysis.data_reads();
+        let is_known = reads.bytes != 0 || reads.ios() == 0;
         let throughput = Measured {
-            value: Some(((reads.bytes as f64 / summary.duration_s.max(1e-9)).round(), None)),
-            doubt: None,
+            value: is_known
+                .then(|| ((reads.bytes as f64 / summary.duration_s.max(1e-9)).round(), None)),
+            doubt: (!is_known).then(|| "The kernel does not count the bytes of these reads".into()),
         };
         let all = [p99(analysis, &summary), stall(&summary), throughput];
         Self(all.map(|measured| Measured {

@@ -250,6 +250,7 @@ impl Scope {
 
     /// The selected processes' reads, without their opens and lookups. Waits miss whatever
     /// read-ahead served, so the bytes are those that their threads fetched, if that is more.
+    /// They are 0 where nothing tells.
     pub fn data_reads<'a>(
         &self,
         counts: &Counts,
@@ -264,8 +265,19 @@ impl Scope {
         reads.latency_ns.merge(&remote.wait_ns);
         reads.bytes += remote.sized_bytes;
         if !self.is_narrowed() && self.places.values().any(|is_on_disk| !is_on_disk) {
-            let own = activities.filter(|(id, _)| self.is_selected(*id));
-            reads.bytes = reads.bytes.max(own.map(|(_, activity)| activity.fetched_bytes).sum());
+            let readers = BTreeSet::from_iter(
+                self.keyed_waits(counts, Subject::Selected).map(|(cell, _)| cell.owner),
+            );
+            let mut sum = Activity::default();
+            activities
+                .filter(|(id, _)| readers.contains(id))
+                .for_each(|(_, activity)| sum.merge(activity));
+            reads.bytes = reads.bytes.max(sum.fetched_bytes);
+            // Some filesystems count nothing that passes the page cache by, and preadv has no size.
+            if reads.bytes < 512 * remote.wait_ns.count() {
+                let has_peers = self.places.keys().any(|place| matches!(place, Place::Peer(_)));
+                reads.bytes = if has_peers { 0 } else { sum.asked_bytes };
+            }
         }
         (reads, remote)
     }

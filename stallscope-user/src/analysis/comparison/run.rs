@@ -210,7 +210,7 @@ fn measures(sum: &Column, judgement: Option<Judgement>) -> [Option<f64>; 6] {
     [
         judgement.map(|found| 1.0 - found.idle),
         judgement.map(|found| found.storage + found.network),
-        per_second(sum.read_bytes),
+        per_second(sum.read_bytes).filter(|_| sum.read_bytes != 0 || times.is_none()),
         per_second(sum.read_latency_ns.count()),
         times.map(|times| times.p50 as f64 / 1e3),
         times.map(|times| times.p99 as f64 / 1e3),
