@@ -74,7 +74,9 @@ needing_root! {
             assert!(!fio(&recordings, missing).output().unwrap().status.success() && !recordings.path("nothing").exists());
         }
         run(fio(&recordings, &disk.path()).arg("--readonly"));
-        assert!((disk.stats() - before).reads > 1000 && (disk.stats() - before).writes == 0);
+        let done = disk.stats() - before;
+        assert_close("bytes read", done.bytes_read as f64, before.bytes_read as f64, 0.1);
+        assert_eq!(done.writes, 0);
     }
 
     fn fio_repeats_a_deep_sequential_queue() {

@@ -8,8 +8,8 @@ use crate::{
 };
 
 const LONGEST_RUN_S: f64 = 60.0;
-/// A command that merely fails stops the job, but fio then exits with 0. The `true` takes the
-/// redirection that fio appends.
+/// fio exits with 0 when this fails or a job's own process dies, so the jobs are threads and it
+/// kills fio. The `true` takes the redirection that fio appends.
 const FILES_ONLY: &str = r#"test -f "$TARGET" && exit 0 || echo "This job writes, so TARGET must be a regular file." >&2 && kill -KILL $PPID && exit 1 && true"#;
 
 /// `source` describes the recording. Without `writes`, they are left out.
@@ -43,7 +43,7 @@ pub fn job(profile: &Profile, source: &str, writes: bool) -> Result<String, &'st
     }
     add("\n[recorded]\nfilename=${TARGET}\nallow_file_create=0");
     if write.is_some() {
-        add(&format!("exec_prerun={FILES_ONLY}"));
+        add(&format!("thread=1\nexec_prerun={FILES_ONLY}"));
     }
     add(match (read, write) {
         (Some(_), Some(_)) => "rw=randrw",
