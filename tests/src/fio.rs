@@ -1,11 +1,23 @@
 //! fio, as a workload and as the oracle for bytes and latency.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, path::Path, process::Command, ptr, sync::Once};
 
+use rustix::mm::{MapFlags, ProtFlags, mmap};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use crate::{Disk, run, shell};
+use crate::{Disk, run, sh, shell};
+
+/// Some hosts evict idle pages within minutes, and fio's own loading would then count as its I/O.
+fn keep_fio_in_memory() {
+    for path in sh("fio=$(command -v fio); echo $fio; ldd $fio | grep -o '/[^ ]*'").lines() {
+        let file = fs::File::open(path).unwrap();
+        let (length, flags) =
+            (file.metadata().unwrap().len() as usize, MapFlags::SHARED | MapFlags::LOCKED);
+        // SAFETY: the kernel picks the address, and the mapping is never read.
+        unsafe { mmap(ptr::null_mut(), length, ProtFlags::READ, flags, &file, 0) }.unwrap();
+    }
+}
 
 pub struct Fio {
     /// For a shell. It ends in one process that is `fio` itself.
@@ -20,6 +32,8 @@ impl Fio {
     }
 
     pub fn on_file(file: &Path, options: &str) -> Self {
+        static KEPT: Once = Once::new();
+        KEPT.call_once(keep_fio_in_memory);
         let results = NamedTempFile::new().unwrap();
         let common = "--direct=1 --rw=randread --bs=4k --norandommap --lat_percentiles=1 --disk_util=0 --eta=never";
         let (output, device) = (results.path().display(), file.display());
