@@ -53,7 +53,7 @@ pub enum Outcome {
 }
 
 #[derive(Serialize)]
-pub struct Finding {
+pub struct Checked {
     pub option: &'static str,
     pub quantity: Quantity,
     pub outcome: Outcome,
@@ -125,7 +125,7 @@ impl Measurements {
         }
     }
 
-    pub fn hold_against(&self, limit: &Limit) -> Finding {
+    pub fn hold_against(&self, limit: &Limit) -> Checked {
         let Measured { value, doubt } = self.0[limit.quantity as usize].clone();
         let (value, subject) =
             value.map_or((None, None), |(value, subject)| (Some(value), subject));
@@ -143,7 +143,7 @@ impl Measurements {
         };
         let Limit { quantity, bound, option, baseline } = *limit;
         let reason = doubt.filter(|_| outcome == Outcome::Unanswered);
-        Finding { option, quantity, outcome, limit: bound, baseline, value, subject, reason }
+        Checked { option, quantity, outcome, limit: bound, baseline, value, subject, reason }
     }
 }
 

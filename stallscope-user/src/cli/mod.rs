@@ -9,7 +9,7 @@ use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 use bytesize::ByteSize;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, error::ErrorKind, value_parser};
 pub use readers::*;
-pub use selection::{Reading, Selection};
+pub use selection::{Excerpt, Selection};
 pub use values::When;
 
 const EXAMPLES: &str = "\

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{ArgGroup, Args, ValueEnum};
 
-use super::{Reading, values};
+use super::{Excerpt, values};
 use crate::analysis::cost::Price;
 
 #[derive(Args)]
@@ -12,7 +12,7 @@ pub struct ReplayArguments {
     /// A recording, or the directory of `serve --record-dir`
     pub file: PathBuf,
     #[command(flatten)]
-    pub reading: Reading,
+    pub excerpt: Excerpt,
 }
 
 #[derive(Args)]
@@ -57,7 +57,7 @@ pub struct ReportArguments {
     #[arg(long)]
     pub redact: bool,
     #[command(flatten)]
-    pub reading: Reading,
+    pub excerpt: Excerpt,
 }
 
 #[derive(Args)]
@@ -70,7 +70,7 @@ pub struct CompareArguments {
     #[command(flatten)]
     pub presentation: Presentation,
     #[command(flatten)]
-    pub reading: Reading,
+    pub excerpt: Excerpt,
 }
 
 #[derive(Args)]
@@ -94,7 +94,7 @@ pub struct CheckArguments {
     #[arg(short, long, default_value = "text")]
     pub format: super::PlainFormat,
     #[command(flatten)]
-    pub reading: Reading,
+    pub excerpt: Excerpt,
 }
 
 #[derive(Args)]
@@ -111,7 +111,7 @@ pub struct ExportArguments {
     #[arg(long)]
     pub writes: bool,
     #[command(flatten)]
-    pub reading: Reading,
+    pub excerpt: Excerpt,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

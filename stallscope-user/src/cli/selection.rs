@@ -55,7 +55,7 @@ impl Selection {
 // What every command that reads a recording takes.
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
-pub struct Reading {
+pub struct Excerpt {
     #[command(flatten)]
     pub selection: Selection,
     /// Only this node's recording

@@ -8,7 +8,7 @@ use super::{output, progress::progress_bar, stretch, tape::study_alone};
 use crate::{
     analysis::{
         Selectors,
-        limits::{Finding, Limit, Measurements, Outcome, Quantity},
+        limits::{Checked, Limit, Measurements, Outcome, Quantity},
     },
     cli::{CheckArguments, PlainFormat},
     view::{json, limits},
@@ -18,12 +18,12 @@ const EXCEEDED: u8 = 3;
 
 pub fn run(arguments: CheckArguments) -> Result<ExitCode> {
     let measure = |path: &Path| -> Result<Measurements> {
-        let stretch = stretch::find_one(path, &arguments.reading)?;
+        let stretch = stretch::find_one(path, &arguments.excerpt)?;
         let studied = study_alone(
             &stretch,
             &Selectors {
                 one_suffices: arguments.baseline.is_some(),
-                ..arguments.reading.selection.selectors()
+                ..arguments.excerpt.selection.selectors()
             },
             &progress_bar([&stretch]),
             |_, _| Ok(()),
@@ -34,7 +34,7 @@ pub fn run(arguments: CheckArguments) -> Result<ExitCode> {
             studied
                 .gap
                 .or(studied.shortfall)
-                .or(stretch.note.filter(|_| arguments.reading.from.is_some())),
+                .or(stretch.note.filter(|_| arguments.excerpt.from.is_some())),
         ))
     };
     let absolute = [
@@ -59,19 +59,19 @@ pub fn run(arguments: CheckArguments) -> Result<ExitCode> {
         );
     }
     let measured = measure(&arguments.file)?;
-    let findings: Vec<Finding> = all.iter().map(|limit| measured.hold_against(limit)).collect();
-    let has = |outcome| findings.iter().any(|finding| finding.outcome == outcome);
+    let checks: Vec<Checked> = all.iter().map(|limit| measured.hold_against(limit)).collect();
+    let has = |outcome| checks.iter().any(|checked| checked.outcome == outcome);
     let outcome = [Outcome::Exceeded, Outcome::Unanswered]
         .into_iter()
         .find(|outcome| has(*outcome))
         .unwrap_or(Outcome::Passed);
     output::write(None, |output| match arguments.format {
         PlainFormat::Text => {
-            findings.iter().try_for_each(|finding| writeln!(output, "{}", limits::line(finding)))
+            checks.iter().try_for_each(|checked| writeln!(output, "{}", limits::line(checked)))
         }
         PlainFormat::Json => json::write_pretty(
             output,
-            &serde_json::json!({"schema": 1, "outcome": outcome, "limits": findings}),
+            &serde_json::json!({"schema": 1, "outcome": outcome, "limits": checks}),
         ),
     })?;
     Ok(match outcome {

@@ -13,24 +13,24 @@ use super::{
 use crate::{
     analysis::{
         Selectors,
-        comparison::{Comparison, Run},
+        comparison::{ComparedRun, Comparison},
     },
     cli::{CompareArguments, ReportFormat},
     view::{comparison, html, json},
 };
 
 pub fn run(arguments: CompareArguments) -> Result<ExitCode> {
-    let CompareArguments { baseline, others, presentation, reading } = &arguments;
+    let CompareArguments { baseline, others, presentation, excerpt } = &arguments;
     let stretches: Vec<Stretch> = [baseline]
         .into_iter()
         .chain(others)
-        .map(|path| stretch::find_one(path, reading))
+        .map(|path| stretch::find_one(path, excerpt))
         .collect::<Result<_>>()?;
-    let selectors = Selectors { one_suffices: true, ..reading.selection.selectors() };
+    let selectors = Selectors { one_suffices: true, ..excerpt.selection.selectors() };
     let progress = progress_bar(&stretches);
     let measure = |stretch: &Stretch| {
         let studied = study_alone(stretch, &selectors, &progress, |_, _| Ok(()))?;
-        Ok(Run::new(
+        Ok(ComparedRun::new(
             stretch.name(),
             &studied.analysis,
             presentation.gpu_cost.as_ref(),

@@ -17,7 +17,7 @@ use crate::{
 
 pub fn run(arguments: ExportArguments) -> Result<ExitCode> {
     let (destination, selectors) =
-        (arguments.output.as_deref(), arguments.reading.selection.selectors());
+        (arguments.output.as_deref(), arguments.excerpt.selection.selectors());
     if arguments.format == ExportFormat::Perfetto {
         if arguments.writes {
             refuse("--writes is for --format fio");
@@ -25,7 +25,7 @@ pub fn run(arguments: ExportArguments) -> Result<ExitCode> {
             refuse("a Perfetto trace is binary; pass --output run.pftrace");
         }
     }
-    let stretch = stretch::find_one(&arguments.file, &arguments.reading)?;
+    let stretch = stretch::find_one(&arguments.file, &arguments.excerpt)?;
     // Also for Perfetto, which writes as it reads: bad input then leaves --output alone.
     let studied = study_alone(&stretch, &selectors, &progress_bar([&stretch]), |_, _| Ok(()))?;
     studied.warn(&stretch);

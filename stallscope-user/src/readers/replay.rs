@@ -39,13 +39,13 @@ struct Seekable<'a> {
 }
 
 pub fn run(arguments: ReplayArguments) -> Result<ExitCode> {
-    let stretch = stretch::find_one(&arguments.file, &arguments.reading)?;
+    let stretch = stretch::find_one(&arguments.file, &arguments.excerpt)?;
     if !io::stdout().is_terminal() {
         refuse(
             "replay needs a terminal on standard output; `stallscope report` prints a recording",
         );
     }
-    let (selectors, progress) = (arguments.reading.selection.selectors(), progress_bar([&stretch]));
+    let (selectors, progress) = (arguments.excerpt.selection.selectors(), progress_bar([&stretch]));
     let (mut tape, analysis) = Tape::open_alone(&stretch, &selectors, &progress)?;
     let (mut bookmarks, mut spacing_ns) = (Vec::<Bookmark>::new(), 8 * analysis.header.interval_ns);
     let studied = tape.study(analysis, |tape, analysis, interval| {

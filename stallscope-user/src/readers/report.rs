@@ -41,7 +41,7 @@ struct Findings {
 }
 
 pub fn run(arguments: ReportArguments) -> Result<ExitCode> {
-    let stretches = stretch::find(&arguments.files, &arguments.reading)?;
+    let stretches = stretch::find(&arguments.files, &arguments.excerpt)?;
     let Findings { mut summary, traced, timeline, charts } = match &stretches[..] {
         [stretch] => of_one_node(stretch, &arguments)?,
         _ => of_many_nodes(&stretches, &arguments)?,
@@ -70,7 +70,7 @@ fn of_one_node(stretch: &Stretch, arguments: &ReportArguments) -> Result<Finding
     let mut lanes = lanes(stretch, arguments, COLUMNS, LANES);
     let studied = study_alone(
         stretch,
-        &arguments.reading.selection.selectors(),
+        &arguments.excerpt.selection.selectors(),
         &progress_bar([stretch]),
         |analysis, interval| {
             lanes.iter_mut().for_each(|lanes| lanes.absorb(analysis, interval));
@@ -105,7 +105,7 @@ fn of_many_nodes(stretches: &[Stretch], arguments: &ReportArguments) -> Result<F
         .min()
         .unwrap_or(0);
     let step_ns = stretches.iter().map(|one| one.run.header.interval_ns).fold(SECOND_NS, u64::max);
-    let (selectors, progress) = (arguments.reading.selection.selectors(), progress_bar(stretches));
+    let (selectors, progress) = (arguments.excerpt.selection.selectors(), progress_bar(stretches));
     let aliases = Mutex::new(Aliases::default());
     let digest = |stretch: &Stretch| -> Result<Option<Digest>> {
         let Some((mut tape, analysis)) =

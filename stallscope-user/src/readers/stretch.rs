@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use crate::{
-    cli::{Reading, When},
+    cli::{Excerpt, When},
     recording::{Run, find_runs},
     units::{some_of, timestamp},
     view::message,
@@ -20,15 +20,15 @@ pub struct Stretch {
 }
 
 /// One for each node.
-pub fn find(sources: &[PathBuf], reading: &Reading) -> Result<Vec<Stretch>> {
+pub fn find(sources: &[PathBuf], excerpt: &Excerpt) -> Result<Vec<Stretch>> {
     let mut runs = find_runs(sources, |error| message(&format!("left out: {error}")))?;
     if let Some(host) =
-        reading.hosts.iter().find(|host| runs.iter().all(|run| run.header.host != **host))
+        excerpt.hosts.iter().find(|host| runs.iter().all(|run| run.header.host != **host))
     {
         let hosts = std::collections::BTreeSet::from_iter(runs.iter().map(|run| &run.header.host));
         bail!("no recording is of the host {host}; they are of {}", some_of(hosts));
     }
-    runs.retain(|run| reading.hosts.is_empty() || reading.hosts.contains(&run.header.host));
+    runs.retain(|run| excerpt.hosts.is_empty() || excerpt.hosts.contains(&run.header.host));
     let mut nodes: Vec<Vec<Run>> = Vec::new();
     for run in runs {
         match nodes.last_mut().filter(|own| own[0].header.host == run.header.host) {
@@ -56,7 +56,7 @@ pub fn find(sources: &[PathBuf], reading: &Reading) -> Result<Vec<Stretch>> {
             }
         })
     };
-    let (from_unix_ns, to_unix_ns) = (resolve(reading.from, 0)?, resolve(reading.to, u64::MAX)?);
+    let (from_unix_ns, to_unix_ns) = (resolve(excerpt.from, 0)?, resolve(excerpt.to, u64::MAX)?);
     if from_unix_ns >= to_unix_ns {
         bail!(
             "--from ({}) is not before --to ({})",
@@ -68,8 +68,8 @@ pub fn find(sources: &[PathBuf], reading: &Reading) -> Result<Vec<Stretch>> {
 }
 
 /// For the commands that take one node.
-pub fn find_one(source: &Path, reading: &Reading) -> Result<Stretch> {
-    let mut stretches = find(&[source.to_owned()], reading)?;
+pub fn find_one(source: &Path, excerpt: &Excerpt) -> Result<Stretch> {
+    let mut stretches = find(&[source.to_owned()], excerpt)?;
     if stretches.len() > 1 {
         let hosts = some_of(stretches.iter().map(|stretch| &stretch.run.header.host));
         bail!(

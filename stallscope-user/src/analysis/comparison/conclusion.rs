@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Estimate, Measure, Run};
+use super::{ComparedRun, Estimate, Measure};
 use crate::{
     analysis::Cause,
     units::{self, list, percent},
@@ -25,8 +25,8 @@ pub enum Finding {
 
 /// A step's GPU time is fixed, so the busy share goes with the job's speed. Not so on other GPUs,
 /// or where one may be spinning for a rank that is not seen.
-pub fn is_timed_by_gpu(baseline: &Run, other: &Run) -> bool {
-    let is_whole = |run: &Run| {
+pub fn is_timed_by_gpu(baseline: &ComparedRun, other: &ComparedRun) -> bool {
+    let is_whole = |run: &ComparedRun| {
         !run.verdict.partial && run.get(Measure::GpuBusy).is_some_and(|busy| busy.value > 0.0)
     };
     is_whole(baseline)
@@ -34,7 +34,10 @@ pub fn is_timed_by_gpu(baseline: &Run, other: &Run) -> bool {
         && (baseline.gpus, &baseline.traits.gpu_models) == (other.gpus, &other.traits.gpu_models)
 }
 
-pub fn conclude(baseline: &Run, other: &Run) -> (Finding, Option<Estimate>, String) {
+pub fn conclude(
+    baseline: &ComparedRun,
+    other: &ComparedRun,
+) -> (Finding, Option<Estimate>, String) {
     let ratio = |measure| {
         Some(other.get(measure)?.over(baseline.get(measure).filter(|own| own.value > 0.0)?))
             .filter(|ratio| ratio.value > 0.0)
@@ -90,11 +93,11 @@ pub fn conclude(baseline: &Run, other: &Run) -> (Finding, Option<Estimate>, Stri
     (finding, Some(speedup), format!("{opening}. {reason}."))
 }
 
-fn reason(finding: Finding, baseline: &Run, other: &Run) -> String {
+fn reason(finding: Finding, baseline: &ComparedRun, other: &ComparedRun) -> String {
     let change = |measure| Some(other.get(measure)?.value - baseline.get(measure)?.value);
     let [before, after] =
         [baseline, other].map(|run| percent(run.get(Measure::Stall).map(|stall| stall.value)));
-    let limit = |run: &Run| match run.verdict.cause {
+    let limit = |run: &ComparedRun| match run.verdict.cause {
         Cause::Compute => "the GPU",
         Cause::Storage => "storage",
         Cause::Cpu => "the CPU",
@@ -103,7 +106,8 @@ fn reason(finding: Finding, baseline: &Run, other: &Run) -> String {
         Cause::Mixed => "several things at once",
         Cause::Unknown => "something that was not traced",
     };
-    let is_starved = |run: &Run| matches!(run.verdict.cause, Cause::Storage | Cause::Network);
+    let is_starved =
+        |run: &ComparedRun| matches!(run.verdict.cause, Cause::Storage | Cause::Network);
     if finding == Finding::Same {
         let medians = baseline.get(Measure::ReadP50Us).zip(other.get(Measure::ReadP50Us));
         let reads = medians
@@ -149,7 +153,7 @@ fn reason(finding: Finding, baseline: &Run, other: &Run) -> String {
     )
 }
 
-pub fn warnings(baseline: &Run, other: &Run) -> Vec<String> {
+pub fn warnings(baseline: &ComparedRun, other: &ComparedRun) -> Vec<String> {
     let (one, two) = (&baseline.traits, &other.traits);
     let differ = |what: &str, before: String, after: String| {
         (before != after).then(|| format!("{what} differ: {before} and {after}"))
@@ -158,7 +162,7 @@ pub fn warnings(baseline: &Run, other: &Run) -> Vec<String> {
         |before: f64, after: f64, factor: f64| before.max(after) > factor * before.min(after);
     let mode = |is_direct: bool| if is_direct { "direct" } else { "buffered" }.to_owned();
     // The same job reads the same bytes for each second of GPU work.
-    let appetite = |run: &Run| {
+    let appetite = |run: &ComparedRun| {
         Some(
             run.get(Measure::ReadBytesPerS)?.value
                 / run.get(Measure::GpuBusy).filter(|busy| busy.value > 0.0)?.value,

@@ -6,7 +6,7 @@ mod run;
 mod sweep;
 
 pub use estimate::Estimate;
-pub use run::{Measure, Run};
+pub use run::{ComparedRun, Measure};
 use serde::Serialize;
 pub use sweep::{Point, Sweep};
 
@@ -16,7 +16,7 @@ use self::conclusion::Finding;
 pub struct Comparison {
     pub schema: u32,
     /// The baseline first.
-    pub runs: Vec<Run>,
+    pub runs: Vec<ComparedRun>,
     /// Of each other run against the baseline.
     pub comparisons: Vec<Pair>,
     pub sweep: Option<Sweep>,
@@ -48,14 +48,14 @@ pub struct Difference {
 }
 
 impl Comparison {
-    pub fn new(runs: Vec<Run>) -> Self {
+    pub fn new(runs: Vec<ComparedRun>) -> Self {
         let comparisons = runs[1..].iter().map(|other| Pair::new(&runs[0], other)).collect();
         Self { schema: 1, sweep: Sweep::of(&runs), comparisons, runs }
     }
 }
 
 impl Pair {
-    fn new(baseline: &Run, other: &Run) -> Self {
+    fn new(baseline: &ComparedRun, other: &ComparedRun) -> Self {
         let difference = |measure| {
             let (baseline, other) = (baseline.get(measure), other.get(measure));
             let change = other.zip(baseline).map(|(after, before)| after.minus(before));

@@ -47,7 +47,7 @@ impl Measure {
 }
 
 #[derive(Serialize)]
-pub struct Run {
+pub struct ComparedRun {
     pub name: String,
     pub host: String,
     pub started_at: String,
@@ -81,7 +81,7 @@ pub(super) struct Traits {
     pub gap: Option<String>,
 }
 
-impl Run {
+impl ComparedRun {
     /// `gap` says what is missing from the recording.
     pub fn new(
         name: String,

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Estimate, Measure, Run};
+use super::{ComparedRun, Estimate, Measure};
 use crate::units::{self, percent};
 
 /// The knee is the first point that has this share of the best throughput.
@@ -29,9 +29,9 @@ pub struct Point {
 
 impl Sweep {
     /// None with fewer than three levels of concurrency.
-    pub fn of(runs: &[Run]) -> Option<Self> {
+    pub fn of(runs: &[ComparedRun]) -> Option<Self> {
         let has_queues = runs.iter().any(|run| run.depth > Some(1));
-        let point = |run: &Run| {
+        let point = |run: &ComparedRun| {
             Some(Point {
                 run: run.name.clone(),
                 concurrency: run.threads? * run.depth?,

@@ -12,7 +12,7 @@ fn run(
     blocked: impl Fn(u32) -> f64,
     reads: usize,
     latency_ns: u64,
-) -> Run {
+) -> ComparedRun {
     let (mut scene, pids) = (Scene::new(Default::default()), Vec::from_iter(200..200 + workers));
     scene.process(100, 1, "python");
     pids.iter().for_each(|pid| _ = scene.process(*pid, 100, "worker"));
@@ -22,10 +22,15 @@ fn run(
         pids.iter().for_each(|pid| scene.read(*pid, &[DISK], reads, latency_ns));
         scene.close();
     }
-    Run::new(name.into(), &scene.analysis, Some(&Price { amount: 2.0, currency: "$".into() }), None)
+    ComparedRun::new(
+        name.into(),
+        &scene.analysis,
+        Some(&Price { amount: 2.0, currency: "$".into() }),
+        None,
+    )
 }
 
-fn pair(baseline: Run, other: Run) -> Pair {
+fn pair(baseline: ComparedRun, other: ComparedRun) -> Pair {
     Comparison::new(vec![baseline, other]).comparisons.remove(0)
 }
 

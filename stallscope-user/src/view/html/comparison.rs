@@ -31,12 +31,12 @@ struct Page<'a> {
 
 struct Plot {
     title: &'static str,
-    marks: Vec<Mark>,
+    marks: Vec<Dot>,
     /// Each with its height.
     ticks: Vec<(f64, String)>,
 }
 
-struct Mark {
+struct Dot {
     x: f64,
     /// Of the value, and of the ends of its interval.
     y: [f64; 3],
@@ -87,7 +87,7 @@ fn plot(
     let mark = |point: &Point| {
         let (Estimate { value, uncertainty }, across) =
             (part(point), (place(point) - first) / (last - first));
-        Mark {
+        Dot {
             x: (LEFT + WIDTH * (0.05 + 0.9 * across)).round(),
             y: [0.0, -1.0, 1.0].map(|side| y(value + side * uncertainty.unwrap_or(0.0))),
             concurrency: point.concurrency,
