@@ -21,4 +21,5 @@ mod fixtures;
 mod nfs;
 mod node;
 mod nvme;
+mod service;
 mod stacks;

@@ -15,8 +15,9 @@ use crate::tools;
 
 /// Debian's packages that depend on its current 6.1 and 6.12 kernels.
 const DEBIAN_KERNELS: [&str; 2] = ["linux-image-amd64", "linux-image-6.12-amd64"];
-const PACKAGES: [&str; 13] = [
+const PACKAGES: [&str; 14] = [
     "qemu-system-x86",
+    "systemd",
     "busybox-static",
     "kmod",
     "cpio",
