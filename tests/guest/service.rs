@@ -57,5 +57,6 @@ in_a_guest! {
         let report = Report::parse(&sh("/usr/local/bin/stallscope report -f json /var/lib/stallscope"));
         assert_eq!(report["jobs/0/ranks/0/rank"], 5, "{report:?}");
         assert_eq!(report["slowest/0/nqn"], NQN, "{report:?}");
+        assert!(report.device("nvme0c0n1")["nvme/temperature_c"].is_null(), "the target has no sensor");
     }
 }

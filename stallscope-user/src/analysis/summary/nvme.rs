@@ -51,7 +51,9 @@ pub fn row(analysis: &Analysis, totals: &Totals, id: DeviceId, device: &Device) 
     // Temperatures are read too seldom for a short stretch to have one.
     let millikelvin = controller
         .and_then(|id| analysis.totals.reading(&Signal::TemperatureMillikelvin(id)))
-        .map(|reading| reading.last);
+        .map(|reading| reading.last)
+        // A controller with no sensor, such as Linux's target, reports 0 K.
+        .filter(|millikelvin| *millikelvin != 0);
     // A namespace's queues are its paths', and those are listed with them.
     let was_probed = analysis.totals.counts.queue_device_ns.keys().any(|(device, _)| *device == id);
     let queues = totals.counts.queue_device_ns.range((id, 0)..=(id, u16::MAX)).map(
