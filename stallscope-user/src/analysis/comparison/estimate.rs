@@ -15,6 +15,11 @@ pub struct Estimate {
     pub uncertainty: Option<f64>,
 }
 
+/// Of two independent errors. `f64::hypot` would link to glibc 2.35, which RHEL 9 lacks.
+fn combined(one: f64, other: f64) -> f64 {
+    (one * one + other * other).sqrt()
+}
+
 impl Estimate {
     pub fn exact(value: f64) -> Self {
         Self { value, uncertainty: Some(0.0) }
@@ -33,12 +38,12 @@ impl Estimate {
 
     /// With an error of the instrument, which no number of blocks removes.
     pub fn blurred(self, error: f64) -> Self {
-        Self { uncertainty: self.uncertainty.map(|own| own.hypot(error)), ..self }
+        Self { uncertainty: self.uncertainty.map(|own| combined(own, error)), ..self }
     }
 
     pub fn minus(self, other: Self) -> Self {
         let uncertainty =
-            self.uncertainty.zip(other.uncertainty).map(|(one, other)| one.hypot(other));
+            self.uncertainty.zip(other.uncertainty).map(|(one, other)| combined(one, other));
         Self { value: self.value - other.value, uncertainty }
     }
 
@@ -47,7 +52,8 @@ impl Estimate {
         let both = self.uncertainty.zip(other.uncertainty);
         Self {
             value,
-            uncertainty: both.map(|(above, below)| above.hypot(value * below) / other.value.abs()),
+            uncertainty: both
+                .map(|(above, below)| combined(above, value * below) / other.value.abs()),
         }
     }
 
