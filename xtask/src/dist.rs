@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{tools, workspace};
+use crate::{licences, tools, workspace};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// RHEL 9's.
@@ -46,8 +46,9 @@ fn lay_out(sh: &Shell, binary: &Path, prefix: &Path) -> Result<()> {
     let documents = sh.create_dir(prefix.join("share/doc/stallscope"))?;
     cmd!(sh, "cp -r README.md docs deploy LICENSE-MIT LICENSE-APACHE LICENSE-GPL-2.0 {documents}")
         .run()?;
-    let terms = "stallscope is under LICENSE-MIT or LICENSE-APACHE, at your choice.\nIts kernel programs are under LICENSE-MIT or LICENSE-GPL-2.0.\n";
+    let terms = "stallscope is under LICENSE-MIT or LICENSE-APACHE, at your choice.\nIts kernel programs are under LICENSE-MIT or LICENSE-GPL-2.0.\nThe crates that it is built from are under the terms in THIRD-PARTY.\n";
     sh.write_file(documents.join("copyright"), terms)?;
+    sh.write_file(documents.join("THIRD-PARTY"), licences::notices(sh)?)?;
     Ok(cmd!(sh, "chmod -R u=rwX,go=rX {prefix}/..").run()?)
 }
 
@@ -64,7 +65,7 @@ fn ensure_old_glibc(sh: &Shell, binary: &Path) -> Result<()> {
         .context("objdump lists no version of glibc")?;
     ensure!(
         needed[..] <= OLDEST_GLIBC[..],
-        "the binary needs glibc {needed:?}, not {OLDEST_GLIBC:?}; build it on Debian 12"
+        "the binary needs glibc {needed:?}, not {OLDEST_GLIBC:?}; objdump -T names the functions to avoid, or build it on Debian 12"
     );
     Ok(())
 }

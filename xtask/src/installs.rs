@@ -45,6 +45,7 @@ fn from_deb(sh: &Shell, deb: &Path, root: &Path) -> Result<PathBuf> {
     for file in [
         "share/man/man1/stallscope-trace.1.gz",
         "share/bash-completion/completions/stallscope",
+        "share/doc/stallscope/THIRD-PARTY",
         "lib/systemd/system/stallscope.service",
     ] {
         ensure!(

@@ -5,6 +5,7 @@ mod dist;
 mod ebpf;
 mod guest;
 mod installs;
+mod licences;
 mod lint;
 mod test;
 mod tools;
