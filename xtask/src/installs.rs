@@ -68,7 +68,7 @@ fn from_tarball_on_old_glibc(sh: &Shell, tarball: &Path, root: &Path) -> Result<
     let (libraries, script) =
         (sysroot.join("x86_64-conda-linux-gnu/sysroot/lib64"), root.join("on-old-glibc"));
     let [libraries, sysroot, root] = [&libraries, &sysroot, root].map(|path| path.display());
-    sh.write_file(&script, format!("#!/bin/sh\nexec {libraries}/ld-linux-x86-64.so.2 --library-path {libraries}:{sysroot}/lib {root}/bin/stallscope \"$@\"\n"))?;
+    sh.write_file(&script, format!("#!/bin/sh\nexec {libraries}/ld-linux-x86-64.so.2 --library-path \"{libraries}:{sysroot}/lib:$LD_LIBRARY_PATH\" {root}/bin/stallscope \"$@\"\n"))?;
     cmd!(sh, "chmod +x {script}").quiet().run()?;
     Ok(script)
 }
