@@ -21,6 +21,8 @@ pub struct Clues {
     /// The mount, device or peer that it waits on most.
     pub place: String,
     pub is_remote: bool,
+    /// `loader` and `trainer` are then those of the worst.
+    pub has_phases: bool,
     /// None if the trainer loads for itself.
     pub loader: Option<Breakdown>,
     pub trainer: Breakdown,
@@ -124,6 +126,8 @@ impl Clues {
                 || place
                     .and_then(|place| catalog.mount(place))
                     .is_some_and(|mount| mount.is_remote()),
+            has_phases: row.phases.iter().filter(|phase| phase.kind != PhaseKind::Startup).count()
+                > 1,
             loader: Breakdown::new(load.readers, load.reader_time, load.watched)
                 .filter(|_| load.unaided < slice.length / 2.0),
             trainer: Breakdown::new(load.trainer, load.watched, load.watched).unwrap_or_default(),
@@ -176,17 +180,22 @@ fn block(analysis: &Analysis, summary: &Summary, job: &Job) -> (Block, bool) {
     let Analysis { catalog, scope, totals, .. } = analysis;
     let (mut reads, mut disks, mut tops) =
         (IoStats::default(), BTreeMap::<DeviceId, u64>::new(), BTreeSet::new());
+    let mut bytes = BTreeMap::<DeviceId, u64>::new();
     for (cell, stats, counted) in scope.keyed_cells(&totals.counts, Subject::Selected) {
         if cell.op == Op::Read && scope.ties.is_in(cell.owner, job) {
             counted.add(stats, &mut reads);
             tops.insert(cell.top.disk());
             *disks.entry(cell.device.disk()).or_default() += stats.device_ns.sum;
+            *bytes.entry(cell.device.disk()).or_default() += stats.request_bytes.sum;
         }
     }
     disks.retain(|_, device_ns| *device_ns != 0);
     let device_share =
         |id: &DeviceId| share(disks.get(id).copied().unwrap_or(0), reads.device_ns.sum);
     let hottest = disks.keys().copied().max_by_key(|id| disks[id]);
+    // The disk that it only loads its libraries from holds none of its data.
+    let holds_data = |id: &&DeviceId| Some(**id) == hottest || bytes[id] >= reads.bytes / 100;
+    let data_disks = disks.keys().filter(holds_data).count();
     let main = hottest.and_then(|id| catalog.devices.get(&id));
     let settings = || tops.iter().filter_map(|id| Some(&catalog.devices.get(id)?.settings));
 
@@ -232,7 +241,7 @@ fn block(analysis: &Analysis, summary: &Summary, job: &Job) -> (Block, bool) {
         chunk_bytes: settings().find_map(|settings| settings.chunk_bytes),
         hottest: hottest
             .filter(|_| main.is_some_and(|device| device.kind != DeviceKind::Path))
-            .map(|id| (catalog.device_name(id).to_owned(), device_share(&id), disks.len())),
+            .map(|id| (catalog.device_name(id).to_owned(), device_share(&id), data_disks)),
         neighbour,
         slow_path,
     };

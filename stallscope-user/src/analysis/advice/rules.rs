@@ -110,7 +110,9 @@ fn more_workers(clues: &Clues) -> Option<Advice> {
         ),
         None => "the trainer loads its own data".into(),
     };
-    let evidence = format!("{state}, and the job uses {} of its CPUs", percent(clues.cpu_use));
+    let when = if clues.has_phases { "in the worst phase " } else { "" };
+    let evidence =
+        format!("{when}{state}, and the job uses {} of its CPUs", percent(clues.cpu_use));
     gaining("more_workers", clues.savings.more_workers, "Give the loader more workers", evidence)
 }
 

@@ -10,6 +10,8 @@ use crate::{
 
 /// A loader's delay that does not starve the trainer within this long was hidden.
 const FELT_WITHIN_NS: u64 = 2 * SECOND_NS;
+/// By how much two GPUs that do alike may differ in one moment.
+const IDLE_NOISE: f64 = 0.1;
 
 #[derive(Default)]
 pub struct Moment {
@@ -30,6 +32,10 @@ struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
+    fn idle(&self) -> f64 {
+        1.0 - self.busy.unwrap_or(1.0)
+    }
+
     /// The idlest first. Of ranks that stand still together, the one that waits on I/O.
     fn order(&self) -> (i64, i64) {
         let Load { ceiling, trainer, .. } = self.load;
@@ -60,9 +66,15 @@ impl Moment {
             })
             .collect();
         let idlest = candidates.iter().min_by_key(|candidate| candidate.order())?;
-        let Candidate { rank, gpu, covered, .. } = *idlest;
+        // A rank that is not traced explains nothing, so one that idles about as much speaks for it.
+        let traced = candidates.iter().filter(|candidate| scope.is_selected(candidate.rank));
+        let speaker = traced
+            .min_by_key(|candidate| candidate.order())
+            .filter(|traced| idlest.idle() <= 2.0 * traced.idle() + IDLE_NOISE)
+            .unwrap_or(idlest);
+        let Candidate { rank, covered, .. } = *speaker;
 
-        let mut load = *idlest.load;
+        let mut load = *speaker.load;
         let soon = recent.iter().filter(|later| {
             (self.start_ns..self.end_ns + FELT_WITHIN_NS).contains(&later.start_ns)
         });
@@ -78,11 +90,11 @@ impl Moment {
         for other in candidates.iter().filter(|other| other.rank != rank) {
             // Their GPUs and trainers only spin meanwhile, but their loaders are a limit.
             load.floors = load.floors.max(other.load.floors);
-            load.starved_elsewhere +=
-                other.load.starved().min(length * (1.0 - other.busy.unwrap_or(1.0)));
+            load.starved_elsewhere += other.load.starved().min(length * other.idle());
         }
-        let busy = covered * idlest.busy.unwrap_or(0.0);
-        let loading = if idlest.waits.iter().next().is_some() { length } else { 0.0 };
+        let busy = covered * speaker.busy.unwrap_or(0.0);
+        let loading = if speaker.waits.iter().next().is_some() { length } else { 0.0 };
+        let others = candidates.iter().filter(|other| other.rank != idlest.rank);
         let Self { start_ns, end_ns, .. } = *self;
         let mut slice = Slice {
             start_ns,
@@ -90,12 +102,13 @@ impl Moment {
             length,
             covered,
             busy,
+            others_idle: covered * others.map(Candidate::idle).reduce(f64::min).unwrap_or(0.0),
             loading,
             load,
-            waits: idlest.waits.clone(),
+            waits: speaker.waits.clone(),
             ..Slice::default()
         };
-        slice.idle.add((rank, gpu), covered - busy);
+        slice.idle.add((idlest.rank, idlest.gpu), covered - busy);
         (length > 0.0).then_some(slice)
     }
 }

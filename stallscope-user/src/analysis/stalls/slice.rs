@@ -183,6 +183,8 @@ pub struct Slice {
     /// The time for which the GPU's activity is known, and the part in which it worked.
     pub covered: f64,
     pub busy: f64,
+    /// The time in which even the busiest other rank's GPU idled.
+    pub others_idle: f64,
     /// The time in which it waited on storage or a peer at all.
     pub loading: f64,
     pub load: Load,
@@ -202,6 +204,7 @@ impl Slice {
         self.length += next.length;
         self.covered += next.covered;
         self.busy += next.busy;
+        self.others_idle += next.others_idle;
         self.loading += next.loading;
         self.load += next.load;
         self.idle.merge(&next.idle);

@@ -209,3 +209,31 @@ fn ranks_that_are_late_in_turn_do_not_clear_storage() {
         job.verdict.sentence
     );
 }
+
+#[test]
+fn a_rank_that_is_not_traced_and_idles_alike_neither_dilutes_the_stall_nor_straggles() {
+    let job = job_after(16, |scene, tick| {
+        scene.process(110, 100, "python").selected = false;
+        scene.hold(110, 1, 30_000);
+        scene.busy(1, if tick % 4 == 0 { 38 } else { 32 });
+        scene.step(100, &[101], 0, 0.95);
+    });
+    let verdict = &job.verdict;
+    assert!(verdict.partial && verdict.storage_stall > Some(0.6), "{}", verdict.sentence);
+    assert_eq!((verdict.cause, verdict.straggler_pid), (Cause::Storage, None));
+}
+
+#[test]
+fn a_process_beside_a_rank_that_has_its_own_workers_is_no_loader() {
+    let job = job_after(16, |scene, _| {
+        scene.process(102, 1, "monitor");
+        scene.step(100, &[101], 0, 0.95);
+        *thread(scene, 102) = Activity {
+            running_ns: INTERVAL_NS / 20,
+            asked_bytes: 1 << 20,
+            deliveries: 1,
+            ..Activity::default()
+        };
+    });
+    assert_eq!((job.loader.unwrap().threads, job.advice[0].id), (1.0, "more_workers"));
+}

@@ -185,8 +185,14 @@ fn add_ceilings(load: &mut Load, loaders: &[Loader], long_waits: Delays) {
 
 /// Leaves out the threads that only pass batches on, which would dilute the breakdown.
 fn add_readers(load: &mut Load, loaders: &[Loader]) {
+    // A rank that fetches its own data is not fed by whatever else its script started.
+    let fetches = |loader: &Loader| {
+        loader.usual.storage() - loader.usual.writing + loader.usual.socket >= 0.05
+    };
+    let has_own = loaders.iter().any(|loader| loader.is_own && fetches(loader));
+    let loaders = loaders.iter().filter(|loader| loader.is_own || !has_own);
     let most = |part: fn(&Spent) -> f64| {
-        loaders.iter().map(|loader| part(&loader.usual)).fold(0.0, f64::max)
+        loaders.clone().map(|loader| part(&loader.usual)).fold(0.0, f64::max)
     };
     let bytes = |spent: &Spent| spent.asked_bytes.max(spent.fetched_bytes);
     let (most_active, most_bytes) = (most(Spent::active), most(bytes).max(1e5));

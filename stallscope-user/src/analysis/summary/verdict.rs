@@ -15,6 +15,8 @@ use crate::{
 
 /// A rank with this share of the job's idle time holds the others up.
 const STRAGGLES: f64 = 0.6;
+/// Unless all the others idle this share as much, and so starve too.
+const ALIKE: f64 = 0.75;
 /// A server's own threads that wait this much slow its requests, however busy its GPU is.
 const INNER_WAIT: f64 = 0.1;
 
@@ -127,6 +129,7 @@ impl Verdict {
             job.ranks.len() > 1
                 && cause != Cause::Compute
                 && *idle > STRAGGLES * (slice.covered - slice.busy)
+                && slice.others_idle < ALIKE * (slice.covered - slice.busy)
         });
         let gpu = idlest.map(|((_, gpu), _)| gpu).or(job.gpus.first().copied());
         let throttles = gpu.and_then(|gpu| totals.counts.gpu_throttles.get(&gpu));
