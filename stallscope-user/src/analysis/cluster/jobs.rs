@@ -141,6 +141,9 @@ fn whole(mut parts: Vec<Part>) -> (JobRow, Shares) {
         };
         let doubt = (cause == Cause::Unknown).then_some(Doubt::Unexplained);
         row.verdict = verdict.with_figures(Some(mean)).worded(&course.sum, doubt);
+        // Its gains are one node's, whose recording may cover less of the job.
+        let gains = row.advice.iter_mut().filter_map(|advice| advice.expected_gain.as_mut());
+        gains.for_each(|gain| *gain = gain.min(rounded(mean.idle)));
     }
     (JobRow { hosts, ranks, ..row }, stalls)
 }

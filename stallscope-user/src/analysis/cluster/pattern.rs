@@ -52,7 +52,7 @@ pub struct NodeRow {
     /// The share of the worst job's time in which it waited for this node's data.
     pub holds_up: Option<f64>,
     pub read_latency_us: Option<Percentiles>,
-    /// The NFS export, NQN or peer that it waits on most. Null for a disk of its own.
+    /// The NFS export, FUSE mount, NQN or peer that it waits on most. Null for a disk of its own.
     pub remote_storage: Option<String>,
     pub health: Health,
     /// Percentiles do not add up, so folded processes stay with their node.
@@ -92,7 +92,13 @@ fn remote_storage(summary: &Summary, verdict: &Verdict) -> Option<String> {
         return Some(address?.to_string());
     }
     if let Some(mount) = mount.filter(|mount| mount.is_remote) {
-        return mount.source.clone();
+        // Most FUSE daemons give one source for all their mounts, such as /dev/fuse.
+        let is_fuse = mount.filesystem.as_ref().is_some_and(|name| name.starts_with("fuse"));
+        return mount
+            .source
+            .clone()
+            .filter(|source| !is_fuse || source.contains(':'))
+            .or(mount.path.clone());
     }
     let mut stack = vec![mount.map_or(Some(&on.name), |mount| mount.device.as_ref())?];
     for _ in 0..summary.devices.len() {
