@@ -21,8 +21,6 @@ mod view;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use crate::cli::{Cli, Command};
 #[cfg(feature = "internals")]
 #[doc(hidden)]
@@ -38,7 +36,7 @@ pub fn command() -> clap::Command {
 /// Runs the command line of this process.
 #[doc(hidden)]
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_with_tips();
     if cli.verbose {
         env_logger::Builder::new().filter_level(log::LevelFilter::Debug).init();
     }

@@ -49,6 +49,10 @@ needing_root! {
         let started = |report: &Report| humantime::parse_rfc3339(report["started_at"].as_str().unwrap()).unwrap();
         let apart = started(&alone[2]).duration_since(started(&report)).unwrap().as_secs_f64();
         assert!(alone[0]["verdict/partial"] == true && (report.number("cluster/nodes/2/offset_s") - apart).abs() < 0.002 && apart > 1.0);
+        for (limits, status) in [("out --max-stall 10%", 3), ("out --max-p99 5ms", 3), ("out --max-stall 95% --max-p99 1s", 0), ("out --host node0,node2 --max-stall 95%", 1)] {
+            let found = recordings.outcome(&format!("check {limits}"));
+            assert_eq!(found.0, status, "{limits}: {}", found.1);
+        }
         assert!(recordings.python("page.py", &["out/report.html"])["dark/text"].to_string().contains("Straggling ranks"));
     }
 }

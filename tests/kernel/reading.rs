@@ -87,6 +87,14 @@ needing_root! {
         assert_eq!(Report::parse(&run(shell(bare).current_dir(recordings.path("")))).0, live.0);
     }
 
+    fn a_selected_process_is_reported_over_its_own_life() {
+        let (disk, recordings) = (SlowDisk::parallel(ms(10)), Recordings::default());
+        let live = recordings.of_script("run", &format!("sleep 2; {}; sleep 2", disk.dd(0, 100)));
+        let report = recordings.json(&format!("report run --pid {}", live.row("processes", "comm", "dd")["pid"]));
+        assert_eq!(report.device(&disk.name).count("read/requests"), 100);
+        assert!(report.number("duration_s") < live.number("duration_s") - 3.0, "{report:?}");
+    }
+
     fn replay_seeks_zooms_and_goes_to_the_stall() {
         let (recordings, _disk) = with_a_stall();
         assert_outcome(&recordings, "replay run", 2, &["needs a terminal"]);

@@ -87,7 +87,35 @@ impl Measurements {
                 .then(|| ((reads.bytes as f64 / summary.duration_s.max(1e-9)).round(), None)),
             doubt: (!is_known).then(|| "The kernel does not count the bytes of these reads".into()),
         };
-        let all = [p99(analysis, &summary), stall(&summary), throughput];
+        Self::with_gap([p99(analysis, &summary), stall(&summary), throughput], gap)
+    }
+
+    /// Each node's own, by its host, and the summary of them all.
+    pub fn of_nodes(nodes: &[(String, Self)], summary: &Summary, gap: Option<String>) -> Self {
+        let across = |quantity: Quantity| {
+            nodes.iter().map(move |(host, own)| (host, &own.0[quantity as usize]))
+        };
+        let doubt = |quantity| {
+            across(quantity)
+                .find_map(|(host, own)| Some(format!("{} on {host}", own.doubt.as_ref()?)))
+        };
+        let p99s = across(Quantity::ReadP99Us).filter_map(|(host, own)| {
+            let (value, name) = own.value.as_ref()?;
+            Some((*value, name.as_ref().map(|name| format!("{name} on {host}"))))
+        });
+        let p99 = Measured {
+            value: p99s.max_by(|(one, _), (other, _)| one.total_cmp(other)),
+            doubt: doubt(Quantity::ReadP99Us),
+        };
+        let rates = across(Quantity::ReadBytesPerS).map(|(_, own)| Some(own.value.as_ref()?.0));
+        let throughput = Measured {
+            value: rates.sum::<Option<f64>>().map(|sum| (sum, None)),
+            doubt: doubt(Quantity::ReadBytesPerS),
+        };
+        Self::with_gap([p99, stall(summary), throughput], gap)
+    }
+
+    fn with_gap(all: [Measured; 3], gap: Option<String>) -> Self {
         Self(all.map(|measured| Measured {
             doubt: measured.doubt.or(gap.as_ref().map(|gap| format!("Not all is there: {gap}"))),
             ..measured

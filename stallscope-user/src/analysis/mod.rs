@@ -193,6 +193,14 @@ impl Analysis {
         self.scope.stats_with_waits(&self.totals.counts, subject, op)
     }
 
+    /// The bytes read and written in `totals`, on mounts and peers too. None where nothing tells.
+    pub fn bytes_moved(&self, totals: &Totals) -> [Option<u64>; 2] {
+        let activities = totals.activities.iter().map(|(id, activity)| (*id, activity));
+        let (reads, _) = self.scope.data_reads(&totals.counts, activities);
+        let writes = self.scope.stats_with_waits(&totals.counts, Subject::Selected, Op::Write);
+        [reads, writes].map(|all| (all.bytes != 0 || all.ios() == 0).then_some(all.bytes))
+    }
+
     /// See `Scope::data_reads`.
     fn data_reads(&self) -> (IoStats, WaitStats) {
         self.scope.data_reads(

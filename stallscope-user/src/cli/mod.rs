@@ -7,7 +7,11 @@ mod values;
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
 use bytesize::ByteSize;
-use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, error::ErrorKind, value_parser};
+use clap::{
+    Args, CommandFactory, Parser, Subcommand, ValueEnum,
+    error::{ContextKind, ContextValue, ErrorKind},
+    value_parser,
+};
 pub use readers::*;
 pub use selection::{Excerpt, Selection};
 pub use values::When;
@@ -35,6 +39,20 @@ pub struct Cli {
     /// Print diagnostics, the kernel programs' included, on standard error
     #[arg(short, long, global = true)]
     pub verbose: bool,
+}
+
+impl Cli {
+    pub fn parse_with_tips() -> Self {
+        Self::try_parse().unwrap_or_else(|mut error| {
+            let is_word = matches!(error.get(ContextKind::InvalidArg), Some(ContextValue::String(word)) if !word.starts_with('-'));
+            let is_trace = std::env::args_os().nth(1).is_some_and(|word| word == "trace");
+            if is_trace && is_word && error.kind() == ErrorKind::UnknownArgument {
+                let tip = "a running process takes --pid, and a command to run goes after --";
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+            }
+            error.exit()
+        })
+    }
 }
 
 #[derive(Subcommand)]

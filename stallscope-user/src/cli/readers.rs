@@ -76,15 +76,16 @@ pub struct CompareArguments {
 #[derive(Args)]
 #[command(group(ArgGroup::new("limits").required(true).multiple(true)))]
 pub struct CheckArguments {
-    /// A recording, or the directory of `serve --record-dir`
-    pub file: PathBuf,
+    /// A recording from each node, or directories of them
+    #[arg(value_name = "FILE", required = true)]
+    pub files: Vec<PathBuf>,
     /// The longest read p99 on any device, mount or peer, such as 5ms
     #[arg(long, value_name = "TIME", group = "limits", value_parser = values::latency)]
     pub max_p99: Option<Duration>,
     /// The most of a job's time that storage and the network may cost, such as 10%
     #[arg(long, value_name = "SHARE", group = "limits", value_parser = values::share)]
     pub max_stall: Option<f64>,
-    /// A recording that this one may not be worse than
+    /// A recording, or a directory of them, that this one may not be worse than
     #[arg(long, value_name = "FILE", group = "limits")]
     pub baseline: Option<PathBuf>,
     /// By how much it may be worse all the same

@@ -10,7 +10,7 @@ use crate::analysis::Selectors;
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
 pub struct Selection {
-    /// A process and all its descendants, present and future
+    /// A process and all its descendants
     #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',',
           value_parser = value_parser!(u32).range(1..=i64::from(i32::MAX)))]
     pub pids: Vec<u32>,
@@ -26,7 +26,7 @@ pub struct Selection {
     /// A Slurm job by its id, or a pod by its UID
     #[arg(long = "job", value_name = "ID", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
     pub jobs: Vec<String>,
-    /// A Kubernetes pod. A trace waits for it, and follows its restarts
+    /// A Kubernetes pod, through its restarts
     #[arg(long = "pod", value_name = "NAMESPACE/NAME", value_parser = values::pod)]
     pub pods: Vec<String>,
     /// A container, by its name or the start of its id

@@ -48,7 +48,10 @@ pub fn price(text: &str) -> Result<Price, String> {
     let text = text.trim().trim_end_matches("/h");
     let number = text.trim_matches(|character| !is_numeric(character));
     match number.parse::<f64>() {
-        Ok(amount) if amount > 0.0 && amount < 1e9 && !text.contains('/') => {
+        // A shell turns a bare $2.50 into .50.
+        Ok(amount)
+            if amount > 0.0 && amount < 1e9 && !(text.contains('/') || text.starts_with('.')) =>
+        {
             Ok(Price { amount, currency: text.replacen(number, "", 1).trim().to_owned() })
         }
         _ => Err(
@@ -80,7 +83,13 @@ pub fn container(text: &str) -> Result<String, String> {
 pub enum When {
     AfterStart(Duration),
     BeforeEnd(Duration),
-    At { unix_ns: u64 },
+    At {
+        unix_ns: u64,
+    },
+    /// The latest such time of day that has passed.
+    OfDay {
+        unix_ns: u64,
+    },
 }
 
 pub fn when(text: &str) -> Result<When, String> {
@@ -89,7 +98,6 @@ pub fn when(text: &str) -> Result<When, String> {
     })
 }
 
-/// A time of day is the latest one that has passed.
 fn when_seen_from(text: &str, now: &ZonedDateTime) -> Option<When> {
     let offset = |sign| {
         humantime::parse_duration(text.strip_prefix(sign)?)
@@ -118,9 +126,11 @@ fn when_seen_from(text: &str, now: &ZonedDateTime) -> Option<When> {
                 .filter(|_| !text.contains(['+', '-']))?,
         )
     };
-    let at =
-        text.parse::<Timestamp>().ok().or_else(|| local(text.parse().ok()?)).or_else(of_day)?;
-    Some(When::At { unix_ns: i64::try_from(at.as_nanosecond()).ok()?.try_into().ok()? })
+    let unix_ns = |at: Timestamp| i64::try_from(at.as_nanosecond()).ok()?.try_into().ok();
+    Some(match text.parse::<Timestamp>().ok().or_else(|| local(text.parse().ok()?)) {
+        Some(at) => When::At { unix_ns: unix_ns(at)? },
+        None => When::OfDay { unix_ns: unix_ns(of_day()?)? },
+    })
 }
 
 #[cfg(test)]
@@ -135,9 +145,9 @@ mod tests {
             .at(9, 0, 0, 0)
             .to_zoned_datetime(TimeZone::fixed(offset(1)))
             .unwrap();
-        let at = |text: &str| {
-            Some(When::At { unix_ns: text.parse::<Timestamp>().unwrap().as_nanosecond() as u64 })
-        };
+        let unix_ns = |text: &str| text.parse::<Timestamp>().unwrap().as_nanosecond() as u64;
+        let at = |text| Some(When::At { unix_ns: unix_ns(text) });
+        let of_day = |text| Some(When::OfDay { unix_ns: unix_ns(text) });
         for (text, expected) in [
             ("+90s", Some(When::AfterStart(Duration::from_secs(90)))),
             ("-1h 30m", Some(When::BeforeEnd(Duration::from_mins(90)))),
@@ -145,8 +155,8 @@ mod tests {
             ("2026-01-31", at("2026-01-30T23:00:00Z")),
             ("2026-01-31 03:15:07 UTC", at("2026-01-31T03:15:07Z")),
             ("2026-01-31T03:15:00-05:00", at("2026-01-31T08:15:00Z")),
-            ("3:15", at("2026-01-31T02:15:00Z")),
-            ("23:15", at("2026-01-30T22:15:00Z")),
+            ("3:15", of_day("2026-01-31T02:15:00Z")),
+            ("23:15", of_day("2026-01-30T22:15:00Z")),
             ("03:15+02:00", None),
             ("12", None),
             ("90s", None),
@@ -166,6 +176,8 @@ mod tests {
         for (text, currency) in [("2.5", ""), ("$2.50", "$"), ("2.50 EUR/h", "EUR")] {
             assert_eq!(price(text), Ok(Price { amount: 2.5, currency: currency.into() }));
         }
-        assert!(["2,50", "-2", "0", "inf", "60/day", ""].iter().all(|text| price(text).is_err()));
+        assert!(
+            ["2,50", ".50", "-2", "0", "inf", "60/day", ""].iter().all(|text| price(text).is_err())
+        );
     }
 }

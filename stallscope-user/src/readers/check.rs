@@ -1,10 +1,15 @@
 //! `stallscope check`.
 
-use std::{path::Path, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode, slice};
 
 use anyhow::{Result, anyhow};
 
-use super::{output, progress::progress_bar, stretch, tape::study_alone};
+use super::{
+    nodes, output,
+    progress::progress_bar,
+    stretch::{self, Stretch},
+    tape::{Studied, study_alone},
+};
 use crate::{
     analysis::{
         Selectors,
@@ -17,26 +22,6 @@ use crate::{
 const EXCEEDED: u8 = 3;
 
 pub fn run(arguments: CheckArguments) -> Result<ExitCode> {
-    let measure = |path: &Path| -> Result<Measurements> {
-        let stretch = stretch::find_one(path, &arguments.excerpt)?;
-        let studied = study_alone(
-            &stretch,
-            &Selectors {
-                one_suffices: arguments.baseline.is_some(),
-                ..arguments.excerpt.selection.selectors()
-            },
-            &progress_bar([&stretch]),
-            |_, _| Ok(()),
-        )?;
-        studied.warn(&stretch);
-        Ok(Measurements::new(
-            &studied.analysis,
-            studied
-                .gap
-                .or(studied.shortfall)
-                .or(stretch.note.filter(|_| arguments.excerpt.from.is_some())),
-        ))
-    };
     let absolute = [
         (
             Quantity::ReadP99Us,
@@ -53,12 +38,12 @@ pub fn run(arguments: CheckArguments) -> Result<ExitCode> {
         .collect();
     if let Some(path) = &arguments.baseline {
         all.extend(
-            measure(path)?
+            measure(slice::from_ref(path), &arguments)?
                 .as_baseline(arguments.tolerance)
                 .map_err(|problem| anyhow!("{} {problem}", path.display()))?,
         );
     }
-    let measured = measure(&arguments.file)?;
+    let measured = measure(&arguments.files, &arguments)?;
     let checks: Vec<Checked> = all.iter().map(|limit| measured.hold_against(limit)).collect();
     let has = |outcome| checks.iter().any(|checked| checked.outcome == outcome);
     let outcome = [Outcome::Exceeded, Outcome::Unanswered]
@@ -79,4 +64,35 @@ pub fn run(arguments: CheckArguments) -> Result<ExitCode> {
         Outcome::Exceeded => ExitCode::from(EXCEEDED),
         Outcome::Unanswered => ExitCode::FAILURE,
     })
+}
+
+fn measure(sources: &[PathBuf], arguments: &CheckArguments) -> Result<Measurements> {
+    let CheckArguments { excerpt, baseline, .. } = arguments;
+    let selectors = Selectors { one_suffices: baseline.is_some(), ..excerpt.selection.selectors() };
+    let gap = |stretch: &Stretch, studied: &Studied| {
+        let restart = stretch.note.clone().filter(|_| excerpt.from.is_some());
+        studied.gap.clone().or(studied.shortfall.clone()).or(restart)
+    };
+    let stretches = stretch::find(sources, excerpt)?;
+    if let [stretch] = &stretches[..] {
+        let studied = study_alone(stretch, &selectors, &progress_bar([stretch]), |_, _| Ok(()))?;
+        studied.warn(stretch);
+        return Ok(Measurements::new(&studied.analysis, gap(stretch, &studied)));
+    }
+    let merged = nodes::merge(
+        &stretches,
+        &selectors,
+        |_| None,
+        |stretch, studied, _| {
+            let (host, analysis) = (&stretch.run.header.host, &studied.analysis);
+            let own = analysis
+                .mismatch()
+                .is_none()
+                .then(|| (host.clone(), Measurements::new(analysis, None)));
+            (own, gap(stretch, studied).map(|gap| format!("on {host} {gap}")))
+        },
+    )?;
+    let (nodes, gaps): (Vec<_>, Vec<_>) = merged.kept.into_iter().unzip();
+    let gap = gaps.into_iter().flatten().chain(merged.left_out).next();
+    Ok(Measurements::of_nodes(&Vec::from_iter(nodes.into_iter().flatten()), &merged.summary, gap))
 }

@@ -3,6 +3,8 @@
 pub mod check;
 pub mod compare;
 pub mod export;
+mod lifetime;
+mod nodes;
 mod output;
 mod progress;
 pub mod replay;

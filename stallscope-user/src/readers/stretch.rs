@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
+use super::lifetime;
 use crate::{
     cli::{Excerpt, When},
     recording::{Run, find_runs},
@@ -21,6 +22,12 @@ pub struct Stretch {
 
 /// One for each node.
 pub fn find(sources: &[PathBuf], excerpt: &Excerpt) -> Result<Vec<Stretch>> {
+    let mut stretches = between_times(sources, excerpt)?;
+    lifetime::trim(&mut stretches, &excerpt.selection.selectors());
+    Ok(stretches)
+}
+
+fn between_times(sources: &[PathBuf], excerpt: &Excerpt) -> Result<Vec<Stretch>> {
     let mut runs = find_runs(sources, |error| message(&format!("left out: {error}")))?;
     if let Some(host) =
         excerpt.hosts.iter().find(|host| runs.iter().all(|run| run.header.host != **host))
@@ -46,7 +53,7 @@ pub fn find(sources: &[PathBuf], excerpt: &Excerpt) -> Result<Vec<Stretch>> {
     let resolve = |when: Option<When>, otherwise: u64| -> Result<u64> {
         Ok(match when {
             None => otherwise,
-            Some(When::At { unix_ns }) => unix_ns,
+            Some(When::At { unix_ns } | When::OfDay { unix_ns }) => unix_ns,
             Some(When::AfterStart(offset)) => {
                 latest().map(Run::start_unix_ns).min().unwrap_or(0) + offset.as_nanos() as u64
             }
@@ -56,7 +63,14 @@ pub fn find(sources: &[PathBuf], excerpt: &Excerpt) -> Result<Vec<Stretch>> {
             }
         })
     };
-    let (from_unix_ns, to_unix_ns) = (resolve(excerpt.from, 0)?, resolve(excerpt.to, u64::MAX)?);
+    let from_unix_ns = resolve(excerpt.from, 0)?;
+    let to_unix_ns = match (excerpt.from, excerpt.to) {
+        // Its next turn after --from is still to come.
+        (Some(When::OfDay { .. }), Some(When::OfDay { unix_ns })) if unix_ns < from_unix_ns => {
+            u64::MAX
+        }
+        _ => resolve(excerpt.to, u64::MAX)?,
+    };
     if from_unix_ns >= to_unix_ns {
         bail!(
             "--from ({}) is not before --to ({})",
@@ -69,7 +83,7 @@ pub fn find(sources: &[PathBuf], excerpt: &Excerpt) -> Result<Vec<Stretch>> {
 
 /// For the commands that take one node.
 pub fn find_one(source: &Path, excerpt: &Excerpt) -> Result<Stretch> {
-    let mut stretches = find(&[source.to_owned()], excerpt)?;
+    let mut stretches = between_times(&[source.to_owned()], excerpt)?;
     if stretches.len() > 1 {
         let hosts = some_of(stretches.iter().map(|stretch| &stretch.run.header.host));
         bail!(
@@ -77,6 +91,7 @@ pub fn find_one(source: &Path, excerpt: &Excerpt) -> Result<Stretch> {
             source.display()
         );
     }
+    lifetime::trim(&mut stretches, &excerpt.selection.selectors());
     Ok(stretches.remove(0))
 }
 
@@ -116,6 +131,11 @@ impl Stretch {
     pub fn bytes(&self) -> u64 {
         let (from_ns, to_ns) = self.span_ns();
         self.run.bytes(from_ns, to_ns)
+    }
+
+    /// To follow an error.
+    pub fn other_runs(&self) -> String {
+        self.note.as_ref().map_or(String::new(), |note| format!(". Note that {note}"))
     }
 
     pub fn name(&self) -> String {

@@ -174,9 +174,10 @@ pub fn emptiness(stretch: &Stretch) -> Result<String> {
         )
     } else {
         format!(
-            "{name} has no interval between --from and --to: it covers {} to {}",
+            "{name} has no interval between --from and --to: it covers {} to {}{}",
             timestamp(start_ns),
-            timestamp(end_ns)
+            timestamp(end_ns),
+            stretch.other_runs()
         )
     })
 }
@@ -193,9 +194,14 @@ pub fn study_alone(
 }
 
 impl Studied {
+    /// Says which selector fits nothing in the recording of this `name`.
+    pub fn mismatch(&self, stretch: &Stretch, name: &str) -> Option<String> {
+        Some(format!("{name} has {}{}", self.analysis.mismatch()?, stretch.other_runs()))
+    }
+
     pub fn fitting(self, stretch: &Stretch) -> Result<Self> {
-        match self.analysis.mismatch() {
-            Some(mismatch) => bail!("{} has {mismatch}", stretch.name()),
+        match self.mismatch(stretch, &stretch.name()) {
+            Some(mismatch) => bail!("{mismatch}"),
             None => Ok(self),
         }
     }

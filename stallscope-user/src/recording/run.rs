@@ -78,8 +78,9 @@ pub fn find_runs(sources: &[PathBuf], mut skipped: impl FnMut(anyhow::Error)) ->
 }
 
 fn recordings_in(directory: &Path) -> Result<Vec<PathBuf>> {
-    let entries =
-        fs::read_dir(directory).with_context(|| format!("cannot list {}", directory.display()))?;
+    let entries = fs::read_dir(directory).with_context(|| {
+        format!("cannot list {} (the directory of `serve` takes sudo)", directory.display())
+    })?;
     let is_recording = |path: &PathBuf| {
         SUFFIXES.iter().any(|suffix| path.to_string_lossy().ends_with(suffix)) && path.is_file()
     };

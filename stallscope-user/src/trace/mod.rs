@@ -9,6 +9,7 @@ use std::{
     fs::File,
     io::{self, IsTerminal},
     os::fd::AsFd,
+    path::PathBuf,
     process::ExitCode,
     time::Duration,
 };
@@ -40,6 +41,10 @@ pub fn run(mut arguments: TraceArguments) -> Result<ExitCode> {
         refuse(
             "--record - needs standard output to itself: redirect that, pass --output, and give no COMMAND",
         );
+    }
+    let is_compressed = |path: &PathBuf| path.extension().is_some_and(|kind| kind == "zst");
+    if arguments.record.is_none() && arguments.output.as_ref().is_some_and(is_compressed) {
+        message("--output takes the summary, which no reader opens; for a recording pass --record");
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let status = runtime.block_on(trace(arguments, format));

@@ -84,11 +84,7 @@ impl Presenter {
                 Format::Text if self.shows_progress => {
                     recent.absorb(&interval);
                     if recent.end_ns / SECOND_NS > recent.start_ns / SECOND_NS {
-                        text::write_progress(
-                            &mut output,
-                            recent.end_ns,
-                            &analysis.brief_of(&std::mem::take(&mut recent)),
-                        )?;
+                        text::write_progress(&mut output, &analysis, &std::mem::take(&mut recent))?;
                     }
                 }
                 _ => {}

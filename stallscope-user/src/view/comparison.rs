@@ -48,7 +48,7 @@ pub(super) fn saving(comparison: &Comparison, pair: &Pair) -> Option<String> {
         .map_or(String::new(), |uncertainty| format!(" (±{})", cost.money(uncertainty)));
     Some(match saved.differs_from(0.0) {
         Some(true) => format!(
-            "At {price} a GPU-hour, a day's work of the baseline costs {amount}{spread} {}.",
+            "At {price} a GPU-hour, the work that the baseline does in a day now costs {amount}{spread} {}.",
             if saved.value > 0.0 { "less" } else { "more" }
         ),
         _ => format!("At {price} a GPU-hour, no difference in cost shows{spread}."),

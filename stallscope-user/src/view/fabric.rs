@@ -243,11 +243,10 @@ pub fn health(summary: &Summary) -> Vec<Table> {
         format!(
             "CPU time in interrupts {interrupts}, in softirqs {softirqs}. I/O pressure: some {some}, full {full}."
         ),
-        format!(
-            "TCP retransmits: {} of {} segments.",
-            list(health.tcp_retransmits),
-            list(health.tcp_segments)
-        ),
+        match (health.tcp_retransmits, health.tcp_segments) {
+            (None, None) => "No TCP segment was counted.".into(),
+            (again, all) => format!("TCP retransmits: {} of {} segments.", list(again), list(all)),
+        },
     ];
     let mut table = Table::new("<LINK SPEED IN OUT USED DROPS ERRORS <RDMA-COUNTERS");
     for link in &health.links {

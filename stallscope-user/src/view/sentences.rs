@@ -26,6 +26,8 @@ pub fn subject(summary: &Summary, traced: &str) -> String {
 
 /// The GPUs' idleness beside the latency of one operation: `preferred`, if there was any.
 pub fn headline(summary: &Summary, preferred: Op) -> String {
+    let of =
+        |host: &str| if summary.hosts.len() > 1 { format!(" of {host}") } else { String::new() };
     let measured = summary.gpus.iter().filter_map(|gpu| Some((gpu, 1.0 - gpu.utilization?)));
     let in_use = measured.filter(|(gpu, _)| !gpu.pids.is_empty());
     let gpu = match in_use.max_by(|(_, one), (_, other)| one.total_cmp(other)) {
@@ -35,9 +37,12 @@ pub fn headline(summary: &Summary, preferred: Op) -> String {
                 (false, 1) => "",
                 (false, _) => " (the idlest)",
             };
-            let host =
-                if summary.hosts.len() > 1 { format!(" of {}", gpu.host) } else { String::new() };
-            format!("GPU {}{host} idle {}{remark}", gpu.index, units::percent(Some(idle)))
+            format!(
+                "GPU {}{} idle {}{remark}",
+                gpu.index,
+                of(&gpu.host),
+                units::percent(Some(idle))
+            )
         }
         None if summary.gpus.iter().all(|gpu| gpu.pids.is_empty()) => "No GPU seen in use".into(),
         None => "GPU activity unknown".into(),
@@ -47,9 +52,10 @@ pub fn headline(summary: &Summary, preferred: Op) -> String {
         .min_by_key(|(op, _)| *op != preferred)
         .map(|(op, latency)| (format!("{} latency", units::op(op)), latency));
     let on_mounts = summary.mounts.iter().flat_map(|mount| {
-        mount.waits.present().map(|(kind, figures)| (kind, figures, &mount.path))
+        mount.waits.present().map(|(kind, figures)| (kind, figures, (&mount.path, &mount.host)))
     });
-    let on_peers = summary.peers.iter().map(|peer| ("read", &peer.read, &peer.address));
+    let on_peers =
+        summary.peers.iter().map(|peer| ("read", &peer.read, (&peer.address, &peer.host)));
     let longest = on_mounts
         .chain(on_peers)
         .max_by(|(_, one, _), (_, other, _)| one.blocked_s.total_cmp(&other.blocked_s));
@@ -60,8 +66,11 @@ pub fn headline(summary: &Summary, preferred: Op) -> String {
         .sum();
     let waits = longest
         .filter(|(_, figures, _)| 1e6 * figures.blocked_s > 2.0 * in_block_io_us as f64)
-        .and_then(|(kind, figures, place)| {
-            Some((format!("{kind} waits on {}", units::list(place)), figures.latency_us?))
+        .and_then(|(kind, figures, (place, host))| {
+            Some((
+                format!("{kind} waits on {}{}", units::list(place), of(host)),
+                figures.latency_us?,
+            ))
         });
     match waits.filter(|_| block.is_none() || preferred == Op::Read).or(block) {
         Some((what, latency)) => {
@@ -118,7 +127,11 @@ pub fn warnings(summary: &Summary) -> Vec<String> {
     for job in &summary.jobs {
         if let Some(selectors) = &job.covered_by {
             let ranks = units::list(&job.untraced_pids);
-            warnings.push(format!("for the whole job run `sudo stallscope trace {selectors}`: ranks {ranks} are not traced"));
+            warnings.push(if summary.omits_recorded {
+                format!("for the whole job pass `{selectors}`: the ranks with PID {ranks} are left out")
+            } else {
+                format!("for the whole job run `sudo stallscope trace {selectors}`: the ranks with PID {ranks} are not traced")
+            });
         }
     }
     warnings

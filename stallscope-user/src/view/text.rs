@@ -12,16 +12,22 @@ use super::{
     verdict,
 };
 use crate::{
-    analysis::{Analysis, Summary},
+    analysis::{Analysis, Summary, Totals},
     model::Op,
 };
 
 const SLOWEST_LISTED: usize = 5;
 
-pub fn write_progress(output: &mut dyn Write, elapsed_ns: u64, recent: &Summary) -> io::Result<()> {
-    let [read, written] =
-        [&recent.total.read, &recent.total.write].map(|figures| units::rate(figures.bytes_per_s));
-    let (time, headline) = (units::clock(elapsed_ns), sentences::headline(recent, Op::Read));
+pub fn write_progress(
+    output: &mut dyn Write,
+    analysis: &Analysis,
+    totals: &Totals,
+) -> io::Result<()> {
+    let recent = &analysis.brief_of(totals);
+    let rate =
+        |bytes: u64| units::rate((1e9 * bytes as f64 / totals.duration_ns().max(1) as f64) as u64);
+    let [read, written] = analysis.bytes_moved(totals).map(|bytes| units::or_dash(bytes, rate));
+    let (time, headline) = (units::clock(totals.end_ns), sentences::headline(recent, Op::Read));
     write!(output, "{time:>5}  read {read:>9}  write {written:>9}  {headline}")?;
     if let Some(verdict) = verdict::briefly(recent) {
         write!(output, "; {verdict}")?;

@@ -112,7 +112,7 @@ pub fn phases(job: &JobRow) -> Table {
         return Table::prose([]);
     }
     let mut table =
-        Table::new("<PHASE START LENGTH <CAUSE GPU-IDLE STORAGE NETWORK FETCHED IN RATE");
+        Table::new("<PHASE START LENGTH <CAUSE GPU-IDLE STORAGE NETWORK FETCHED LOADING RATE");
     let (listed, rest) = largest(&job.phases, |phase| phase.duration_s);
     for phase in listed {
         let verdict = &phase.verdict;

@@ -148,7 +148,8 @@ fn reason(finding: Finding, baseline: &ComparedRun, other: &ComparedRun) -> Stri
         _ => "Storage is not why",
     };
     format!(
-        "{cause}: the stall went from {before} to {after}, and the limit is now {}",
+        "{cause}: the stall went from {before} to {after}, and the limit is {} {}",
+        if other.verdict.cause == baseline.verdict.cause { "still" } else { "now" },
         limit(other)
     )
 }

@@ -50,6 +50,9 @@ pub struct Summary {
     /// By `--device`.
     #[serde(skip)]
     pub is_narrowed: bool,
+    /// A reader's selectors leave out processes that were traced.
+    #[serde(skip)]
+    pub omits_recorded: bool,
     pub schema: u32,
     pub started_at: String,
     pub duration_s: f64,
@@ -103,6 +106,7 @@ impl Summary {
         });
         let mut summary = Self {
             is_narrowed: analysis.scope.is_narrowed(),
+            omits_recorded: !analysis.narrowing.takes_every_process(),
             cost: None,
             cluster: None,
             slowest: if span == Span::Brief { Vec::new() } else { slowest::rows(analysis, totals) },

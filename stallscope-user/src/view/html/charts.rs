@@ -1,5 +1,7 @@
 //! The data that the page's script draws. templates/charts.js has the same types.
 
+use std::ops::RangeInclusive;
+
 use serde::Serialize;
 
 use crate::{
@@ -7,6 +9,7 @@ use crate::{
         Analysis, Summary,
         lanes::{BANDS_AN_OCTAVE, Bands, LOWEST_NS, Lane, Lanes},
     },
+    model::SECOND_NS,
     view::nodes,
 };
 
@@ -48,11 +51,17 @@ impl Charts {
             Some(row(label, Content::Heat { columns: columns.iter().map(trimmed).collect() }))
         };
         let busy = |gpus: &[u32], label: String| {
-            let means = || gpus.iter().filter_map(|gpu| lanes.utilization.get(gpu));
+            let means = Vec::from_iter(gpus.iter().filter_map(|gpu| {
+                Some((lanes.utilization.get(gpu)?, held_columns(analysis, *gpu, lanes.column_ns)))
+            }));
+            // A GPU that no job holds is idle, but waits for nothing.
             let idlest = |index: usize| {
-                means().filter_map(|means| means.get(index).copied()?.share()).reduce(f64::min)
+                let held = means
+                    .iter()
+                    .filter(|(_, spans)| spans.iter().any(|span| span.contains(&index)));
+                held.filter_map(|(means, _)| means.get(index).copied()?.share()).reduce(f64::min)
             };
-            let columns = 0..means().map(Vec::len).max()?;
+            let columns = 0..means.iter().map(|(means, _)| means.len()).max()?;
             Some(row(
                 label,
                 Content::Busy {
@@ -96,6 +105,20 @@ impl Charts {
         ];
         Self { host: header.host.clone(), main: main.into_iter().flatten().collect(), details }
     }
+}
+
+/// For each rank that worked on `gpu`.
+fn held_columns(analysis: &Analysis, gpu: u32, column_ns: u64) -> Vec<RangeInclusive<usize>> {
+    let Analysis { catalog, scope, .. } = analysis;
+    let ranks = scope.ties.ranks.iter().filter(|(_, gpus)| gpus.contains(&gpu));
+    let span = |rank| {
+        let held = catalog.holdings[rank][&gpu];
+        // NVML lists the holders about once a second.
+        let [first, last] =
+            [held.first_seen_ns.saturating_sub(SECOND_NS), held.last_seen_ns + SECOND_NS];
+        (first / column_ns) as usize..=(last / column_ns) as usize
+    };
+    ranks.map(|(rank, _)| span(rank)).collect()
 }
 
 fn trimmed(bands: &Bands) -> Vec<u32> {

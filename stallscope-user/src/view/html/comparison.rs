@@ -51,12 +51,14 @@ pub fn write_comparison(output: &mut dyn Write, comparison: &Comparison) -> io::
             plot(
                 sweep,
                 "Read throughput",
+                2.0,
                 |point| point.read_bytes_per_s,
                 |value| units::rate(value as u64),
             ),
             plot(
                 sweep,
                 "Read p99",
+                10.0,
                 |point| point.read_p99_us,
                 |value| units::time_ns((1e3 * value) as u64),
             ),
@@ -73,10 +75,12 @@ pub fn write_comparison(output: &mut dyn Write, comparison: &Comparison) -> io::
     )
 }
 
-/// Sweeps mostly double at each step, so concurrency is on a log scale.
+/// Sweeps mostly double at each step, so concurrency is on a log scale. The ticks are round
+/// numbers in `base`.
 fn plot(
     sweep: &Sweep,
     title: &'static str,
+    base: f64,
     part: fn(&Point) -> Estimate,
     format: fn(f64) -> String,
 ) -> Plot {
@@ -95,6 +99,14 @@ fn plot(
             is_knee: Some(point.concurrency) == sweep.knee,
         }
     };
-    let ticks = [0.25, 0.5, 0.75, 1.0].map(|share| (y(share * top), format(share * top)));
-    Plot { title, marks: sweep.points.iter().map(mark).collect(), ticks: ticks.into() }
+    let step = base.powf((top / 3.0).log(base).floor());
+    let step = [5.0, 2.0, 1.0]
+        .into_iter()
+        .filter(|factor| *factor < base)
+        .map(|factor| factor * step)
+        .find(|step| *step <= top / 3.0)
+        .unwrap_or(step);
+    let ticks = (1..).map(|index| f64::from(index) * step).take_while(|value| *value <= top);
+    let ticks = ticks.map(|value| (y(value), format(value)));
+    Plot { title, marks: sweep.points.iter().map(mark).collect(), ticks: ticks.collect() }
 }

@@ -113,6 +113,16 @@ fn figures(summary: &Summary) -> Vec<(String, &'static str)> {
     figures.extend(summary.cost.as_ref().map(|cost| {
         (or_dash(cost.stalled_per_day, |amount| cost.money(amount)), "a day in stalled GPUs")
     }));
+    // Block reads say nothing of a job that waits on a mount without a disk.
+    let waited_on = summary.mounts.iter().filter(|mount| {
+        let is_named =
+            verdict.waits_on.as_ref().is_some_and(|on| mount.path.as_ref() == Some(&on.name));
+        is_named && mount.is_remote && verdict.host.as_ref().is_none_or(|host| *host == mount.host)
+    });
+    if let Some(p99) = waited_on.filter_map(|mount| Some(mount.waits.read.latency_us?.p99)).max() {
+        figures.push((units::time_us(p99), "p99 wait for a read from its mount"));
+        return figures;
+    }
     let read = &summary.total.read;
     figures.extend(
         read.latency_us.map(|times| (units::time_us(times.p99), "p99 latency of block reads")),
@@ -134,23 +144,35 @@ impl Page<'_> {
 
     /// With whose time each is.
     fn breakdowns(&self, job: &JobRow) -> Vec<(&'static str, Vec<Part>)> {
-        let parts = |time: &Breakdown, idle| {
+        let parts = |time: &Breakdown, other, (idle_colour, idle)| {
             let mut parts = vec![
                 ("storage", "blocked on a block device", time.device),
                 ("filesystem", "blocked on a filesystem", time.filesystem),
                 ("network", "blocked on a socket", time.socket),
                 ("compute", "running", time.running),
                 ("cpu", "waiting for a CPU", time.cpu_wait),
-                ("other", "in other sleeps", time.other),
-                ("unknown", idle, time.idle),
+                ("other", other, time.other),
+                (idle_colour, idle, time.idle),
             ];
             parts.retain(|(.., share)| *share >= 0.005);
             parts
         };
-        let loader = job.loader.as_ref().map(|time| ("Loader", parts(time, "idle and ahead")));
+        let loader = job
+            .loader
+            .as_ref()
+            .map(|time| ("Loader", parts(time, "in other sleeps", ("unknown", "idle and ahead"))));
         loader
             .into_iter()
-            .chain(job.trainer.as_ref().map(|time| ("Trainer", parts(time, "waiting for input"))))
+            .chain(job.trainer.as_ref().map(|time| {
+                (
+                    "Trainer",
+                    parts(
+                        time,
+                        "in other sleeps, such as for its GPU",
+                        ("mixed", "waiting for input"),
+                    ),
+                )
+            }))
             .collect()
     }
 
