@@ -100,9 +100,9 @@ needing_root! {
 
     fn running_time_is_the_schedulers_and_the_rest_is_waiting_for_a_cpu() {
         let filesystem = SlowFs::mount(ms(1));
-        // The open holds them until the attach, and gives each a row.
+        // The first open holds them until the attach. The second is seen whole, and gives each a row.
         filesystem.set_metadata_delay(ms(3_600_000));
-        let spin = |file| shell(format!("exec taskset -c 0 sh -c ': < {}; while :; do :; done'", filesystem.file(file).display()));
+        let spin = |file| shell(format!("exec taskset -c 0 sh -c ': < {0}; : < {0}0; while :; do :; done'", filesystem.file(file).display()));
         let mut spinners = ["1", "2"].map(|file| Running::start(&mut spin(file)));
         let ran_s = |pid: u32| {
             let stat = procfs::process::Process::new(pid as i32).unwrap().stat().unwrap();
