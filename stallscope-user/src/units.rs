@@ -4,7 +4,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use unicode_width::UnicodeWidthChar;
 
-use crate::model::Op;
+use crate::model::{Access, Op};
 
 /// What was not measured.
 pub const DASH: &str = "-";
@@ -107,6 +107,15 @@ pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
         0 => "none".into(),
         1..=NAMED => items.join(", "),
         count => format!("{} and {} more", items[..NAMED].join(", "), count - NAMED),
+    }
+}
+
+/// In reports and metrics, every way of reading is one.
+pub fn access(access: Access) -> &'static str {
+    match access {
+        Access::Write => "write",
+        Access::Metadata => "metadata",
+        Access::Read | Access::Fault | Access::AsyncRead => "read",
     }
 }
 

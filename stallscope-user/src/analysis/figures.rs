@@ -159,6 +159,11 @@ impl Operations {
         })
     }
 
+    /// The latencies of all its I/Os, added up.
+    pub fn waited_us(&self) -> u64 {
+        self.present().filter_map(|(_, figures)| Some(figures.ios * figures.latency_us?.mean)).sum()
+    }
+
     pub fn from_fn(figures: impl Fn(Op) -> OpFigures) -> Self {
         let [read, write, flush, discard, passthrough, other] = Op::ALL.map(figures);
         Self { read, write, flush, discard, passthrough, other }

@@ -80,12 +80,12 @@ impl Measurements {
     /// `gap` says what is missing from the recording as a whole.
     pub fn new(analysis: &Analysis, gap: Option<String>) -> Self {
         let summary = analysis.summary();
-        let (reads, _) = analysis.data_reads();
-        let is_known = reads.bytes != 0 || reads.ios() == 0;
+        let [read, _] = analysis.bytes_moved(&analysis.totals);
         let throughput = Measured {
-            value: is_known
-                .then(|| ((reads.bytes as f64 / summary.duration_s.max(1e-9)).round(), None)),
-            doubt: (!is_known).then(|| "The kernel does not count the bytes of these reads".into()),
+            value: read.map(|bytes| ((bytes as f64 / summary.duration_s.max(1e-9)).round(), None)),
+            doubt: read
+                .is_none()
+                .then(|| "The kernel does not count the bytes of these reads".into()),
         };
         Self::with_gap([p99(analysis, &summary), stall(&summary), throughput], gap)
     }
@@ -224,10 +224,7 @@ fn stall(summary: &Summary) -> Measured {
         .unwrap_or(&summary.verdict);
     let mut verdicts = summary.jobs.iter().map(|job| &job.verdict).chain([worst]);
     Measured {
-        value: worst
-            .stall()
-            .filter(|_| worst.cause != Cause::Unknown)
-            .map(|stall| (stall, Some(format!("job {}", worst.job_name)))),
+        value: worst.judged_stall().map(|stall| (stall, Some(format!("job {}", worst.job_name)))),
         doubt: verdicts
             .find(|verdict| !verdict.can_acquit())
             .map(|verdict| verdict.sentence.trim_end_matches('.').to_owned()),

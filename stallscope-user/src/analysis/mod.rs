@@ -29,7 +29,6 @@ pub use figures::{OpFigures, Operations, Percentiles};
 pub use identity::Identity;
 pub use redact::Aliases;
 pub use scope::{Scope, Subject};
-pub use selectors::Selectors;
 pub use stalls::{Cause, Episode, Judgement, PhaseKind, SETTLED_AFTER_NS};
 pub use summary::Summary;
 pub use ties::TieKind;
@@ -38,7 +37,7 @@ pub use totals::{Mean, Reading, Totals};
 
 use crate::model::{
     Activity, DeviceId, Event, Header, Interval, IoStats, OTHER_NEIGHBOURS, OTHER_SELECTED, Op,
-    OwnerId, Selection, WaitStats, fold_owners, rekey,
+    OwnerId, Selection, Selectors, WaitStats, fold_owners, rekey,
 };
 
 /// Past this many exited processes, the oldest fold into one row.
@@ -195,17 +194,16 @@ impl Analysis {
 
     /// The bytes read and written in `totals`, on mounts and peers too. None where nothing tells.
     pub fn bytes_moved(&self, totals: &Totals) -> [Option<u64>; 2] {
-        let activities = totals.activities.iter().map(|(id, activity)| (*id, activity));
-        let (reads, _) = self.scope.data_reads(&totals.counts, activities);
+        let (reads, _) = self.data_reads(totals);
         let writes = self.scope.stats_with_waits(&totals.counts, Subject::Selected, Op::Write);
         [reads, writes].map(|all| (all.bytes != 0 || all.ios() == 0).then_some(all.bytes))
     }
 
     /// See `Scope::data_reads`.
-    fn data_reads(&self) -> (IoStats, WaitStats) {
+    fn data_reads(&self, totals: &Totals) -> (IoStats, WaitStats) {
         self.scope.data_reads(
-            &self.totals.counts,
-            self.totals.activities.iter().map(|(id, activity)| (*id, activity)),
+            &totals.counts,
+            totals.activities.iter().map(|(id, activity)| (*id, activity)),
         )
     }
 

@@ -149,7 +149,7 @@ impl Profile {
         let (start_ns, end_ns) = concurrency.active_ns?;
         let active_s = (end_ns - start_ns).max(1) as f64 / 1e9;
         let ((reads, remote), writes) =
-            (analysis.data_reads(), analysis.stats(Subject::Selected, Op::Write));
+            (analysis.data_reads(totals), analysis.stats(Subject::Selected, Op::Write));
         let flow = |op, all| Flow::new(&scope.stats(&totals.counts, Subject::Selected, op), all);
         let activities = totals.activities.iter().filter(|(id, _)| scope.is_selected(**id));
         let cached_bytes: u64 = activities.map(|(_, activity)| activity.filled_bytes).sum();

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Catalog, OTHER_SELECTED, Selectors, selectors::Selector, ties::Ties};
+use super::{Catalog, OTHER_SELECTED, selectors::Selector, ties::Ties};
 use crate::model::{
     Access, Activity, Cell, Counts, DeviceId, DeviceKind, Header, IoStats, Op, Owner, OwnerId,
-    Place, WaitCell, WaitStats,
+    Place, Selectors, WaitCell, WaitStats,
 };
 
 type Devices = BTreeSet<DeviceId>;

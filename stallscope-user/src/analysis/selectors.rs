@@ -7,25 +7,12 @@ use std::{
 
 use super::{Catalog, ties::Ties};
 use crate::{
-    model::{DeviceId, OwnerId, Workload},
+    model::{DeviceId, OwnerId, Selectors, Workload},
     units::some_of,
 };
 
 /// Stands for a `--device` that has not appeared yet.
 const ABSENT: DeviceId = DeviceId(u32::MAX);
-
-#[derive(Clone, Default)]
-pub struct Selectors {
-    pub pids: Vec<u32>,
-    pub cgroups: Vec<PathBuf>,
-    pub gpus: Vec<String>,
-    pub jobs: Vec<String>,
-    pub pods: Vec<String>,
-    pub containers: Vec<String>,
-    pub devices: Vec<String>,
-    /// They are for several runs, each with its own job or device, so not all need to fit.
-    pub one_suffices: bool,
-}
 
 /// One process selector.
 pub enum Selector<'a> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, builder::NonEmptyStringValueParser, value_parser};
 
 use super::{When, values};
-use crate::analysis::Selectors;
+use crate::model::Selectors;
 
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]

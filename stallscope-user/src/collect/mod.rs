@@ -36,20 +36,14 @@ use self::{
     kernel::{Probes, preflight},
     survey::Surveys,
 };
-use crate::model::{Header, Interval, OwnerId, Selection};
+use crate::model::{Header, Interval, OwnerId, Selection, Selectors};
 
 /// With the queue full, the reader merges further intervals into one.
 const QUEUED_INTERVALS: usize = 4;
 
 #[derive(Default)]
 pub struct Settings {
-    pub pids: Vec<u32>,
-    pub cgroups: Vec<PathBuf>,
-    pub gpus: Vec<String>,
-    pub jobs: Vec<String>,
-    pub pods: Vec<String>,
-    pub containers: Vec<String>,
-    pub devices: Vec<String>,
+    pub selectors: Selectors,
     /// The caller will start a COMMAND, as this process's only child.
     pub has_command: bool,
     pub description: String,
@@ -63,20 +57,21 @@ pub struct Settings {
 
 /// Attaches the probes. The reader must then be run, and the feed read on another thread.
 pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
+    let selectors = settings.selectors;
     preflight::check()?;
     let pids: Vec<u32> =
-        settings.pids.iter().map(|&pid| process_of(pid)).collect::<Result<_, _>>()?;
+        selectors.pids.iter().map(|&pid| process_of(pid)).collect::<Result<_, _>>()?;
     let devices: BTreeSet<_> =
-        settings.devices.iter().map(|name| devices::find(name)).collect::<Result<_, _>>()?;
+        selectors.devices.iter().map(|name| devices::find(name)).collect::<Result<_, _>>()?;
     let mut cgroups = Cgroups::mounted()?;
     let mut cgroup_keys = Vec::new();
-    let (of_workloads, jobs) = workloads::cgroups_of(&settings, &cgroups)?;
-    let is_by_name = !(settings.pods.is_empty() && jobs.is_empty());
-    for path in settings.cgroups.iter().chain(&of_workloads) {
+    let (of_workloads, jobs) = workloads::cgroups_of(&selectors, &cgroups)?;
+    let is_by_name = !(selectors.pods.is_empty() && jobs.is_empty());
+    for path in selectors.cgroups.iter().chain(&of_workloads) {
         cgroup_keys.extend(cgroups.select(path)?);
     }
     let mut gpu_feed = GpuFeed::start(settings.nvml_library, settings.releases_gpus);
-    let gpus = gpu_feed.select(&settings.gpus)?;
+    let gpus = gpu_feed.select(&selectors.gpus)?;
     let every_process = pids.is_empty()
         && cgroup_keys.is_empty()
         && gpus.is_empty()
@@ -122,7 +117,7 @@ pub fn start(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
         selection: Selection {
             every_process,
             gpus,
-            pods: settings.pods,
+            pods: selectors.pods,
             jobs,
             devices,
             description: settings.description,

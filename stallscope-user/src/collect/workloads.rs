@@ -9,12 +9,12 @@ use std::{
 use serde::Deserialize;
 
 use super::{
-    Error, Settings,
+    Error,
     cgroups::Cgroups,
     sysfs::{children, file_name},
 };
 use crate::{
-    model::{Interval, SECOND_NS, Workload},
+    model::{Interval, SECOND_NS, Selectors, Workload},
     units::some_of,
 };
 
@@ -88,10 +88,10 @@ impl Namer {
 /// The cgroups that `--job`, `--container` and `--pod` stand for now. A pod may have none yet.
 /// Also gives the numbers of jobs that may be behind a SLUID, which only their ranks can tell.
 pub fn cgroups_of(
-    settings: &Settings,
+    selectors: &Selectors,
     cgroups: &Cgroups,
 ) -> Result<(Vec<PathBuf>, Vec<String>), Error> {
-    let Settings { jobs, pods, containers, .. } = settings;
+    let Selectors { jobs, pods, containers, .. } = selectors;
     if jobs.is_empty() && pods.is_empty() && containers.is_empty() {
         return Ok(Default::default());
     }

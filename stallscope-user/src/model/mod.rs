@@ -10,6 +10,7 @@ mod io;
 mod node;
 mod nvme;
 mod owner;
+mod selectors;
 mod shrink;
 mod thread;
 mod wait;
@@ -28,6 +29,7 @@ pub use nvme::{
     controller_named,
 };
 pub use owner::{Owner, ProcessFacts};
+pub use selectors::Selectors;
 use serde::{Deserialize, Serialize};
 pub use shrink::{OTHER_NEIGHBOURS, OTHER_SELECTED, fold_owners, rekey};
 pub use stallscope_common::{Access, DeviceId, KernelWork, Op, OwnerId};

@@ -11,11 +11,9 @@ use super::{
     tape::{Studied, study_alone},
 };
 use crate::{
-    analysis::{
-        Selectors,
-        limits::{Checked, Limit, Measurements, Outcome, Quantity},
-    },
+    analysis::limits::{Checked, Limit, Measurements, Outcome, Quantity},
     cli::{CheckArguments, PlainFormat},
+    model::Selectors,
     view::{json, limits},
 };
 

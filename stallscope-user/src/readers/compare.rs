@@ -11,11 +11,9 @@ use super::{
     tape::study_alone,
 };
 use crate::{
-    analysis::{
-        Selectors,
-        comparison::{ComparedRun, Comparison},
-    },
+    analysis::comparison::{ComparedRun, Comparison},
     cli::{CompareArguments, ReportFormat},
+    model::Selectors,
     view::{comparison, html, json},
 };
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use indicatif::ProgressBar;
 
 use super::{nodes::in_parallel, progress::progress_bar, stretch::Stretch, tape::Tape};
-use crate::analysis::Selectors;
+use crate::model::Selectors;
 
 /// Many nodes keep one time axis, so they are trimmed alike.
 pub fn trim(stretches: &mut [Stretch], selectors: &Selectors) {

@@ -11,11 +11,11 @@ use super::{
 };
 use crate::{
     analysis::{
-        Selectors, Summary,
+        Summary,
         cluster::{self, Node},
         lanes::Lanes,
     },
-    model::SECOND_NS,
+    model::{SECOND_NS, Selectors},
     view::message,
 };
 

@@ -14,9 +14,9 @@ use super::{
     tape::Tape,
 };
 use crate::{
-    analysis::{Analysis, Selectors},
+    analysis::Analysis,
     cli::{ReplayArguments, refuse},
-    model::{Header, Interval},
+    model::{Header, Interval, Selectors},
     recording::Mark,
     view::tui::replay::{self, Reel},
 };

@@ -5,8 +5,8 @@ use indicatif::ProgressBar;
 
 use super::stretch::Stretch;
 use crate::{
-    analysis::{Analysis, Selectors},
-    model::{Interval, SECOND_NS},
+    analysis::Analysis,
+    model::{Interval, SECOND_NS, Selectors},
     recording::{Ending, Mark, Playback},
     units::timestamp,
 };

@@ -21,7 +21,6 @@ use tokio::sync::watch;
 
 use self::{command::RunningCommand, invoker::Invoker, present::Presenter, recorder::Destination};
 use crate::{
-    analysis::Selectors,
     cli::{Format, TraceArguments, refuse},
     collect, recording, signals,
     view::{message, unless_pipe_closed},
@@ -122,15 +121,8 @@ fn settings(arguments: &TraceArguments) -> collect::Settings {
     let program = arguments.command.first().and_then(|path| std::path::Path::new(path).file_name());
     let description = selectors
         .description(program.map(|name| name.to_string_lossy().into_owned()), "all processes");
-    let Selectors { pids, cgroups, gpus, jobs, pods, containers, devices, .. } = selectors;
     collect::Settings {
-        pids,
-        cgroups,
-        gpus,
-        jobs,
-        pods,
-        containers,
-        devices,
+        selectors,
         has_command: !arguments.command.is_empty(),
         description,
         interval: arguments.interval,

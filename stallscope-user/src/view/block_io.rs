@@ -43,14 +43,8 @@ fn add_operations(
 }
 
 pub fn processes(rows: &[ProcessRow], folded: Option<&Operations>) -> Table {
-    let waited_us = |row: &&ProcessRow| -> u64 {
-        row.io
-            .present()
-            .filter_map(|(_, figures)| Some(figures.ios * figures.latency_us?.mean))
-            .sum()
-    };
     let mut listed: Vec<&ProcessRow> = rows.iter().collect();
-    listed.sort_by_key(|row| std::cmp::Reverse(waited_us(row)));
+    listed.sort_by_key(|row| std::cmp::Reverse(row.io.waited_us()));
     listed.truncate(PROCESSES_LISTED);
     listed.sort_by_key(|row| (row.gpus.is_empty(), &row.gpus, row.pid));
 

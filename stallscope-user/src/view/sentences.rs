@@ -59,11 +59,7 @@ pub fn headline(summary: &Summary, preferred: Op) -> String {
     let longest = on_mounts
         .chain(on_peers)
         .max_by(|(_, one, _), (_, other, _)| one.blocked_s.total_cmp(&other.blocked_s));
-    let in_block_io_us: u64 = summary
-        .total
-        .present()
-        .filter_map(|(_, figures)| Some(figures.ios * figures.latency_us?.mean))
-        .sum();
+    let in_block_io_us = summary.total.waited_us();
     let waits = longest
         .filter(|(_, figures, _)| 1e6 * figures.blocked_s > 2.0 * in_block_io_us as f64)
         .and_then(|(kind, figures, (place, host))| {

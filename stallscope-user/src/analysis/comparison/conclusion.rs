@@ -110,29 +110,25 @@ fn reason(finding: Finding, baseline: &ComparedRun, other: &ComparedRun) -> Stri
         |run: &ComparedRun| matches!(run.verdict.cause, Cause::Storage | Cause::Network);
     if finding == Finding::Same {
         let medians = baseline.get(Measure::ReadP50Us).zip(other.get(Measure::ReadP50Us));
-        let reads = medians
+        let opening = medians
             .filter(|(before, after)| !(0.8..1.25).contains(&(after.value / before.value)))
-            .map_or(String::new(), |(before, after)| {
+            .map_or("The".into(), |(before, after)| {
                 format!(
-                    "Median read latency went from {} to {}, but t",
+                    "Median read latency went from {} to {}, but the",
                     units::time_us(before.value as u64),
                     units::time_us(after.value as u64)
                 )
             });
-        let opening = if reads.is_empty() { "T" } else { &reads };
         return if is_starved(other) {
-            format!("{opening}he job still waits for {}, {after} of its time", limit(other))
+            format!("{opening} job still waits for {}, {after} of its time", limit(other))
         } else if other.verdict.can_acquit()
             && !other.verdict.reads_beside_busy_gpu
             && other.verdict.stall() < Some(NEGLIGIBLE)
         {
-            format!(
-                "{opening}he job is limited by {}, so faster storage buys nothing",
-                limit(other)
-            )
+            format!("{opening} job is limited by {}, so faster storage buys nothing", limit(other))
         } else {
             format!(
-                "{opening}he second run's verdict stands: {}",
+                "{opening} second run's verdict stands: {}",
                 other.verdict.sentence.trim_end_matches('.')
             )
         };

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{Estimate, estimate::MOST_BLOCKS};
 use crate::{
     analysis::{
-        Analysis, Cause, Judgement, Percentiles, PhaseKind, Subject,
+        Analysis, Judgement, Percentiles, PhaseKind, Subject,
         cost::{Cost, Price},
         profile::Profile,
         stalls::{self, Slice},
@@ -130,8 +130,7 @@ impl ComparedRun {
         let (whole, verdict) = (Column::sum(columns), &summary.verdict);
         let mut values = measures(&whole, None);
         values[Measure::GpuBusy as usize] = verdict.gpu_idle.map(|idle| 1.0 - idle);
-        values[Measure::Stall as usize] =
-            verdict.stall().filter(|_| verdict.cause != Cause::Unknown);
+        values[Measure::Stall as usize] = verdict.judged_stall();
         let estimates = Measure::ALL.map(|measure| {
             let value = values[measure as usize]?;
             let error = match measure {

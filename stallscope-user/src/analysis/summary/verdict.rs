@@ -10,7 +10,8 @@ use crate::{
         jobs::Job,
         stalls::{Doubt, Judgement, Slice},
     },
-    model::{Access, DeviceId, Place},
+    model::{DeviceId, Place},
+    units,
 };
 
 /// A rank with this share of the job's idle time holds the others up.
@@ -69,6 +70,11 @@ impl Verdict {
     /// What storage and the network cost together.
     pub fn stall(&self) -> Option<f64> {
         Some(rounded(self.storage_stall? + self.network_stall?))
+    }
+
+    /// None where the cause is not known.
+    pub fn judged_stall(&self) -> Option<f64> {
+        self.stall().filter(|_| self.cause != Cause::Unknown)
     }
 
     /// Whether a small `stall` can be relied on.
@@ -190,10 +196,6 @@ fn waits_on(analysis: &Analysis, job: &Job, slice: &Slice, cause: Cause) -> Opti
         Place::Peer(_) => ("peer", None),
         _ => ("mount", None),
     };
-    let access = match access {
-        Access::Write => "write",
-        Access::Metadata => "metadata",
-        Access::Read | Access::Fault | Access::AsyncRead => "read",
-    };
+    let access = units::access(access);
     Some(WaitsOn { place, kind, name: name.unwrap_or_else(|| catalog.place_name(place)), access })
 }

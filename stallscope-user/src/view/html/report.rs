@@ -105,9 +105,8 @@ fn headline(verdict: &Verdict) -> &'static str {
 
 fn figures(summary: &Summary) -> Vec<(String, &'static str)> {
     let verdict = &summary.verdict;
-    let stall = verdict.stall().filter(|_| verdict.cause != Cause::Unknown);
     let mut figures = vec![
-        (percent(stall), "of the job's time is lost waiting for data"),
+        (percent(verdict.judged_stall()), "of the job's time is lost waiting for data"),
         (percent(verdict.gpu_idle), "of the time a GPU idles"),
     ];
     figures.extend(summary.cost.as_ref().map(|cost| {

@@ -12,8 +12,7 @@ use self::{
 use crate::{
     analysis::{Analysis, Catalog, SETTLED_AFTER_NS, summary::EventRow},
     model::{
-        Access, DeviceId, DeviceKind, GpuSignal, Interval, NvmeFacts, OwnerId, Place, SECOND_NS,
-        Usage,
+        DeviceId, DeviceKind, GpuSignal, Interval, NvmeFacts, OwnerId, Place, SECOND_NS, Usage,
     },
     units,
 };
@@ -96,11 +95,6 @@ impl Metrics {
             }
         }
         for (cell, stats) in &interval.counts.waits {
-            let op = match cell.access {
-                Access::Write => "write",
-                Access::Metadata => "metadata",
-                Access::Read | Access::Fault | Access::AsyncRead => "read",
-            };
             let source = match cell.place {
                 Place::Disk(_) => "disk",
                 Place::Filesystem(_) => "filesystem",
@@ -112,7 +106,7 @@ impl Metrics {
                 workload(catalog, cell.owner)
                     .and("mount", mount)
                     .and("source", source)
-                    .and("op", op),
+                    .and("op", units::access(cell.access)),
                 &stats.wait_ns,
             );
         }

@@ -142,6 +142,7 @@ impl Registry {
     }
 
     pub fn text(&self) -> String {
+        let bounds = BOUNDS_NS.map(|ns| (ns as f64 / 1e9).to_string());
         let mut text = String::new();
         for (Metric { name, kind, help }, all) in
             self.metrics.iter().filter(|(_, all)| !all.is_empty())
@@ -159,7 +160,7 @@ impl Registry {
                     line("", labels, series.value);
                     continue;
                 }
-                let (bounds, mut count) = (BOUNDS_NS.map(|ns| (ns as f64 / 1e9).to_string()), 0);
+                let mut count = 0;
                 for (bound, own) in
                     bounds.iter().map(String::as_str).chain(["+Inf"]).zip(series.counts)
                 {
