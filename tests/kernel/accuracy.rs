@@ -45,6 +45,13 @@ needing_root! {
         assert!(sequential > 0.97 && random < 0.01, "{sequential} and {random}");
     }
 
+    fn a_stream_that_completes_on_several_cpus_stays_sequential() {
+        let disk = SlowDisk::parallel(ms(1));
+        let fio = Fio::new(&disk, "--ioengine=libaio --iodepth=8 --rw=read --number_ios=15000");
+        let share = traced(&disk, &fio.script).0.number("total/read/sequential");
+        assert!(share > 0.995, "{share}");
+    }
+
     fn more_io_in_flight_than_the_table_holds_is_still_exact() {
         let disks = [(); 2].map(|()| SlowDisk::serial(ms(0)));
         let mut tracer = Tracer::start(&format!("--device {} --device {}", disks[0].name, disks[1].name));
