@@ -262,6 +262,7 @@ impl Scope {
         waits
             .filter(|(cell, _)| cell.access != Access::Metadata)
             .for_each(|(_, stats)| remote.merge(stats));
+        let (disk_ios, disk_bytes) = (reads.ios(), reads.bytes);
         reads.latency_ns.merge(&remote.wait_ns);
         reads.bytes += remote.sized_bytes;
         if !self.is_narrowed() && self.places.values().any(|is_on_disk| !is_on_disk) {
@@ -274,9 +275,11 @@ impl Scope {
                 .for_each(|(_, activity)| sum.merge(activity));
             reads.bytes = reads.bytes.max(sum.fetched_bytes);
             // Some filesystems count nothing that passes the page cache by, and preadv has no size.
-            if reads.bytes < 512 * remote.wait_ns.count() {
+            // The few reads of a disk, as of libraries, must not pass for those bytes.
+            let waits = remote.wait_ns.count();
+            if waits > disk_ios && reads.bytes - disk_bytes < 512 * waits {
                 let has_peers = self.places.keys().any(|place| matches!(place, Place::Peer(_)));
-                reads.bytes = if has_peers { 0 } else { sum.asked_bytes };
+                reads.bytes = if has_peers { 0 } else { sum.asked_bytes.max(disk_bytes) };
             }
         }
         (reads, remote)
