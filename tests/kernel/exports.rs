@@ -14,6 +14,7 @@ fn fio(recordings: &Recordings, target: &str) -> Command {
 }
 
 /// Exports a recording of `script`, and holds fio's own figures for the job against it.
+/// The recording's rate includes fio's half second of start-up, so loads must be long.
 #[track_caller]
 fn repeat(script: &str, options: &str, target: &str) -> (Recordings, String) {
     let recordings = Recordings::default();
@@ -63,7 +64,7 @@ needing_root! {
         let mount = Mount::ext4(&other);
         let target = mount.0.path().join("target");
         fs::write(&target, vec![1; 64 << 20]).unwrap();
-        let load = Fio::new(&disk, "--rw=randrw --rwmixread=70 --bssplit=4k/50:12k/30:256k/20,8k/100 --numjobs=3 --rate_iops=700,300 --time_based --runtime=6");
+        let load = Fio::new(&disk, "--rw=randrw --rwmixread=70 --bssplit=4k/50:12k/30:256k/20,8k/100 --numjobs=3 --rate_iops=700,300 --time_based --runtime=12");
         let (recordings, job) = repeat(&load.script, "--writes", target.to_str().unwrap());
         assert!(["numjobs=3", "direct=1", "ioengine=psync", "percentage_random=100,100"].iter().all(|line| job.contains(line)), "{job}");
 
@@ -81,7 +82,7 @@ needing_root! {
 
     fn fio_repeats_a_deep_sequential_queue() {
         let (disk, other) = (SlowDisk::parallel(ms(10)), LoopDevice::in_memory(64));
-        let load = Fio::new(&disk, "--rw=read --bs=128k --ioengine=libaio --iodepth=8 --time_based --runtime=6");
+        let load = Fio::new(&disk, "--rw=read --bs=128k --ioengine=libaio --iodepth=8 --time_based --runtime=12");
         let (_, job) = repeat(&load.script, "", &other.path());
         let random: u32 = job.split_once("percentage_random=").and_then(|(_, rest)| rest.split(',').next()?.parse().ok()).unwrap();
         assert!(job.contains("iodepth=8\nnumjobs=1\n") && random < 3, "{job}");
@@ -92,14 +93,17 @@ needing_root! {
         let mount = Mount::ext4(&disk);
         let file = mount.0.path().join("data");
         sh(&format!("dd if=/dev/zero of={} bs=1M count=400 oflag=direct status=none", file.display()));
-        let load = Fio::on_file(&file, "--direct=0 --bs=16k --rate_iops=200 --time_based --runtime=6");
+        let load = Fio::on_file(&file, "--direct=0 --bs=16k --rate_iops=200 --time_based --runtime=12");
         assert!(repeat(&load.script, "", file.to_str().unwrap()).1.contains("direct=0"));
     }
 
     fn reads_of_a_fuse_filesystem_have_their_size_and_rate_though_their_calls_have_none() {
         let (filesystem, recordings) = (SlowFs::mount(ms(10)), Recordings::default());
         let load = Fio::on_file(&filesystem.file("disk"), "--ioengine=pvsync --bs=64k --numjobs=2 --time_based --runtime=6");
-        recordings.of_script("run", &load.script);
+        // As a program does that loads its libraries.
+        let disk = LoopDevice::in_memory(16);
+        let start_up = format!("dd if={} of=/dev/null iflag=direct bs=128k count=16 status=none", disk.path());
+        recordings.of_script("run", &format!("{start_up}; {}", load.script));
         let job = recordings.text("export run --format fio");
         let value = |key: &str| job.split_once(key).and_then(|(_, rest)| rest.split([',', '/']).next()?.parse::<f64>().ok()).expect(&job);
         assert_close("size", value("bssplit="), 65536.0, 0.1);
