@@ -53,6 +53,7 @@ impl OwnerId {
 }
 
 /// Why a kernel thread submitted an I/O. The process behind it, if any, is no longer known.
+/// Recordings hold these numbers inside each `OwnerId`, so they never change.
 #[repr(u8)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(

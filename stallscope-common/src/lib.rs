@@ -6,25 +6,25 @@
 #![doc(hidden)]
 
 pub mod bucket;
-mod flight;
-mod fold;
+mod cells;
+mod cpu_ring;
 mod identity;
-mod lane;
+mod in_flight;
 mod nvme;
+mod overflow;
 mod record;
 mod settings;
 mod thread;
 
-pub use flight::{Flight, flight_flags};
-pub use fold::{
-    FOLDED_ENTRIES, FoldKey, Folded, Folding, Measure, ROOM_FOR_OWNERS, ROOM_FOR_TIMES,
-};
-pub use identity::{DeviceId, Disk, KernelWork, OwnerId, Process, process_flags};
-pub use lane::{LaneEnds, LaneSlot};
-pub use nvme::{NvmeHostLayout, NvmeTargetLayout, TargetController};
-pub use record::{Brief, Op, Record, RecordKind, record_flags, status};
-pub use settings::{CgroupKey, Counter, Layout, MAX_RINGS, Settings};
-pub use thread::{Access, Call, Name, NameKind, State, Thread, WATCHED_WORDS, Wait, wait_flags};
+pub use cells::HasCells;
+pub use cpu_ring::*;
+pub use identity::*;
+pub use in_flight::*;
+pub use nvme::*;
+pub use overflow::*;
+pub use record::*;
+pub use settings::*;
+pub use thread::*;
 
 #[cfg(feature = "user")]
 mod pod {
@@ -37,7 +37,15 @@ mod pod {
         )*};
     }
 
-    plain_old_data!(CgroupKey, DeviceId, Disk, Flight, Layout, OwnerId, Process, Record, Settings);
+    plain_old_data!(CgroupKey, DeviceId, Disk, InFlightEntry, Layout, OwnerId, Process, Settings);
     plain_old_data!(NvmeHostLayout, NvmeTargetLayout, TargetController);
-    plain_old_data!(FoldKey, Folded, Folding, LaneEnds, LaneSlot, Name, Thread);
+    plain_old_data!(
+        OverflowKey,
+        Aggregate,
+        OverflowControl,
+        CpuRingEnds,
+        CpuRingSlot,
+        Name,
+        Thread
+    );
 }

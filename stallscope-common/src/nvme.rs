@@ -2,7 +2,7 @@
 //! loaded, so these offsets travel in maps.
 
 #[repr(C)]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct NvmeHostLayout {
     // From the start of a request: its `struct nvme_request` follows it directly.
     pub request_status: u32,
@@ -11,7 +11,7 @@ pub struct NvmeHostLayout {
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct NvmeTargetLayout {
     pub request_completion: u32,
     pub request_queue: u32,

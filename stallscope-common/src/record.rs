@@ -1,11 +1,66 @@
 //! What the kernel side sends through the ring buffers.
 
-use crate::{DeviceId, OwnerId};
+use crate::{
+    identity::{DeviceId, OwnerId},
+    thread::Wait,
+};
+
+/// An entry of a ring buffer.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Tagged<T> {
+    /// `T::KIND`.
+    pub kind: u64,
+    pub record: T,
+}
+
+pub trait Kind: Copy {
+    const KIND: u8;
+}
+
+macro_rules! records {
+    ($($number:literal $variant:ident($record:ident),)*) => {
+        /// Any record, as user space reads it.
+        pub enum Record<'a> { $($variant(&'a $record),)* }
+
+        $(impl Kind for $record {
+            const KIND: u8 = $number;
+        })*
+
+        impl<'a> Record<'a> {
+            /// None unless `entry` is an aligned `Tagged` record of a known kind.
+            #[inline]
+            pub fn parse(entry: &'a [u8]) -> Option<Self> {
+                match u64::from_ne_bytes(*entry.first_chunk()?) {
+                    // SAFETY: a record holds only integers, so any bits are valid.
+                    $($number => match unsafe { entry.align_to::<Tagged<$record>>() } {
+                        ([], [tagged], []) => Some(Self::$variant(&tagged.record)),
+                        _ => None,
+                    },)*
+                    _ => None,
+                }
+            }
+
+            /// On `CLOCK_MONOTONIC`.
+            pub fn ended_ns(&self) -> u64 {
+                match self { $(Self::$variant(record) => record.ended_ns,)* }
+            }
+        }
+    };
+}
+
+records! {
+    0 Block(BlockRecord),
+    1 Failover(FailoverRecord),
+    2 AsyncEvent(AsyncEventRecord),
+    3 Target(TargetRecord),
+    4 Wait(WaitRecord),
+}
 
 /// The end of a bio, of a request, or, most often, of both at once.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Record {
+pub struct BlockRecord {
     pub owner: OwnerId,
     /// On `CLOCK_MONOTONIC`.
     pub ended_ns: u64,
@@ -26,8 +81,7 @@ pub struct Record {
     pub request_device: DeviceId,
     /// Where the I/O that this is for was submitted.
     pub top: DeviceId,
-    /// An NVMe command's opcode or namespace.
-    pub detail: u32,
+
     /// The request's hardware queue.
     pub queue: u16,
     /// The last NVMe status other than success, with `record_flags::NVME`.
@@ -37,17 +91,17 @@ pub struct Record {
     /// A `blk_status_t`.
     pub status: u8,
     pub retries: u8,
-    /// A `RecordKind`.
-    pub kind: u8,
-    pub padding: [u8; 7],
+    /// Of an NVMe passthrough command; otherwise 0.
+    pub opcode: u8,
+    pub padding: [u8; 3],
 }
 
-const _: () = assert!(size_of::<Record>() == 96);
+const _: () = assert!(size_of::<BlockRecord>() == 88);
 
-/// The common `Record`: a bio and its request succeeded together within four seconds.
+/// The common `BlockRecord`: a bio and its request succeeded together within four seconds.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Brief {
+pub struct CompactRecord {
     pub owner: OwnerId,
     pub ended_ns: u64,
     pub sector: u64,
@@ -63,30 +117,35 @@ pub struct Brief {
     pub flags: u8,
 }
 
-impl From<&Brief> for Record {
+impl From<&CompactRecord> for BlockRecord {
     #[inline(always)]
-    fn from(brief: &Brief) -> Self {
+    fn from(compact: &CompactRecord) -> Self {
         Self {
-            owner: brief.owner,
-            ended_ns: brief.ended_ns,
-            latency_ns: brief.latency_ns.into(),
-            device_ns: brief.device_ns.into(),
-            scheduler_ns: brief.scheduler_ns.into(),
-            sector: brief.sector,
-            bytes: brief.bytes,
-            request_bytes: brief.bytes,
-            device: brief.device,
-            request_device: brief.request_device,
-            top: brief.top,
-            queue: brief.queue,
-            op: brief.op,
-            flags: brief.flags,
+            owner: compact.owner,
+            ended_ns: compact.ended_ns,
+            latency_ns: compact.latency_ns.into(),
+            device_ns: compact.device_ns.into(),
+            scheduler_ns: compact.scheduler_ns.into(),
+            sector: compact.sector,
+            bytes: compact.bytes,
+            request_bytes: compact.bytes,
+            device: compact.device,
+            request_device: compact.request_device,
+            top: compact.top,
+            queue: compact.queue,
+            op: compact.op,
+            flags: compact.flags,
             ..Self::default()
         }
     }
 }
 
-impl Record {
+impl BlockRecord {
+    #[inline]
+    pub fn nvme_status(&self) -> Option<u16> {
+        (self.flags & record_flags::NVME != 0).then_some(self.nvme_status)
+    }
+
     /// The throttle, scheduler and device parts of a bio's latency. Requests that end at the same
     /// moment on two CPUs can mix their times, so each part is held to what is left.
     #[inline(always)]
@@ -97,18 +156,58 @@ impl Record {
     }
 }
 
-#[repr(u8)]
-pub enum RecordKind {
-    Block,
-    /// The request gave its bios back, for another path.
-    Failover,
-    /// A controller, in `request_device`, reported the event in `detail`.
-    AsyncEvent,
-    /// The target served a command. `device` is its controller's key, and `detail` its namespace.
-    TargetCommand,
-    /// A thread's `Wait` ended: `sector` is its name, `detail` its filesystem, `op` its access and
-    /// `status` its state.
-    Wait,
+/// An NVMe path gave a request's bios back, for another path to serve.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct FailoverRecord {
+    pub ended_ns: u64,
+    pub path: DeviceId,
+    pub nvme_status: u16,
+    /// 1 if `nvme_status` was read.
+    pub has_nvme_status: u8,
+    /// A `blk_status_t`.
+    pub status: u8,
+}
+
+/// An NVMe controller reported an asynchronous event.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct AsyncEventRecord {
+    pub ended_ns: u64,
+    pub controller: DeviceId,
+    /// The first word of the completion.
+    pub result: u32,
+}
+
+/// This node's NVMe target served a command.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct TargetRecord {
+    pub ended_ns: u64,
+    pub service_ns: u64,
+    pub bytes: u32,
+    pub command: TargetCommand,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct TargetCommand {
+    /// The key of its `TargetController`.
+    pub controller: u32,
+    pub nsid: u32,
+    pub nvme_status: u16,
+    pub op: u8,
+    pub padding: u8,
+}
+
+/// A thread's sleep on storage or on a peer ended.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct WaitRecord {
+    pub owner: OwnerId,
+    pub ended_ns: u64,
+    pub length_ns: u64,
+    pub wait: Wait,
 }
 
 pub mod record_flags {

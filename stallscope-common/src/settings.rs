@@ -6,12 +6,12 @@ pub const MAX_RINGS: u32 = 16;
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
-    /// The in-flight table's size, less one. The size is a power of two.
-    pub flight_mask: u32,
+    /// The in-entry table's size, less one. The size is a power of two.
+    pub in_flight_mask: u32,
     /// The number of ring buffers in use, less one. The number is a power of two.
     pub ring_mask: u32,
-    /// The slots of each CPU's lane. It is a power of two.
-    pub lane_slots: u32,
+    /// The slots of each per-CPU ring. It is a power of two.
+    pub cpu_ring_slots: u32,
     /// 1 if cgroups are selected.
     pub match_cgroups: u32,
     /// The size of the table of threads, less one. The size is a power of two.
@@ -57,7 +57,7 @@ impl Counter {
 
 /// Byte offsets and flag values of the running kernel, read from its BTF.
 #[repr(C)]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Layout {
     pub bio_next: u32,
     pub bio_bdev: u32,

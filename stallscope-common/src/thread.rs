@@ -1,6 +1,6 @@
 //! Where a watched thread's time goes.
 
-use crate::OwnerId;
+use crate::{cells::with_cells, identity::OwnerId};
 
 /// What a thread is doing. Every state but `Idle` has its time summed.
 #[repr(u8)]
@@ -63,22 +63,22 @@ impl Access {
     }
 }
 
-/// What a sleeping thread waits on.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Wait {
-    /// The key of the file's or the peer's `Name`; 0 if it is not known.
-    pub name: u64,
-    /// The device number of the filesystem; 0 for a raw device, a socket, or an unknown one.
-    pub filesystem: u32,
-    /// The size of the call, where it has one.
-    pub bytes: u32,
-    /// A `State`.
-    pub state: u8,
-    /// An `Access`.
-    pub access: u8,
-    pub flags: u8,
-    pub padding: [u8; 5],
+with_cells! {
+    /// What a sleeping thread waits on.
+    pub struct Wait, WaitCells {
+        /// The key of the file's or the peer's `Name`; 0 if it is not known.
+        pub name: u64,
+        /// The device number of the filesystem; 0 for a raw device, a socket, or an unknown one.
+        pub filesystem: u32,
+        /// The size of the call, where it has one.
+        pub bytes: u32,
+        /// A `State`.
+        pub state: u8,
+        /// An `Access`.
+        pub access: u8,
+        pub flags: u8,
+        pub padding: [u8; 5],
+    }
 }
 
 pub mod wait_flags {
@@ -88,65 +88,65 @@ pub mod wait_flags {
     pub const EARLIER: u8 = 2;
 }
 
-/// A slot of the table of threads. The scheduler's lock leaves it one writer at a time, apart
-/// from the fields that its waker sets.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Thread {
-    /// The thread's id, with `Thread::EXITED` at its end. User space then frees the slot with 0.
-    pub key: u64,
-    /// Odd while the sums and the state change.
-    pub version: u64,
-    pub owner: OwnerId,
-    /// When it entered `wait.state`; 0 until the slot is filled.
-    pub since_ns: u64,
-    pub wait: Wait,
-    /// Set by the waker.
-    pub woken_ns: u64,
+with_cells! {
+    /// A slot of the table of threads. The scheduler's lock leaves it one writer at a time, apart
+    /// from the fields that its waker sets.
+    pub struct Thread, ThreadCells {
+        /// The thread's id, with `Thread::EXITED` at its end. User space then frees the slot with 0.
+        pub key: u64,
+        /// Odd while the sums and the state change.
+        pub version: u64,
+        pub owner: OwnerId,
+        /// When it entered `wait.state`; 0 until the slot is filled.
+        pub since_ns: u64,
+        pub wait: Wait,
+        /// Set by the waker.
+        pub woken_ns: u64,
 
-    pub spent_ns: [u64; State::SUMMED],
+        pub spent_ns: [u64; State::SUMMED],
 
-    /// The part of its time blocked on storage that was for writes.
-    pub writing_ns: u64,
-    /// By read calls of any kind.
-    pub asked_bytes: u64,
-    /// From storage, as the kernel's own accounting has it.
-    pub fetched_bytes: u64,
-    /// Into the page cache, which also covers filesystems without that accounting.
-    pub filled_bytes: u64,
-    pub sleeps: u64,
-    pub preemptions: u64,
-    /// The times that it woke a thread with new data.
-    pub deliveries: u64,
+        /// The part of its time blocked on storage that was for writes.
+        pub writing_ns: u64,
+        /// By read calls of any kind.
+        pub asked_bytes: u64,
+        /// From storage, as the kernel's own accounting has it.
+        pub fetched_bytes: u64,
+        /// Into the page cache, which also covers filesystems without that accounting.
+        pub filled_bytes: u64,
+        pub sleeps: u64,
+        pub preemptions: u64,
+        /// The times that it woke a thread with new data.
+        pub deliveries: u64,
 
-    // The rest is the probes' memory.
-    pub seen_asked_bytes: u64,
-    pub seen_fetched_bytes: u64,
-    /// When it last read anything.
-    pub read_ns: u64,
-    /// The time of the latest data that has reached it, through any chain of wake-ups.
-    pub news_ns: u64,
-    /// The length of its last sleep, if that was undecided.
-    pub undecided_ns: u64,
-    /// What followed that sleep.
-    pub outcome: Wait,
-    /// The inode that it last faulted on or read ahead in, and from which instruction.
-    pub paged_inode: u64,
-    pub paged_from: u64,
-    /// Its last wait on a file, for the calls that no longer have theirs when they sleep.
-    pub last_name: u64,
-    pub last_from: u64,
-    pub last_filesystem: u32,
-    pub last_state: u8,
-    /// Set by the waker: 1 if it was `State::Helped`.
-    pub was_helped: u8,
-    /// 1 once it has read from a connection that mostly receives.
-    pub downloads: u8,
-    pub reserved: u8,
-    /// Where its libaio ring's completions ended at its last sleep there.
-    pub aio_tail: u64,
-    pub aio_slept_ns: u64,
-    pub padding: [u64; 2],
+        // The rest is state that only the probes use.
+        pub seen_asked_bytes: u64,
+        pub seen_fetched_bytes: u64,
+        /// When it last read anything.
+        pub read_ns: u64,
+        /// The time of the latest data that has reached it, through any chain of wake-ups.
+        pub data_ns: u64,
+        /// The length of its last sleep, if that was undecided.
+        pub undecided_ns: u64,
+        /// What followed that sleep.
+        pub outcome: Wait,
+        /// The inode that it last faulted on or read ahead in, and from which instruction.
+        pub paged_inode: u64,
+        pub paged_from: u64,
+        /// Its last wait on a file, for the calls that no longer have theirs when they sleep.
+        pub last_name: u64,
+        pub last_from: u64,
+        pub last_filesystem: u32,
+        pub last_state: u8,
+        /// Set by the waker: 1 if it was `State::Helped`.
+        pub was_helped: u8,
+        /// 1 once it has read from a connection that mostly receives.
+        pub downloads: u8,
+        pub reserved: u8,
+        /// Where its libaio ring's completions ended at its last sleep there.
+        pub aio_tail: u64,
+        pub aio_slept_ns: u64,
+        pub padding: [u64; 2],
+    }
 }
 
 const _: () = assert!(size_of::<Thread>() == 320);

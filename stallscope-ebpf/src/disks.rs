@@ -9,6 +9,7 @@ use stallscope_common::{DeviceId, Disk};
 
 use crate::{
     kernel::{Gendisk, Pointer, Untyped},
+    memory::cells,
     settings::layout,
 };
 
@@ -29,13 +30,12 @@ pub fn identify<P: Pointer>(disk: Gendisk<P>) -> DeviceId {
     }
     let sequence = disk.sequence();
     let id = DeviceId::new(sequence, 0);
-    if let Some(noted) = NOTED_DISKS.get_ptr_mut(sequence as u32 % RECENT_DISKS) {
-        // SAFETY: map values outlive the program, and racing writers at worst note a disk twice.
-        let noted = unsafe { &mut *noted };
-        if *noted != id {
-            note_disk(disk.0.address(), id.0);
-            *noted = id;
-        }
+    // Racing writers at worst note a disk twice.
+    if let Some(noted) = cells(NOTED_DISKS.get_ptr_mut(sequence as u32 % RECENT_DISKS))
+        && noted.get() != id
+    {
+        note_disk(disk.0.address(), id.0);
+        noted.set(id);
     }
     id
 }

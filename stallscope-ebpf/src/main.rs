@@ -7,29 +7,23 @@
 #![feature(asm_experimental_arch, core_intrinsics)]
 #![expect(internal_features, reason = "core has no atomic operations for this target")]
 
-mod carrying;
+mod completion;
+mod cpu_ring;
 mod disks;
-mod ending;
-mod flights;
-mod folding;
+mod in_flight;
 mod kernel;
-mod lanes;
-mod lineage;
+mod memory;
 mod names;
+mod origin;
 mod output;
+mod overflow;
 mod owner;
 mod probes;
 mod settings;
+mod single_bio;
 mod sleeps;
 mod threads;
 mod unseen;
-
-/// A global function's pointer argument. BTF cannot describe an `Option<&mut T>` to the verifier.
-#[inline(always)]
-fn passed<'call, T>(pointer: *mut T) -> Option<&'call mut T> {
-    // SAFETY: the verifier admits only null, or memory that holds a whole `T`.
-    unsafe { pointer.as_mut() }
-}
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

@@ -10,7 +10,7 @@ use stallscope_common::{Name, NameKind};
 
 use crate::{
     kernel::{Dentry, Socket, Untyped, file_type},
-    passed,
+    memory::{cells, passed},
 };
 
 const DEEPEST_PATH: usize = 32;
@@ -29,9 +29,9 @@ pub fn mix(hash: u64, word: u64) -> u64 {
 /// With the ring full, it is tried again at the next wait.
 #[inline(always)]
 fn send_once(key: u64, fill: impl FnOnce(&mut Name)) -> u64 {
-    // SAFETY: map values outlive the program, and racing writers at worst send a name twice.
-    let sent = SENT_NAMES.get_ptr_mut(Name::slot(key)).map(|sent| unsafe { &mut *sent });
-    if let Some(sent) = sent.filter(|sent| **sent != key)
+    // Racing writers at worst send a name twice.
+    let sent = cells(SENT_NAMES.get_ptr_mut(Name::slot(key)));
+    if let Some(sent) = sent.filter(|sent| sent.get() != key)
         && let Some(mut entry) = NAMES.reserve::<Name>(0)
     {
         // SAFETY: any bytes are a valid `Name`, and the reader uses only those that are filled.
@@ -39,7 +39,7 @@ fn send_once(key: u64, fill: impl FnOnce(&mut Name)) -> u64 {
         name.key = key;
         fill(name);
         entry.submit(BPF_RB_NO_WAKEUP.into());
-        *sent = key;
+        sent.set(key);
     }
     key
 }

@@ -6,9 +6,16 @@ use aya_ebpf::{
     macros::map,
     maps::{PerCpuArray, RingBuf},
 };
-use stallscope_common::{Counter, MAX_RINGS, Record, record_flags};
+use stallscope_common::{
+    AsyncEventRecord, BlockRecord, Counter, FailoverRecord, Kind, MAX_RINGS, Tagged, TargetRecord,
+    WaitRecord, record_flags,
+};
 
-use crate::{flights, folding::fold, passed, settings::setting};
+use crate::{
+    memory::{add_atomically, passed_ref},
+    overflow,
+    settings::setting,
+};
 
 #[map]
 static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(Counter::COUNT, 0);
@@ -17,7 +24,7 @@ static COUNTERS: PerCpuArray<u64> = PerCpuArray::with_max_entries(Counter::COUNT
 pub fn count(counter: Counter) {
     if let Some(value) = COUNTERS.get_ptr_mut(counter as u32) {
         // An interrupt may add to it too.
-        flights::add(value, 1);
+        add_atomically(value, 1);
     }
 }
 
@@ -47,27 +54,66 @@ rings! {
     8 RING_8 9 RING_9 10 RING_10 11 RING_11 12 RING_12 13 RING_13 14 RING_14 15 RING_15
 }
 
-/// Returns 0 if it is lost. The two ways out are not nested, to spare the stack.
+/// Returns false if the ring is full. It does not wake the reader, which polls.
 #[inline(always)]
-pub fn send(record: &mut Record) -> u32 {
-    if send_to_ring(record) != 0 || fold(record) != 0 {
+fn send_to_ring<T: Kind + 'static>(record: &T) -> bool {
+    // SAFETY: the helper has no preconditions.
+    let shard = unsafe { bpf_get_smp_processor_id() } & setting!(ring_mask);
+    let Some(mut entry) = ring(shard).and_then(|ring| ring.reserve::<Tagged<T>>(0)) else {
+        return false;
+    };
+    let tagged = entry.as_mut_ptr();
+    // SAFETY: the entry is reserved for this program. A whole `Tagged` would be built on the stack.
+    unsafe {
+        (*tagged).kind = T::KIND.into();
+        (*tagged).record = *record;
+    }
+    entry.submit(BPF_RB_NO_WAKEUP.into());
+    true
+}
+
+/// Returns 0 if it is lost. The ring and the overflow map are separate calls, to spare the stack.
+#[inline(always)]
+pub fn send_block(record: &BlockRecord) -> u32 {
+    if send_block_to_ring(record) != 0 || overflow::aggregate_block(record) != 0 {
         1
     } else {
         count_as_lost(record.flags.into())
     }
 }
 
-/// Does not wake the reader, which polls.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub fn send_to_ring(record: *mut Record) -> u32 {
-    let Some(record) = passed(record) else { return 0 };
-    // SAFETY: the helper has no preconditions.
-    let shard = unsafe { bpf_get_smp_processor_id() } & setting!(ring_mask);
-    let Some(mut entry) = ring(shard).and_then(|ring| ring.reserve::<Record>(0)) else { return 0 };
-    entry.write(*record);
-    entry.submit(BPF_RB_NO_WAKEUP.into());
-    1
+pub fn send_block_to_ring(record: *const BlockRecord) -> u32 {
+    passed_ref(record).is_some_and(send_to_ring).into()
+}
+
+#[inline(always)]
+pub fn send_wait(record: &WaitRecord) {
+    if !send_to_ring(record) && overflow::aggregate_wait(record) == 0 {
+        count(Counter::LostWaits);
+    }
+}
+
+#[inline(always)]
+pub fn send_target(record: &TargetRecord) {
+    if !send_to_ring(record) {
+        overflow::aggregate_target(record);
+    }
+}
+
+#[inline(always)]
+pub fn send_failover(record: &FailoverRecord) {
+    if !send_to_ring(record) {
+        overflow::aggregate_failover(record);
+    }
+}
+
+#[inline(always)]
+pub fn send_async_event(record: &AsyncEventRecord) {
+    if !send_to_ring(record) {
+        overflow::aggregate_async_event(record);
+    }
 }
 
 #[unsafe(no_mangle)]

@@ -1,6 +1,7 @@
 //! Values that the loader fills in. They are frozen, so the verifier treats them as constants.
 
-use stallscope_common::{Call, Layout, Settings};
+use aya_ebpf::{macros::map, maps::Array};
+use stallscope_common::{Call, Layout, NvmeHostLayout, Settings};
 
 #[unsafe(no_mangle)]
 // SAFETY: the struct holds only integers.
@@ -14,7 +15,16 @@ pub static SETTINGS: Settings = unsafe { core::mem::zeroed() };
 #[unsafe(no_mangle)]
 pub static CALLS: [Call; Call::NUMBERS] = [Call::Other; Call::NUMBERS];
 
-/// Keeps the compiler from folding in the zeroes above.
+/// A map and no constant, because the module can appear after the programs are loaded.
+#[map]
+pub static NVME_HOST_LAYOUT: Array<NvmeHostLayout> = Array::with_max_entries(1, 0);
+
+#[inline(always)]
+pub fn is_nvme_probed() -> bool {
+    NVME_HOST_LAYOUT.get(0).is_some_and(|layout| layout.request_status != 0)
+}
+
+/// Keeps the compiler from assuming the zeroes above.
 #[inline(always)]
 pub fn load(value: &u32) -> u32 {
     // SAFETY: a reference is valid to read.
@@ -33,4 +43,5 @@ macro_rules! setting {
     };
 }
 
-pub(crate) use {layout, setting};
+pub(crate) use layout;
+pub(crate) use setting;

@@ -3,21 +3,26 @@
 //! Neither its state nor `in_iowait` says: FUSE and libaio sleep like an idle pipe, and io_uring
 //! claims I/O for anything. So this goes by the call and by the file, whatever the filesystem.
 
-use stallscope_common::{Access, Call, State, Thread, Wait, wait_flags::UNDECIDED};
+use stallscope_common::{Access, Call, State, ThreadCells, Wait, WaitCells, wait_flags::UNDECIDED};
 
 use crate::{
     kernel::{File, Inode, Pointer, Registers, Socket, Task, Untyped, file_type, read_user},
+    memory::passed_ref,
     names::{name_file, name_peer},
-    passed,
 };
 
 /// Fills in `thread.wait`. `is_current` is 1 if the task's memory can be read.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub fn classify_sleep(thread: *mut Thread, task: u64, registers: u64, is_current: u32) -> u32 {
-    let Some(thread) = passed(thread) else { return 0 };
+pub fn classify_sleep(
+    thread: *const ThreadCells,
+    task: u64,
+    registers: u64,
+    is_current: u32,
+) -> u32 {
+    let Some(thread) = passed_ref(thread) else { return 0 };
     let (task, registers) = (Task(Untyped(task)), Registers(Untyped(registers)));
-    thread.wait = Wait { state: State::Idle as u8, ..Wait::default() };
+    thread.wait.set(Wait { state: State::Idle as u8, ..Wait::default() });
     if task.is_io_worker() {
         // Its registers are a copy, and its waits are those of the thread that it serves.
         return 0;
@@ -27,45 +32,47 @@ pub fn classify_sleep(thread: *mut Thread, task: u64, registers: u64, is_current
     if walked.0.is_null() {
         by_call(thread, task.0.0, registers.0.0, is_current);
     } else {
-        on_file(&mut thread.wait, walked.inode().0.0, walked.0.0, Access::Metadata as u32);
+        on_file(&thread.wait, walked.inode().0.0, walked.0.0, Access::Metadata as u32);
     }
-    if thread.wait.state == State::Idle as u8 {
+    if thread.wait.state.get() == State::Idle as u8 {
         // A fault, also one within a call that copies from a mapped file.
-        let is_paging = task.is_in_iowait() && thread.wait.flags & UNDECIDED == 0;
-        let is_same_instruction = thread.paged_from == from;
+        let is_paging = task.is_in_iowait() && thread.wait.flags.get() & UNDECIDED == 0;
+        let is_same_instruction = thread.paged_from.get() == from;
         let is_on_paged_file = match call {
             Some(_) => is_paging && is_same_instruction,
             None => is_paging || is_same_instruction,
         };
-        if thread.paged_inode != 0 && is_on_paged_file {
-            let inode = Inode(Untyped(thread.paged_inode));
-            on_file(&mut thread.wait, inode.0.0, inode.dentry().0.0, Access::Fault as u32);
+        if thread.paged_inode.get() != 0 && is_on_paged_file {
+            let inode = Inode(Untyped(thread.paged_inode.get()));
+            on_file(&thread.wait, inode.0.0, inode.dentry().0.0, Access::Fault as u32);
         } else if is_paging {
-            thread.wait.state = State::Device as u8;
-            thread.wait.access = if call.is_some() { Access::Read } else { Access::Fault } as u8;
+            thread.wait.state.set(State::Device as u8);
+            thread.wait.access.set(if call.is_some() { Access::Read } else { Access::Fault } as u8);
         }
     }
-    if thread.wait.state == State::Idle as u8 && task.is_uninterruptible() {
-        thread.wait.state = State::Unknown as u8;
+    if thread.wait.state.get() == State::Idle as u8 && task.is_uninterruptible() {
+        thread.wait.state.set(State::Unknown as u8);
     }
-    if thread.wait.filesystem != 0 {
-        (thread.last_name, thread.last_filesystem) = (thread.wait.name, thread.wait.filesystem);
-        (thread.last_state, thread.last_from) = (thread.wait.state, from);
+    if thread.wait.filesystem.get() != 0 {
+        thread.last_name.set(thread.wait.name.get());
+        thread.last_filesystem.set(thread.wait.filesystem.get());
+        thread.last_state.set(thread.wait.state.get());
+        thread.last_from.set(from);
     }
     0
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub fn by_call(thread: *mut Thread, task: u64, registers: u64, is_current: u32) -> u32 {
-    let Some(thread) = passed(thread) else { return 0 };
+pub fn by_call(thread: *const ThreadCells, task: u64, registers: u64, is_current: u32) -> u32 {
+    let Some(thread) = passed_ref(thread) else { return 0 };
     let registers = Registers(Untyped(registers));
     let Some(call) = registers.call() else { return 0 };
     let first = registers.first();
     let (descriptor, access) = match call {
         Call::Other | Call::Wake => return 0,
         Call::Read => {
-            thread.wait.bytes = registers.third().min(u32::MAX.into()) as u32;
+            thread.wait.bytes.set(registers.third().min(u32::MAX.into()) as u32);
             (first as i32, Access::Read)
         }
         Call::ReadSome => (first as i32, Access::Read),
@@ -73,15 +80,15 @@ pub fn by_call(thread: *mut Thread, task: u64, registers: u64, is_current: u32) 
         Call::Inspect if first as i32 >= 0 => (first as i32, Access::Metadata),
         Call::Inspect | Call::InspectPath | Call::Close => {
             // The walk is over, or the descriptor gone. It is taken for the file of the last wait.
-            let is_same = call == Call::Close || thread.last_from == registers.instruction();
-            if is_same && thread.last_filesystem != 0 {
-                (thread.wait.name, thread.wait.filesystem) =
-                    (thread.last_name, thread.last_filesystem);
-                thread.wait.state = thread.last_state;
+            let is_same = call == Call::Close || thread.last_from.get() == registers.instruction();
+            if is_same && thread.last_filesystem.get() != 0 {
+                thread.wait.name.set(thread.last_name.get());
+                thread.wait.filesystem.set(thread.last_filesystem.get());
+                thread.wait.state.set(thread.last_state.get());
             } else if call != Call::Close {
-                thread.wait.state = State::Filesystem as u8;
+                thread.wait.state.set(State::Filesystem as u8);
             }
-            thread.wait.access = Access::Metadata as u8;
+            thread.wait.access.set(Access::Metadata as u8);
             return 0;
         }
         Call::Sleep => return pause(thread),
@@ -92,7 +99,7 @@ pub fn by_call(thread: *mut Thread, task: u64, registers: u64, is_current: u32) 
             (read_user(first), Access::Read)
         }
         Call::Poll | Call::Select | Call::Events => {
-            thread.wait.flags = UNDECIDED;
+            thread.wait.flags.set(UNDECIDED);
             return 0;
         }
         Call::Aio => return on_aio(thread, task, first, is_current),
@@ -100,22 +107,22 @@ pub fn by_call(thread: *mut Thread, task: u64, registers: u64, is_current: u32) 
     let file = Task(Untyped(task)).file(descriptor);
     let inode = file.inode();
     if inode.file_type() != file_type::SOCKET {
-        return on_file(&mut thread.wait, inode.0.0, file.dentry().0.0, access as u32);
+        return on_file(&thread.wait, inode.0.0, file.dentry().0.0, access as u32);
     }
     let socket = file.socket();
     if access == Access::Read && socket.is_tcp() {
-        if thread.downloads != 0 || socket.is_download() {
-            on_socket(&mut thread.wait, socket);
+        if thread.downloads.get() != 0 || socket.is_download() {
+            on_socket(&thread.wait, socket);
         } else {
-            thread.wait.flags = UNDECIDED;
+            thread.wait.flags.set(UNDECIDED);
         }
     }
     0
 }
 
 #[inline(always)]
-fn pause(thread: &mut Thread) -> u32 {
-    thread.wait.state = State::Paused as u8;
+fn pause(thread: &ThreadCells) -> u32 {
+    thread.wait.state.set(State::Paused as u8);
     0
 }
 
@@ -123,16 +130,17 @@ fn pause(thread: &mut Thread) -> u32 {
 /// request, and so to a file; nothing lists the requests that are outstanding.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub fn on_aio(thread: *mut Thread, task: u64, ring: u64, is_current: u32) -> u32 {
+pub fn on_aio(thread: *const ThreadCells, task: u64, ring: u64, is_current: u32) -> u32 {
     const EVENT_BYTES: u64 = 32;
     const LONG_NS: u64 = 100_000_000;
-    let Some(thread) = passed(thread) else { return 0 };
+    let Some(thread) = passed_ref(thread) else { return 0 };
     let [_, length, _, tail]: [u32; 4] = if is_current != 0 { read_user(ring) } else { [0; 4] };
     // A thread that only reaps, and has nothing to reap, times out again and again.
-    let has_timed_out = thread.aio_tail == u64::from(tail) + 1
-        && thread.since_ns - thread.woken_ns < LONG_NS
-        && thread.woken_ns - thread.aio_slept_ns >= LONG_NS;
-    (thread.aio_tail, thread.aio_slept_ns) = (u64::from(tail) + 1, thread.since_ns);
+    let has_timed_out = thread.aio_tail.get() == u64::from(tail) + 1
+        && thread.since_ns.get() - thread.woken_ns.get() < LONG_NS
+        && thread.woken_ns.get() - thread.aio_slept_ns.get() >= LONG_NS;
+    thread.aio_tail.set(u64::from(tail) + 1);
+    thread.aio_slept_ns.set(thread.since_ns.get());
     if has_timed_out {
         return 0;
     }
@@ -143,8 +151,9 @@ pub fn on_aio(thread: *mut Thread, task: u64, ring: u64, is_current: u32) -> u32
     let access = if matches!(opcode as u16, 1..=3 | 8) { Access::Write } else { Access::AsyncRead };
     let file =
         if request == 0 { File(Untyped(0)) } else { Task(Untyped(task)).file(descriptor as i32) };
-    if on_file(&mut thread.wait, file.inode().0.0, file.dentry().0.0, access as u32) == 0 {
-        (thread.wait.state, thread.wait.access) = (State::Device as u8, access as u8);
+    if on_file(&thread.wait, file.inode().0.0, file.dentry().0.0, access as u32) == 0 {
+        thread.wait.state.set(State::Device as u8);
+        thread.wait.access.set(access as u8);
     }
     0
 }
@@ -152,10 +161,13 @@ pub fn on_aio(thread: *mut Thread, task: u64, ring: u64, is_current: u32) -> u32
 /// Returns 0, and leaves `wait` alone, unless the inode is on storage.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub fn on_file(wait: *mut Wait, inode: u64, dentry: u64, access: u32) -> u32 {
-    let (Some(wait), inode) = (passed(wait), Inode(Untyped(inode))) else { return 0 };
+pub fn on_file(wait: *const WaitCells, inode: u64, dentry: u64, access: u32) -> u32 {
+    let (Some(wait), inode) = (passed_ref(wait), Inode(Untyped(inode))) else { return 0 };
     match inode.file_type() {
-        file_type::BLOCK_DEVICE => (wait.state, wait.filesystem) = (State::Device as u8, 0),
+        file_type::BLOCK_DEVICE => {
+            wait.state.set(State::Device as u8);
+            wait.filesystem.set(0);
+        }
         file_type::REGULAR | file_type::DIRECTORY | file_type::LINK => {
             let filesystem = inode.filesystem();
             if filesystem.is_virtual() {
@@ -163,16 +175,17 @@ pub fn on_file(wait: *mut Wait, inode: u64, dentry: u64, access: u32) -> u32 {
             }
             let state =
                 if filesystem.has_block_device() { State::Device } else { State::Filesystem };
-            (wait.state, wait.filesystem) = (state as u8, filesystem.device_number());
+            wait.state.set(state as u8);
+            wait.filesystem.set(filesystem.device_number());
         }
         _ => return 0,
     }
-    wait.access = access as u8;
-    wait.name = name_file(dentry);
+    wait.access.set(access as u8);
+    wait.name.set(name_file(dentry));
     1
 }
 
 #[inline(always)]
-pub fn on_socket(wait: &mut Wait, socket: Socket) {
-    *wait = Wait { name: name_peer(socket.0.0), state: State::Socket as u8, ..Wait::default() };
+pub fn on_socket(wait: &WaitCells, socket: Socket) {
+    wait.set(Wait { name: name_peer(socket.0.0), state: State::Socket as u8, ..Wait::default() });
 }

@@ -1,12 +1,13 @@
 //! Which processes are watched, and the table of their threads.
 
-use core::intrinsics::{AtomicOrdering::SeqCst, atomic_and, atomic_cxchg, atomic_or};
+use core::intrinsics::{AtomicOrdering::SeqCst, atomic_and, atomic_or};
 
 use aya_ebpf::{bindings::BPF_F_MMAPABLE, macros::map, maps::Array};
-use stallscope_common::{Thread, WATCHED_WORDS};
+use stallscope_common::{Thread, ThreadCells, WATCHED_WORDS};
 
 use crate::{
     kernel::{Task, Typed},
+    memory::{cells, claim_key},
     settings::setting,
 };
 
@@ -24,7 +25,7 @@ static THREADS: Array<Thread> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 #[map]
 static USED_THREADS: Array<u64> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
-pub type Entry = &'static mut Thread;
+pub type Entry = &'static ThreadCells;
 
 #[inline(always)]
 pub fn is_watched(task: Task<Typed>) -> bool {
@@ -51,41 +52,37 @@ pub fn set_watched(pid: u32, is_watched: bool) {
 
 #[inline(always)]
 fn slot(index: u32) -> Option<Entry> {
-    // SAFETY: map values outlive the program; see `Thread` for aliasing.
-    THREADS.get_ptr_mut(index).map(|slot| unsafe { &mut *slot })
+    cells(THREADS.get_ptr_mut(index))
 }
 
 /// The entry of a watched task, if it has one.
 #[inline(always)]
 pub fn find(task: Task<Typed>) -> Option<Entry> {
-    if is_watched(task) { slot(place_of_thread(task.tid(), 0)) } else { None }
+    if is_watched(task) { slot(thread_index(task.tid(), 0)) } else { None }
 }
 
 /// A new entry is all zeroes but for its key.
 #[inline(always)]
 pub fn find_or_claim(tid: u32) -> Option<Entry> {
-    slot(place_of_thread(tid, 1))
+    slot(thread_index(tid, 1))
 }
 
 /// Returns an index past the table's end if there is none.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub fn place_of_thread(tid: u32, may_claim: u32) -> u32 {
+pub fn thread_index(tid: u32, may_claim: u32) -> u32 {
     let key = u64::from(tid);
     let hash = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32;
     let index = |attempt: u32| (hash + attempt) & setting!(thread_mask);
     for attempt in 0..SLOTS_TRIED {
-        if slot(index(attempt)).is_some_and(|thread| thread.key == key) {
+        if slot(index(attempt)).is_some_and(|thread| thread.key.get() == key) {
             return index(attempt);
         }
     }
     if may_claim != 0 {
         for attempt in 0..SLOTS_TRIED {
             let Some(thread) = slot(index(attempt)) else { break };
-            // SAFETY: the pointer comes from a reference.
-            let (held, _) =
-                unsafe { atomic_cxchg::<_, { SeqCst }, { SeqCst }>(&raw mut thread.key, 0, key) };
-            if held == 0 || held == key {
+            if claim_key(&thread.key, key) {
                 if let Some(word) = USED_THREADS.get_ptr_mut(index(attempt) / 64) {
                     // SAFETY: map values outlive the program.
                     unsafe { atomic_or::<_, _, { SeqCst }>(word, 1u64 << (index(attempt) % 64)) };

@@ -1,8 +1,8 @@
-//! Builds intervals by hand, for the tests of the analysis and the views.
+//! Builds intervals by hand, for the tests of the trace and the views.
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::{analysis::Analysis, model::*};
+use crate::{model::*, query::Trace};
 
 pub const INTERVAL_NS: u64 = SECOND_NS / 4;
 pub const DISK: DeviceId = DeviceId::new(1, 0);
@@ -29,16 +29,20 @@ pub fn read_recording(file: &[u8]) -> (Header, Vec<Interval>) {
 
 /// A trace in the making. Each call adds to the open interval, and `close` ends that.
 pub struct Scene {
-    pub analysis: Analysis,
+    pub trace: Trace,
     pub open: Interval,
     pub closed: Vec<Interval>,
 }
 
 impl Scene {
     pub fn new(selection: Selection) -> Self {
+        Self::on("node", selection)
+    }
+
+    pub fn on(host: &str, selection: Selection) -> Self {
         let selection = Selection { description: "PID 100".into(), ..selection };
         let header = Header {
-            host: "node".into(),
+            host: host.into(),
             kernel: "6.12.0".into(),
             started_unix_ns: 1_800_000_000 * SECOND_NS,
             interval_ns: INTERVAL_NS,
@@ -46,7 +50,7 @@ impl Scene {
             ..Header::default()
         };
         let mut scene = Self {
-            analysis: Analysis::new(header),
+            trace: Trace::new(header),
             open: Interval { end_ns: INTERVAL_NS, ..Interval::default() },
             closed: Vec::new(),
         };
@@ -126,10 +130,10 @@ impl Scene {
                 ..Activity::default()
             };
             self.open.threads.insert(ThreadId { owner: id(tid), tid }, worker);
-            let place = Place::Disk(DATA);
+            let target = WaitTarget::Disk(DATA);
             let wait_ns = Histogram::from_iter(vec![part(blocked) / 20; 20]);
             self.open.counts.waits.insert(
-                WaitCell { owner: id(tid), place, access: Access::Read },
+                WaitCell { owner: id(tid), target, access: Access::Read },
                 WaitStats { wait_ns, files: 1, ..WaitStats::default() },
             );
             for (path, is_directory) in [
@@ -137,7 +141,7 @@ impl Scene {
                 ("/data/train".into(), true),
             ] {
                 let key =
-                    FileKey { owner: id(tid), place, is_directory, path: FilePath::Mounted(path) };
+                    FileKey { owner: id(tid), target, is_directory, path: FilePath::Mounted(path) };
                 self.open.files.insert(key, FileCost { blocked_ns: part(blocked), waits: 20 });
             }
         }
@@ -194,7 +198,7 @@ impl Scene {
             end_ns: self.open.end_ns + INTERVAL_NS,
             ..Interval::default()
         };
-        self.analysis.absorb(&self.open);
+        self.trace.absorb(&self.open);
         self.closed.push(std::mem::replace(&mut self.open, next));
     }
 

@@ -163,7 +163,7 @@ function busyAt(row, seconds) {
 }
 
 /** @type {(row: BusyRow, height: number) => Chart} */
-function lane(row, height) {
+function track(row, height) {
   return {
     height,
     paint(pen) {
@@ -335,7 +335,7 @@ function add(parent, label, chart) {
 /** @type {(parent: HTMLElement, rows: (HeatRow | BusyRow)[], size: number) => void} */
 function addRows(parent, rows, size) {
   for (const row of rows)
-    add(parent, row.label, row.kind === "heat" ? heatmap(row, size) : lane(row, size / 4));
+    add(parent, row.label, row.kind === "heat" ? heatmap(row, size) : track(row, size / 4));
   add(parent, "", axis());
 }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{ebpf, tools};
+use crate::{ebpf, layers, tools};
 
 const RUFF_VERSION: &str = "0.14.0";
 const TYPESCRIPT_VERSION: &str = "5.9.3";
@@ -11,6 +11,7 @@ const BIOME_VERSION: &str = "2.2.4";
 
 pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
+    layers::check(sh)?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
         .run()?;
     ebpf::lint(sh)?;

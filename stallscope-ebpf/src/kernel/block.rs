@@ -2,7 +2,10 @@
 
 use stallscope_common::{DeviceId, Op};
 
-use super::{Cgroup, Pointer, Untyped};
+use super::{
+    pointer::{Pointer, Untyped},
+    task::Cgroup,
+};
 use crate::settings::layout;
 
 #[derive(Clone, Copy)]

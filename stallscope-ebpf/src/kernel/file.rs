@@ -1,6 +1,6 @@
 //! Open files, their inodes and names, and sockets.
 
-use super::{Pointer, Untyped};
+use super::pointer::{Pointer, Untyped};
 use crate::settings::layout;
 
 const TYPE_MASK: u16 = 0o170_000;

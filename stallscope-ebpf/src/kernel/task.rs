@@ -3,7 +3,10 @@
 use aya_ebpf::helpers::bpf_get_current_task_btf;
 use stallscope_common::{CgroupKey, OwnerId};
 
-use super::{Dentry, File, Pointer, Typed, Untyped};
+use super::{
+    file::{Dentry, File},
+    pointer::{Pointer, Typed, Untyped},
+};
 use crate::settings::layout;
 
 // Macros in the kernel, so not in BTF. /proc/PID/stat exposes them, which keeps them fixed.

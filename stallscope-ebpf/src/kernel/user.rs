@@ -3,7 +3,10 @@
 use aya_ebpf::helpers::generated::{bpf_probe_read_user, bpf_task_pt_regs};
 use stallscope_common::Call;
 
-use super::{Pointer, Task, Typed, Untyped};
+use super::{
+    pointer::{Pointer, Typed, Untyped},
+    task::Task,
+};
 use crate::settings::{CALLS, layout};
 
 #[derive(Clone, Copy)]

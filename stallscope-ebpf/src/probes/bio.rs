@@ -5,37 +5,38 @@ use aya_ebpf::{
     programs::{BtfTracePointContext, FEntryContext},
 };
 use stallscope_common::{
-    Counter, Flight, KernelWork, Op, OwnerId, Record,
-    flight_flags::{EARLY, NESTED, PART, SPLIT, THROTTLED},
+    BlockRecord, Counter, InFlightCells, KernelWork, Op, OwnerId,
+    entry_flags::{EARLY, NESTED, PART, SPLIT, THROTTLED},
     status,
 };
 
-use super::{argument, pointer};
+use super::context::{argument, pointer};
 use crate::{
+    completion::end_bio,
     disks,
-    ending::end_bio,
-    flights::{self, Entry},
+    in_flight::{self, Entry},
     kernel::{Bio, Pointer, Task, Typed, Untyped, now_ns},
-    lineage::{self, Origin},
+    memory::{Update, add_atomically, passed_ref},
+    origin::{self, Origin},
     output::count,
-    owner, passed,
-    unseen::settle_if_stale,
+    owner,
+    unseen::report_if_stale,
 };
 
 #[btf_tracepoint(function = "block_bio_queue")]
 pub fn block_bio_queue(context: BtfTracePointContext) {
     let bio = Bio::<Typed>(pointer(&context, 0));
-    flights::prefetch(bio.key());
+    in_flight::prefetch(bio.key());
     let now = now_ns();
-    let Some(flight) = enter(bio, now) else {
+    let Some(entry) = enter(bio, now) else {
         return count(Counter::LostBios);
     };
-    if flight.flags & THROTTLED != 0 {
-        flight.throttle_ns = now - flight.queued_ns;
+    if entry.flags.get() & THROTTLED != 0 {
+        entry.throttle_ns.set(now - entry.queued_ns.get());
     }
-    flight.flags &= !EARLY;
-    flight.queued_ns = now;
-    flight.sector = bio.sector();
+    entry.flags.clear_flags(EARLY);
+    entry.queued_ns.set(now);
+    entry.sector.set(bio.sector());
     disks::identify(bio.disk());
     if bio.disk().may_clone() {
         expect_clones(bio.key());
@@ -51,12 +52,12 @@ pub fn blk_throtl_bio(context: FEntryContext) {
     }
     let now = now_ns();
     // Older kernels send a bio that they release through here again.
-    if let Some(flight) = enter(bio, now)
-        && flight.flags & THROTTLED == 0
+    if let Some(entry) = enter(bio, now)
+        && entry.flags.get() & THROTTLED == 0
     {
-        flight.flags |= EARLY | THROTTLED;
-        flight.queued_ns = now;
-        flight.throttle_ns = 0;
+        entry.flags.set_flags(EARLY | THROTTLED);
+        entry.queued_ns.set(now);
+        entry.throttle_ns.set(0);
         disks::identify(bio.disk());
     }
 }
@@ -71,10 +72,10 @@ pub fn block_bio_remap(context: BtfTracePointContext) {
     }
     let now = now_ns();
     if bio.was_queued()
-        && let Some(flight) = flights::find(bio.key())
+        && let Some(entry) = in_flight::find(bio.key())
     {
         // Passed on as it is, as from an NVMe namespace to one of its paths.
-        flight.queued_ns = now;
+        entry.queued_ns.set(now);
         return;
     }
     adopt_remapped(bio.key(), from_device, from_sector, now);
@@ -88,10 +89,10 @@ pub fn block_split(context: BtfTracePointContext) {
     // Device-mapper trims the bio itself and reports that; there is no front part.
     let trimmed = rest_sector == front.sector();
     let key = if trimmed { front.key() } else { front.chained_to() };
-    let Some(split) = flights::find(key) else { return };
-    let key = if split.flags & PART != 0 { split.parent } else { key };
+    let Some(split) = in_flight::find(key) else { return };
+    let key = if split.flags.get() & PART != 0 { split.parent.get() } else { key };
     if !trimmed {
-        add_part(front.key(), key, split.queued_ns);
+        add_part(front.key(), key, split.queued_ns.get());
     }
     if front.op() != Op::Read && front.disk().may_clone() {
         expect_clones_of_rest(front.key(), key, rest_sector);
@@ -106,74 +107,75 @@ pub fn block_bio_complete(context: BtfTracePointContext) {
         // NVMe multipath announces a request's first bio under its namespace, ahead of time.
         return;
     }
-    let mut record = Record { ended_ns: now_ns(), status: bio.status(), ..Record::default() };
+    let mut record =
+        BlockRecord { ended_ns: now_ns(), status: bio.status(), ..BlockRecord::default() };
     end_bio(bio.key(), &mut record, 1);
 }
 
 /// The entry that a remap or the throttle made for this bio, or else a new one for the running task.
 #[inline(always)]
 fn enter(bio: Bio<Typed>, now: u64) -> Option<Entry> {
-    let flight = flights::find_or_claim(bio.key())?;
+    let entry = in_flight::find_or_claim(bio.key())?;
     // A remapped bio that was then refused leaves its entry behind, hence the comparisons.
-    let is_early = flight.started_ns != 0 && flight.flags & EARLY != 0;
-    if is_early && flight.bytes == bio.bytes() && flight.device == bio.device() {
-        return Some(flight);
+    let is_early = entry.started_ns.get() != 0 && entry.flags.get() & EARLY != 0;
+    if is_early && entry.bytes.get() == bio.bytes() && entry.device.get() == bio.device() {
+        return Some(entry);
     }
     let task = Task::current();
     let owner = owner::current(task, bio);
-    begin(flight, bio, owner, now);
+    begin(entry, bio, owner, now);
     if task.is_in_block_driver() {
-        nest(flight);
+        nest(entry);
     }
     // Some drivers pass clones on with no `block_bio_remap`. A loop device shares pages too, but
     // with a file: that is a new I/O.
     let may_be_clone = match owner.kernel_work() {
         Some((work, _)) => work != KernelWork::LoopBacking,
-        None => flight.flags & NESTED != 0,
+        None => entry.flags.get() & NESTED != 0,
     };
     if may_be_clone && bio.borrows_pages() {
-        adopt_clone(bio.key(), flight);
+        adopt_clone(bio.key(), entry);
     }
-    Some(flight)
+    Some(entry)
 }
 
 #[inline(always)]
-fn begin<P: Pointer>(flight: &mut Flight, bio: Bio<P>, owner: OwnerId, now: u64) {
-    settle_if_stale(flight);
-    flight.owner = owner;
-    flight.started_ns = now;
-    flight.queued_ns = now;
-    flight.sector = bio.sector();
-    flight.bytes = bio.bytes();
-    flight.device = bio.device();
-    flight.top = flight.device;
-    flight.flags = 0;
-    flight.op = bio.op() as u8;
-    flight.status = status::OK;
+fn begin<P: Pointer>(entry: Entry, bio: Bio<P>, owner: OwnerId, now: u64) {
+    report_if_stale(entry);
+    entry.owner.set(owner);
+    entry.started_ns.set(now);
+    entry.queued_ns.set(now);
+    entry.sector.set(bio.sector());
+    entry.bytes.set(bio.bytes());
+    entry.device.set(bio.device());
+    entry.top.set(entry.device.get());
+    entry.flags.set(0);
+    entry.op.set(bio.op() as u8);
+    entry.status.set(status::OK);
 }
 
 /// Marks a bio as a driver's own, until the I/O that it serves is found.
 #[inline(always)]
-fn nest(flight: &mut Flight) {
-    flight.flags = NESTED;
-    flight.parent = 0;
+fn nest(entry: Entry) {
+    entry.flags.set(NESTED);
+    entry.parent.set(0);
 }
 
 #[inline(always)]
-fn adopt(flight: &mut Flight, origin: Option<(u64, Entry)>) {
+fn adopt(entry: &InFlightCells, origin: Option<(u64, Entry)>) {
     if let Some((key, top)) = origin {
-        flight.owner = top.owner;
-        flight.top = top.device;
-        flight.parent = key;
-        flight.flags |= NESTED;
+        entry.owner.set(top.owner.get());
+        entry.top.set(top.device.get());
+        entry.parent.set(key);
+        entry.flags.set_flags(NESTED);
     }
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub fn adopt_clone(bio: u64, flight: *mut Flight) -> u32 {
-    if let Some(flight) = passed(flight) {
-        adopt(flight, lineage::by_pages(Bio(Untyped(bio))));
+pub fn adopt_clone(bio: u64, entry: *const InFlightCells) -> u32 {
+    if let Some(entry) = passed_ref(entry) {
+        adopt(entry, origin::by_pages(Bio(Untyped(bio))));
     }
     0
 }
@@ -182,17 +184,17 @@ pub fn adopt_clone(bio: u64, flight: *mut Flight) -> u32 {
 #[inline(never)]
 pub fn adopt_remapped(key: u64, from_device: u32, from_sector: u64, now: u64) -> u32 {
     let bio = Bio(Untyped(key));
-    let Some(flight) = flights::claim(key) else { return 0 };
-    begin(flight, bio, owner::current(Task::current(), bio), now);
-    nest(flight);
+    let Some(entry) = in_flight::claim(key) else { return 0 };
+    begin(entry, bio, owner::current(Task::current(), bio), now);
+    nest(entry);
     if bio.was_queued() {
         disks::identify(bio.disk());
     } else {
-        flight.flags |= EARLY;
+        entry.flags.set_flags(EARLY);
     }
-    match lineage::by_place(bio, from_device, from_sector) {
-        None => _ = adopt_clone(key, flight),
-        origin => adopt(flight, origin),
+    match origin::by_sector(bio, from_device, from_sector) {
+        None => _ = adopt_clone(key, entry),
+        origin => adopt(entry, origin),
     }
     0
 }
@@ -200,10 +202,10 @@ pub fn adopt_remapped(key: u64, from_device: u32, from_sector: u64, now: u64) ->
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub fn expect_clones(key: u64) -> u32 {
-    if let Some(flight) = flights::find(key)
-        && let Some(origin) = Origin::of(key, flight)
+    if let Some(entry) = in_flight::find(key)
+        && let Some(origin) = Origin::of(key, entry)
     {
-        lineage::remember(Bio(Untyped(key)), origin, flight.flags & NESTED != 0);
+        origin::remember(Bio(Untyped(key)), origin, entry.flags.get() & NESTED != 0);
     }
     0
 }
@@ -211,8 +213,8 @@ pub fn expect_clones(key: u64) -> u32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub fn expect_clones_of_rest(front: u64, whole: u64, sector: u64) -> u32 {
-    if let Some(origin) = flights::find(whole).and_then(|flight| Origin::of(whole, flight)) {
-        lineage::remember_place(Bio(Untyped(front)), sector, origin);
+    if let Some(origin) = in_flight::find(whole).and_then(|entry| Origin::of(whole, entry)) {
+        origin::remember_sector(Bio(Untyped(front)), sector, origin);
     }
     0
 }
@@ -220,17 +222,17 @@ pub fn expect_clones_of_rest(front: u64, whole: u64, sector: u64) -> u32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub fn add_part(front: u64, whole_key: u64, queued_ns: u64) -> u32 {
-    let Some(whole) = flights::find(whole_key) else { return 0 };
-    let Some(part) = flights::claim(front) else { return 0 };
-    begin(part, Bio(Untyped(front)), whole.owner, queued_ns);
-    part.flags = PART;
-    part.top = whole.top;
-    part.parent = whole_key;
-    if whole.flags & SPLIT == 0 {
-        // No part is in flight yet, so nothing races with this.
-        whole.parts = 1;
-        whole.flags |= SPLIT;
+    let Some(whole) = in_flight::find(whole_key) else { return 0 };
+    let Some(part) = in_flight::claim(front) else { return 0 };
+    begin(part, Bio(Untyped(front)), whole.owner.get(), queued_ns);
+    part.flags.set(PART);
+    part.top.set(whole.top.get());
+    part.parent.set(whole_key);
+    if whole.flags.get() & SPLIT == 0 {
+        // No part is in entry yet, so nothing races with this.
+        whole.parts.set(1);
+        whole.flags.set_flags(SPLIT);
     }
-    flights::add(&mut whole.parts, 1);
+    add_atomically(whole.parts.as_ptr(), 1);
     0
 }

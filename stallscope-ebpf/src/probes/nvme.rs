@@ -1,31 +1,22 @@
 //! The NVMe host driver: the status of each command, and what the block layer knows nothing of.
 
-use aya_ebpf::{
-    macros::{map, raw_tracepoint},
-    maps::Array,
-    programs::RawTracePointContext,
-};
+use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 use stallscope_common::{
-    DeviceId, NvmeHostLayout, Op, Record, RecordKind,
-    flight_flags::{EARLY, NVME, REQUEST, REQUEUED},
+    AsyncEventRecord, DeviceId, NvmeHostLayout, Op,
+    entry_flags::{EARLY, NVME, REQUEST, REQUEUED},
     status,
 };
 
-use super::{argument, pointer};
+use super::context::{argument, pointer};
 use crate::{
-    carrying, disks, flights,
+    disks, in_flight,
     kernel::{Pointer, Request, Untyped, now_ns},
-    output::send,
-    unseen::settle_if_stale,
+    memory::Update,
+    output::send_async_event,
+    settings::NVME_HOST_LAYOUT,
+    single_bio,
+    unseen::report_if_stale,
 };
-
-#[map]
-static NVME_HOST_LAYOUT: Array<NvmeHostLayout> = Array::with_max_entries(1, 0);
-
-#[inline(always)]
-pub fn is_probed() -> bool {
-    NVME_HOST_LAYOUT.get(0).is_some_and(|layout| layout.request_status != 0)
-}
 
 #[inline(always)]
 fn controller(layout: &NvmeHostLayout, controller: Untyped) -> DeviceId {
@@ -39,23 +30,23 @@ pub fn nvme_setup_cmd(context: RawTracePointContext) {
     if request.op() != Op::Passthrough {
         return;
     }
-    let (Some(layout), Some(flight)) =
-        (NVME_HOST_LAYOUT.get(0), flights::find_or_claim(request.key()))
+    let (Some(layout), Some(entry)) =
+        (NVME_HOST_LAYOUT.get(0), in_flight::find_or_claim(request.key()))
     else {
         return;
     };
-    if flight.started_ns != 0 && flight.flags & REQUEUED != 0 {
+    if entry.started_ns.get() != 0 && entry.flags.get() & REQUEUED != 0 {
         return;
     }
-    settle_if_stale(flight);
-    flight.flags = REQUEST | EARLY;
-    flight.device = match disks::identify(request.disk()) {
+    report_if_stale(entry);
+    entry.flags.set(REQUEST | EARLY);
+    entry.device.set(match disks::identify(request.disk()) {
         DeviceId::NONE => controller(layout, request.0.follow(layout.request_controller)),
         disk => disk,
-    };
+    });
     // A command starts with its opcode.
-    flight.detail = pointer::<Untyped>(&context, 1).read::<u8>(0).into();
-    flight.started_ns = now_ns();
+    entry.opcode.set(pointer::<Untyped>(&context, 1).read(0));
+    entry.started_ns.set(now_ns());
 }
 
 /// Fires for each attempt, and is the only place where a failover shows as an error.
@@ -64,20 +55,20 @@ pub fn nvme_complete_rq(context: RawTracePointContext) {
     let request = pointer::<Untyped>(&context, 0);
     let Some(layout) = NVME_HOST_LAYOUT.get(0) else { return };
     let status = request.read::<u16>(layout.request_status);
-    if let Some(carrier) = carrying::carrier(Request(request)) {
-        carrier.flags |= NVME;
+    if let Some(shared_entry) = single_bio::shared_entry(Request(request)) {
+        shared_entry.flags.set_flags(NVME);
         if status == 0 {
             return;
         }
-        carrying::set_down(request.0);
+        single_bio::separate_request(request.0);
     }
-    let Some(flight) = flights::find(request.0) else { return };
-    flight.flags |= NVME;
+    let Some(entry) = in_flight::find(request.0) else { return };
+    entry.flags.set_flags(NVME);
     if status != 0 {
-        flight.nvme_status = status;
+        entry.nvme_status.set(status);
         // The block layer may call this a success, since the caller is given the status itself.
-        if flight.op == Op::Passthrough as u8 {
-            flight.status = status::IO_ERROR;
+        if entry.op.get() == Op::Passthrough as u8 {
+            entry.status.set(status::IO_ERROR);
         }
     }
 }
@@ -85,11 +76,9 @@ pub fn nvme_complete_rq(context: RawTracePointContext) {
 #[raw_tracepoint(tracepoint = "nvme_async_event")]
 pub fn nvme_async_event(context: RawTracePointContext) {
     let Some(layout) = NVME_HOST_LAYOUT.get(0) else { return };
-    send(&mut Record {
-        kind: RecordKind::AsyncEvent as u8,
+    send_async_event(&AsyncEventRecord {
         ended_ns: now_ns(),
-        request_device: controller(layout, pointer(&context, 0)),
-        detail: argument(&context, 1) as u32,
-        ..Record::default()
+        controller: controller(layout, pointer(&context, 0)),
+        result: argument(&context, 1) as u32,
     });
 }

@@ -2,21 +2,21 @@
 
 use aya_ebpf::{
     bindings::BPF_NOEXIST,
-    helpers::bpf_probe_read_kernel_str_bytes,
+    helpers::generated::bpf_probe_read_kernel_str,
     macros::{map, raw_tracepoint},
     maps::{Array, LruHashMap},
     programs::RawTracePointContext,
 };
 use stallscope_common::{
-    DeviceId, NvmeTargetLayout, Op, Record, RecordKind, TargetController, flight_flags::TARGET,
+    NvmeTargetLayout, Op, TargetCommand, TargetController, TargetRecord, entry_flags::TARGET,
 };
 
-use super::pointer;
+use super::context::pointer;
 use crate::{
-    flights,
+    in_flight,
     kernel::{Pointer, Untyped, now_ns},
     names::mix,
-    output::send,
+    output::send_target,
 };
 
 // From the NVMe specification.
@@ -49,36 +49,39 @@ pub fn nvmet_req_init(context: RawTracePointContext) {
         9 => Op::Discard,
         _ => Op::Other,
     };
-    if let Some(flight) = flights::claim(request.0) {
-        flight.flags = TARGET;
-        flight.op = op as u8;
-        flight.detail = command.read(COMMAND_NAMESPACE);
-        flight.started_ns = now_ns();
+    if let Some(entry) = in_flight::claim(request.0) {
+        entry.flags.set(TARGET);
+        entry.op.set(op as u8);
+        entry.nsid.set(command.read(COMMAND_NAMESPACE));
+        entry.started_ns.set(now_ns());
     }
 }
 
 #[raw_tracepoint(tracepoint = "nvmet_req_complete")]
 pub fn nvmet_req_complete(context: RawTracePointContext) {
     let request = pointer::<Untyped>(&context, 0);
-    let (Some(layout), Some(flight)) = (NVME_TARGET_LAYOUT.get(0), flights::find(request.0)) else {
+    let (Some(layout), Some(entry)) = (NVME_TARGET_LAYOUT.get(0), in_flight::find(request.0))
+    else {
         return;
     };
     let ended_ns = now_ns();
     let controller = request.follow(layout.request_queue).follow(layout.queue_controller);
-    let mut record = Record {
-        kind: RecordKind::TargetCommand as u8,
+    let record = TargetRecord {
         ended_ns,
-        latency_ns: ended_ns.saturating_sub(flight.started_ns),
+        service_ns: ended_ns.saturating_sub(entry.started_ns.get()),
         bytes: request.read(layout.request_bytes),
-        device: DeviceId(identify(layout, controller)),
-        detail: flight.detail,
-        // The lowest bit is the phase tag.
-        nvme_status: request.follow(layout.request_completion).read::<u16>(COMPLETION_STATUS) >> 1,
-        op: flight.op,
-        ..Record::default()
+        command: TargetCommand {
+            controller: identify(layout, controller),
+            nsid: entry.nsid.get(),
+            // The lowest bit is the phase tag.
+            nvme_status: request.follow(layout.request_completion).read::<u16>(COMPLETION_STATUS)
+                >> 1,
+            op: entry.op.get(),
+            padding: 0,
+        },
     };
-    flights::release(request.0, flight);
-    send(&mut record);
+    in_flight::release(request.0, entry);
+    send_target(&record);
 }
 
 /// A key under which user space finds the controller's names. Its address would not do: the next
@@ -98,12 +101,17 @@ fn identify(layout: &NvmeTargetLayout, controller: Untyped) -> u32 {
         // SAFETY: map values outlive the program, and the helper checks the addresses.
         unsafe {
             let host_nqn = controller.0 + u64::from(layout.controller_host_nqn);
-            _ = bpf_probe_read_kernel_str_bytes(host_nqn as *const u8, &mut (*names).host_nqn);
             let subsystem_nqn = subsystem.follow(layout.subsystem_nqn).0;
-            _ = bpf_probe_read_kernel_str_bytes(
-                subsystem_nqn as *const u8,
-                &mut (*names).subsystem_nqn,
-            );
+            for (name, from) in [
+                (&raw mut (*names).host_nqn, host_nqn),
+                (&raw mut (*names).subsystem_nqn, subsystem_nqn),
+            ] {
+                bpf_probe_read_kernel_str(
+                    name.cast(),
+                    NAMELESS.host_nqn.len() as u32,
+                    from as *const _,
+                );
+            }
             (*names).controller_id = controller_id;
         }
     }

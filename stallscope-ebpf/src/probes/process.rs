@@ -3,7 +3,7 @@
 
 use aya_ebpf::{
     bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST, BPF_RB_NO_WAKEUP},
-    helpers::bpf_probe_read_kernel_str_bytes,
+    helpers::generated::bpf_probe_read_kernel_str,
     macros::{btf_tracepoint, map},
     maps::{HashMap, RingBuf},
     programs::BtfTracePointContext,
@@ -14,7 +14,7 @@ use stallscope_common::{
     process_flags::{EXITED, IN_CGROUP},
 };
 
-use super::{pointer, scheduler};
+use super::context::pointer;
 use crate::{
     kernel::{Cgroup, Pointer, Task, Typed, Untyped},
     output::count,
@@ -34,18 +34,14 @@ static PROCESS_CHANGES: RingBuf = RingBuf::with_byte_size(1 << 20, 0);
 #[map]
 static SELECTED_CGROUPS: HashMap<CgroupKey, u8> = HashMap::with_max_entries(1, 0);
 
-/// Run over the tasks that were there before the probes, and again once some are watched.
+/// Runs once over the tasks that were there before the probes.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
-pub fn existing_tasks(context: *mut core::ffi::c_void) -> u32 {
+pub fn existing_processes(context: *mut core::ffi::c_void) -> u32 {
     let task = Task::<Typed>(pointer(&BtfTracePointContext::new(context), 1));
-    if task.0.is_null() {
-        return 0;
-    }
-    if task.is_leader() {
+    if !task.0.is_null() && task.is_leader() {
         observe(task.0.address(), 0);
     }
-    scheduler::meet(task);
     0
 }
 
@@ -104,20 +100,29 @@ pub fn observe(leader: u64, new_name: u64) -> u32 {
         count(Counter::LostProcesses);
         return 0;
     };
-    // SAFETY: map values outlive the program.
-    let process = unsafe { &mut *process };
     if new_name != 0 {
-        // SAFETY: the helper checks the address.
-        _ = unsafe { bpf_probe_read_kernel_str_bytes(new_name as *const u8, &mut process.comm) };
+        // SAFETY: the helper checks the source, and the map value outlives the program.
+        unsafe {
+            let comm = (&raw mut (*process).comm).cast();
+            bpf_probe_read_kernel_str(comm, first_sight.comm.len() as u32, new_name as *const _)
+        };
     }
+    let mut flags = 0;
     if setting!(match_cgroups) != 0 && task.any_cgroup(|cgroup| is_selected(cgroup.0.0) != 0) {
-        process.flags |= IN_CGROUP;
+        flags |= IN_CGROUP;
         set_watched(task.pid(), task.pid() != setting!(tracer_pid));
     }
     if task.process_has_exited() {
-        process.flags |= EXITED;
+        flags |= EXITED;
     }
-    if PROCESS_CHANGES.output::<Process>(&*process, BPF_RB_NO_WAKEUP.into()).is_err() {
+    // SAFETY: map values outlive the program. Two threads may be here at once, so it is copied.
+    let changed = unsafe {
+        if flags != 0 {
+            (*process).flags |= flags;
+        }
+        process.read()
+    };
+    if PROCESS_CHANGES.output::<Process>(changed, BPF_RB_NO_WAKEUP.into()).is_err() {
         count(Counter::MissedProcessChanges);
     }
     0

@@ -3,21 +3,22 @@
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use aya_log_ebpf::debug;
 use stallscope_common::{
-    DeviceId, Flight, Op, OwnerId, Record, RecordKind,
-    flight_flags::{self, COPY, EARLY, LINGERS, REQUEST, REQUEUED, RETRIED},
+    BlockRecord, DeviceId, FailoverRecord, Op, OwnerId,
+    entry_flags::{self, COPY, EARLY, PARTLY_DONE, REQUEST, REQUEUED, RETRIED},
     record_flags::{self, BIO, TIMED},
     status,
 };
 
-use super::{argument, pointer};
+use super::context::{argument, pointer};
 use crate::{
-    carrying, disks,
-    ending::{end_bio, note_service},
-    flights,
+    completion::{end_bio, note_service},
+    disks,
+    in_flight::{self, Entry},
     kernel::{Bio, Pointer, Request, Task, Typed, Untyped, now_ns},
-    output::send,
-    owner, passed,
-    unseen::settle_if_stale,
+    memory::{Update, passed},
+    output::{send_block, send_failover},
+    owner, single_bio,
+    unseen::report_if_stale,
 };
 
 /// As many batches make 1,024 bios: 4 MiB, the kernel's largest default request, in single pages.
@@ -28,57 +29,61 @@ const BIOS_PER_BATCH: u32 = 32;
 pub fn block_rq_issue(context: BtfTracePointContext) {
     let request = Request::<Typed>(pointer(&context, 0));
     let now = now_ns();
-    if carrying::issue(request, now) {
+    if single_bio::issue(request, now) {
         return;
     }
-    let Some(flight) = flights::find_or_claim(request.key()) else { return };
-    let noted = if flight.started_ns == 0 { 0 } else { flight.flags };
+    let Some(entry) = in_flight::find_or_claim(request.key()) else { return };
+    let noted = if entry.started_ns.get() == 0 { 0 } else { entry.flags.get() };
     if noted & REQUEUED != 0 {
-        flight.queued_ns = now;
-        flight.flags &= !REQUEUED;
+        entry.queued_ns.set(now);
+        entry.flags.clear_flags(REQUEUED);
         return;
     }
     let op = request.op();
     if noted & EARLY == 0 {
-        settle_if_stale(flight);
-        flight.flags = REQUEST;
-        flight.device = disks::identify(request.disk());
+        report_if_stale(entry);
+        entry.flags.set(REQUEST);
+        entry.device.set(disks::identify(request.disk()));
     }
-    flight.flags &= !EARLY;
-    flight.sector = request.sector();
-    flight.bytes = request.bytes();
-    flight.op = op as u8;
-    flight.status = status::OK;
-    flight.nvme_status = 0;
-    flight.retries = 0;
-    (flight.owner, flight.top) = match op {
+    entry.flags.clear_flags(EARLY);
+    entry.sector.set(request.sector());
+    entry.bytes.set(request.bytes());
+    entry.op.set(op as u8);
+    entry.status.set(status::OK);
+    entry.nvme_status.set(0);
+    entry.retries.set(0);
+    let (owner, top) = match op {
         // These have no bio that passed `block_bio_queue`, and are mostly issued by their caller.
-        Op::Passthrough => (owner::current(Task::current(), Bio(Untyped(0))), flight.device),
-        Op::Flush => origin(request.flushed_bio(), flight.device),
-        _ => origin(request.bio().key(), flight.device),
+        Op::Passthrough => (owner::current(Task::current(), Bio(Untyped(0))), entry.device.get()),
+        Op::Flush => origin(request.flushed_bio(), entry.device.get()),
+        _ => origin(request.bio().key(), entry.device.get()),
     };
-    (flight.queued_ns, flight.started_ns) = (now, now);
+    entry.owner.set(owner);
+    entry.top.set(top);
+    entry.queued_ns.set(now);
+    entry.started_ns.set(now);
 }
 
 /// The owner of a bio on `disk`, and the device that its I/O was submitted to.
 #[inline(always)]
 fn origin(bio: u64, disk: DeviceId) -> (OwnerId, DeviceId) {
-    flights::find(bio).map_or((OwnerId::UNKNOWN, disk), |flight| (flight.owner, flight.top))
+    in_flight::find(bio)
+        .map_or((OwnerId::UNKNOWN, disk), |entry| (entry.owner.get(), entry.top.get()))
 }
 
 #[btf_tracepoint(function = "block_rq_requeue")]
 pub fn block_rq_requeue(context: BtfTracePointContext) {
     let request = Request::<Typed>(pointer(&context, 0));
     let key = request.key();
-    carrying::set_down(key);
-    if let Some(bio) = flights::find(request.bio().key()) {
-        bio.flags |= RETRIED;
+    single_bio::separate_request(key);
+    if let Some(bio) = in_flight::find(request.bio().key()) {
+        bio.flags.set_flags(RETRIED);
     }
-    if let Some(flight) = flights::find(key)
-        && flight.flags & EARLY == 0
+    if let Some(entry) = in_flight::find(key)
+        && entry.flags.get() & EARLY == 0
     {
-        flight.flags |= REQUEUED;
-        flight.retries = flight.retries.saturating_add(1);
+        entry.flags.set_flags(REQUEUED);
+        entry.retries.set(entry.retries.get().saturating_add(1));
     }
 }
 
@@ -86,8 +91,8 @@ pub fn block_rq_requeue(context: BtfTracePointContext) {
 #[btf_tracepoint(function = "block_rq_merge")]
 pub fn block_rq_merge(context: BtfTracePointContext) {
     let key = Request::<Typed>(pointer(&context, 0)).key();
-    if let Some(flight) = flights::find(key) {
-        flights::release(key, flight);
+    if let Some(entry) = in_flight::find(key) {
+        in_flight::release(key, entry);
     }
 }
 
@@ -95,11 +100,11 @@ pub fn block_rq_merge(context: BtfTracePointContext) {
 #[btf_tracepoint(function = "block_rq_remap")]
 pub fn block_rq_remap(context: BtfTracePointContext) {
     let request = Request::<Typed>(pointer(&context, 0));
-    if let Some(flight) = flights::find_or_claim(request.key()) {
-        settle_if_stale(flight);
-        flight.flags = REQUEST | EARLY | COPY;
-        flight.device = disks::identify(request.disk());
-        flight.started_ns = now_ns();
+    if let Some(entry) = in_flight::find_or_claim(request.key()) {
+        report_if_stale(entry);
+        entry.flags.set(REQUEST | EARLY | COPY);
+        entry.device.set(disks::identify(request.disk()));
+        entry.started_ns.set(now_ns());
     }
 }
 
@@ -110,13 +115,13 @@ pub fn block_rq_complete(context: BtfTracePointContext) {
     let done_bytes = argument(&context, 2) as u32;
     let (error, is_last) = (argument(&context, 1) as i32, done_bytes >= request.bytes());
     let bio = request.bio();
-    flights::prefetch(bio.key());
+    in_flight::prefetch(bio.key());
     let now = now_ns();
-    if let Some(carrier) = carrying::carrier(request) {
+    if let Some(shared_entry) = single_bio::shared_entry(request) {
         if is_last && error == 0 && bio.status() == status::OK {
-            return carrying::complete(request, carrier, now);
+            return single_bio::complete(request, shared_entry, now);
         }
-        carrying::set_down(request.key());
+        single_bio::separate_request(request.key());
     }
     complete(request, done_bytes, error, now);
 }
@@ -125,27 +130,27 @@ pub fn block_rq_complete(context: BtfTracePointContext) {
 #[inline(never)]
 fn complete(request: Request<Typed>, done_bytes: u32, error: i32, now: u64) {
     let (op, bio, is_last) = (request.op(), request.bio(), done_bytes >= request.bytes());
-    let record = Record {
+    let record = BlockRecord {
         ended_ns: now,
         queue: request.hardware_queue(),
         op: op as u8,
         status: status::from_tracepoint(error),
-        ..Record::default()
+        ..BlockRecord::default()
     };
     let mut completion = Completion { record, ..Completion::default() };
     let record = &mut completion.record;
     let status = record.status;
 
-    match flights::find(request.key()) {
-        Some(flight) if flight.flags & EARLY == 0 => {
-            describe(flight, record, is_last);
+    match in_flight::find(request.key()) {
+        Some(entry) if entry.flags.get() & EARLY == 0 => {
+            describe(entry, record, is_last);
             if is_last {
-                flights::release(request.key(), flight);
+                in_flight::release(request.key(), entry);
             }
         }
         never_issued => {
-            if let Some(flight) = never_issued {
-                flights::release(request.key(), flight);
+            if let Some(entry) = never_issued {
+                in_flight::release(request.key(), entry);
             }
             // Issued before the attach, or failed unissued. Without bytes it is the end of a
             // flush sequence, whose requests have been counted.
@@ -164,7 +169,7 @@ fn complete(request: Request<Typed>, done_bytes: u32, error: i32, now: u64) {
     }
     let first_bytes = bio.bytes();
     if first_bytes > done_bytes {
-        linger(bio.key());
+        mark_partly_done(bio.key());
         return;
     }
     let timed = record.flags & TIMED;
@@ -181,37 +186,40 @@ fn complete(request: Request<Typed>, done_bytes: u32, error: i32, now: u64) {
 }
 
 #[inline(always)]
-fn describe(flight: &mut Flight, record: &mut Record, is_last: bool) {
+fn describe(entry: Entry, record: &mut BlockRecord, is_last: bool) {
     if record.status != status::OK {
-        flight.status = record.status;
+        entry.status.set(record.status);
     }
-    record.owner = flight.owner;
-    record.device_ns = record.ended_ns.saturating_sub(flight.started_ns);
-    record.sector = flight.sector;
-    record.request_bytes = flight.bytes;
-    record.request_device = flight.device;
-    record.top = flight.top;
-    record.detail = flight.detail;
-    record.retries = flight.retries;
-    record.nvme_status = flight.nvme_status;
-    record.status = flight.status;
+    record.owner = entry.owner.get();
+    record.device_ns = record.ended_ns.saturating_sub(entry.started_ns.get());
+    record.sector = entry.sector.get();
+    record.request_bytes = entry.bytes.get();
+    record.request_device = entry.device.get();
+    record.top = entry.top.get();
+    // It lies in the second cache line, which other requests need not fetch.
+    if record.op == Op::Passthrough as u8 {
+        record.opcode = entry.opcode.get();
+    }
+    record.retries = entry.retries.get();
+    record.nvme_status = entry.nvme_status.get();
+    record.status = entry.status.get();
     record.flags = TIMED;
     if is_last {
         record.flags |= record_flags::REQUEST;
     }
-    if flight.flags & flight_flags::NVME != 0 {
+    if entry.flags.get() & entry_flags::NVME != 0 {
         record.flags |= record_flags::NVME;
     }
-    if flight.flags & COPY != 0 {
+    if entry.flags.get() & COPY != 0 {
         record.flags |= record_flags::COPY;
     }
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub fn linger(bio: u64) -> u32 {
-    if let Some(flight) = flights::find(bio) {
-        flight.flags |= LINGERS;
+pub fn mark_partly_done(bio: u64) -> u32 {
+    if let Some(entry) = in_flight::find(bio) {
+        entry.flags.set_flags(PARTLY_DONE);
     }
     0
 }
@@ -219,7 +227,7 @@ pub fn linger(bio: u64) -> u32 {
 /// Sends a request with which no bio ends.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub fn end_request_alone(bio: u64, record: *mut Record) -> u32 {
+pub fn end_request_alone(bio: u64, record: *mut BlockRecord) -> u32 {
     let Some(record) = passed(record).filter(|record| record.flags & record_flags::REQUEST != 0)
     else {
         return 0;
@@ -234,15 +242,22 @@ pub fn end_request_alone(bio: u64, record: *mut Record) -> u32 {
         record.device = record.request_device;
     } else if bio == 0 && record.op != Op::Flush as u8 {
         // `nvme_failover_req` takes the bios away and reports a success of no bytes.
-        record.flags &= !record_flags::REQUEST;
-        record.kind = RecordKind::Failover as u8;
-    } else if let Some(flight) = flights::find(bio) {
-        record.scheduler_ns = (record.ended_ns - record.device_ns).saturating_sub(flight.queued_ns);
-        record.device = flight.device;
-        flight.flags |= LINGERS;
-        note_service(flight, record);
+        send_failover(&FailoverRecord {
+            ended_ns: record.ended_ns,
+            path: record.request_device,
+            nvme_status: record.nvme_status,
+            has_nvme_status: (record.flags & record_flags::NVME != 0).into(),
+            status: record.status,
+        });
+        return 0;
+    } else if let Some(entry) = in_flight::find(bio) {
+        record.scheduler_ns =
+            (record.ended_ns - record.device_ns).saturating_sub(entry.queued_ns.get());
+        record.device = entry.device.get();
+        entry.flags.set_flags(PARTLY_DONE);
+        note_service(entry, record);
     }
-    send(record)
+    send_block(record)
 }
 
 /// How far a completion has got along a request's bios. They take turns with one record, because
@@ -250,7 +265,7 @@ pub fn end_request_alone(bio: u64, record: *mut Record) -> u32 {
 #[repr(C)]
 #[derive(Default)]
 pub struct Completion {
-    record: Record,
+    record: BlockRecord,
     next_bio: u64,
     done_bytes: u32,
     /// What the record starts with for each bio.
@@ -273,7 +288,7 @@ pub fn end_next_bio(completion: *mut Completion) -> u32 {
     let Some(completion) = passed(completion) else { return 0 };
     let (bio, record) = (Bio(Untyped(completion.next_bio)), &mut completion.record);
     let Some(done_bytes) = completion.done_bytes.checked_sub(bio.bytes()) else {
-        return if completion.done_bytes == 0 { 0 } else { linger(completion.next_bio) };
+        return if completion.done_bytes == 0 { 0 } else { mark_partly_done(completion.next_bio) };
     };
     record.flags = completion.flags;
     record.status = if completion.status == status::OK { bio.status() } else { completion.status };

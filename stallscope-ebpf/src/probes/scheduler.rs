@@ -4,15 +4,15 @@ use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use stallscope_common::{
-    Access, Call, Counter, Record, RecordKind, State, Thread, Wait,
+    Access, Call, Counter, State, Thread, ThreadCells, WaitRecord,
     wait_flags::{EARLIER, UNDECIDED},
 };
 
-use super::{argument, pointer};
+use super::context::{argument, pointer};
 use crate::{
     kernel::{Pointer, Registers, Task, Typed, now_ns},
-    output::{count, send},
-    passed,
+    memory::{Update, passed_ref},
+    output::{count, send_wait},
     sleeps::classify_sleep,
     threads::{self, is_watched},
 };
@@ -34,18 +34,19 @@ pub fn sched_switch(context: BtfTracePointContext) {
             stop_running(thread, now);
             note_reading(thread, previous, now);
             if is_preempted {
-                thread.wait.state = State::Queued as u8;
-                thread.preemptions += 1;
+                thread.wait.state.set(State::Queued as u8);
+                thread.preemptions.increase(1);
             } else if previous.is_dead() {
-                thread.wait.state = State::Idle as u8;
+                thread.wait.state.set(State::Idle as u8);
             } else {
-                thread.sleeps += 1;
-                (thread.undecided_ns, thread.outcome.state) = (0, 0);
+                thread.sleeps.increase(1);
+                thread.undecided_ns.set(0);
+                thread.outcome.state.set(0);
                 classify_sleep(thread, previous.0.address(), Registers::of(previous).0.0, 1);
             }
         });
         if !is_preempted && previous.is_dead() {
-            thread.key |= Thread::EXITED;
+            thread.key.set_flags(Thread::EXITED);
         }
     }
     if enters && let Some(thread) = entry(next, now) {
@@ -53,15 +54,25 @@ pub fn sched_switch(context: BtfTracePointContext) {
     }
 }
 
-/// Enters a thread that was there before the probes, and may never be scheduled again.
+/// Runs over all tasks whenever more are watched, since a sleeping one may never be scheduled again.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+pub fn existing_threads(context: *mut core::ffi::c_void) -> u32 {
+    let task = Task::<Typed>(pointer(&BtfTracePointContext::new(context), 1));
+    if !task.0.is_null() {
+        enter_existing(task);
+    }
+    0
+}
+
 #[inline(always)]
-pub fn meet(task: Task<Typed>) {
+fn enter_existing(task: Task<Typed>) {
     if !is_watched(task) || task.has_exited() || threads::find(task).is_some() {
         return;
     }
     if let Some(thread) = entry(task, now_ns()).filter(|_| !task.is_runnable()) {
         classify_sleep(thread, task.0.address(), Registers::of(task).0.0, 0);
-        thread.wait.flags |= EARLIER;
+        thread.wait.flags.set_flags(EARLIER);
     }
 }
 
@@ -71,110 +82,99 @@ fn entry(task: Task<Typed>, now: u64) -> Option<threads::Entry> {
         count(Counter::LostSwitches);
         return None;
     };
-    if thread.since_ns == 0 {
-        thread.owner = task.process_id();
-        [thread.seen_asked_bytes, thread.seen_fetched_bytes] = task.bytes_read();
+    if thread.since_ns.get() == 0 {
+        thread.owner.set(task.process_id());
+        let [asked, fetched] = task.bytes_read();
+        thread.seen_asked_bytes.set(asked);
+        thread.seen_fetched_bytes.set(fetched);
         compiler_fence(SeqCst);
-        thread.since_ns = now;
+        thread.since_ns.set(now);
     }
     Some(thread)
 }
 
 /// Lets user space, which reads the table meanwhile, tell a torn copy.
 #[inline(always)]
-fn change(thread: &mut Thread, apply: impl FnOnce(&mut Thread)) {
-    let version = &raw mut thread.version;
-    // SAFETY: the pointer comes from a reference.
+fn change(thread: &ThreadCells, apply: impl FnOnce(&ThreadCells)) {
+    let version = thread.version.as_ptr();
+    // SAFETY: the pointer comes from a cell.
     unsafe { version.write_volatile(version.read_volatile() | 1) };
     compiler_fence(SeqCst);
     apply(thread);
     compiler_fence(SeqCst);
     // SAFETY: as above.
-    unsafe { (&raw mut thread.version).write_volatile(thread.version + 1) };
+    unsafe { version.write_volatile(version.read() + 1) };
 }
 
 #[inline(always)]
-fn note_reading(thread: &mut Thread, task: Task<Typed>, now: u64) {
+fn note_reading(thread: &ThreadCells, task: Task<Typed>, now: u64) {
     let [asked, fetched] = task.bytes_read();
-    if asked != thread.seen_asked_bytes {
-        thread.read_ns = now;
+    if asked != thread.seen_asked_bytes.get() {
+        thread.read_ns.set(now);
     }
-    thread.asked_bytes += asked - thread.seen_asked_bytes;
-    thread.fetched_bytes += fetched - thread.seen_fetched_bytes;
-    (thread.seen_asked_bytes, thread.seen_fetched_bytes) = (asked, fetched);
+    thread.asked_bytes.increase(asked - thread.seen_asked_bytes.get());
+    thread.fetched_bytes.increase(fetched - thread.seen_fetched_bytes.get());
+    thread.seen_asked_bytes.set(asked);
+    thread.seen_fetched_bytes.set(fetched);
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub fn stop_running(thread: *mut Thread, now: u64) -> u32 {
-    let Some(thread) = passed(thread) else { return 0 };
-    thread.spent_ns[State::Running as usize] += now.saturating_sub(thread.since_ns);
-    thread.since_ns = now;
-    if thread.undecided_ns != 0 && State::is_io(thread.outcome.state) {
-        thread.wait = thread.outcome;
-        end_wait(thread, thread.undecided_ns, now);
-        thread.undecided_ns = 0;
+pub fn stop_running(thread: *const ThreadCells, now: u64) -> u32 {
+    let Some(thread) = passed_ref(thread) else { return 0 };
+    thread.spent_ns[State::Running as usize].increase(now.saturating_sub(thread.since_ns.get()));
+    thread.since_ns.set(now);
+    if thread.undecided_ns.get() != 0 && State::is_io(thread.outcome.state.get()) {
+        thread.wait.set(thread.outcome.get());
+        end_wait(thread, thread.undecided_ns.get(), now);
+        thread.undecided_ns.set(0);
     }
     0
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub fn start_running(thread: *mut Thread, now: u64) -> u32 {
-    let Some(thread) = passed(thread) else { return 0 };
-    let state = thread.wait.state;
-    let mut queued_ns = thread.since_ns;
+pub fn start_running(thread: *const ThreadCells, now: u64) -> u32 {
+    let Some(thread) = passed_ref(thread) else { return 0 };
+    let state = thread.wait.state.get();
+    let mut queued_ns = thread.since_ns.get();
     if state > State::Queued as u8 {
         // A wake-up can come a moment before the switch that it undoes.
-        let was_woken = thread.woken_ns >= thread.since_ns;
-        queued_ns = if was_woken { thread.woken_ns.min(now) } else { now };
-        let slept_ns = queued_ns.saturating_sub(thread.since_ns);
-        if thread.wait.flags & UNDECIDED != 0 && state == State::Idle as u8 {
-            thread.undecided_ns = slept_ns;
+        let was_woken = thread.woken_ns.get() >= thread.since_ns.get();
+        queued_ns = if was_woken { thread.woken_ns.get().min(now) } else { now };
+        let slept_ns = queued_ns.saturating_sub(thread.since_ns.get());
+        if thread.wait.flags.get() & UNDECIDED != 0 && state == State::Idle as u8 {
+            thread.undecided_ns.set(slept_ns);
         } else {
-            if was_woken && thread.was_helped != 0 {
-                thread.wait.state = State::Helped as u8;
+            if was_woken && thread.was_helped.get() != 0 {
+                thread.wait.state.set(State::Helped as u8);
             }
             end_wait(thread, slept_ns, queued_ns);
         }
     }
-    thread.spent_ns[State::Queued as usize] += now.saturating_sub(queued_ns);
-    (thread.wait.state, thread.since_ns) = (State::Running as u8, now);
+    thread.spent_ns[State::Queued as usize].increase(now.saturating_sub(queued_ns));
+    thread.wait.state.set(State::Running as u8);
+    thread.since_ns.set(now);
     0
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub fn end_wait(thread: *mut Thread, length_ns: u64, ended_ns: u64) -> u32 {
-    let Some(thread) = passed(thread) else { return 0 };
-    let Wait { name, filesystem, bytes, state, access, flags, .. } = thread.wait;
-    if let Some(spent_ns) = thread.spent_ns.get_mut(usize::from(state)) {
-        *spent_ns += length_ns;
+pub fn end_wait(thread: *const ThreadCells, length_ns: u64, ended_ns: u64) -> u32 {
+    let Some(thread) = passed_ref(thread) else { return 0 };
+    let wait = thread.wait.get();
+    if let Some(spent_ns) = thread.spent_ns.get(usize::from(wait.state)) {
+        spent_ns.increase(length_ns);
     }
-    if !State::is_io(state) {
+    if !State::is_io(wait.state) {
         return 0;
     }
-    thread.read_ns = ended_ns;
-    if access == Access::Write as u8 {
-        thread.writing_ns += length_ns;
+    thread.read_ns.set(ended_ns);
+    if wait.access == Access::Write as u8 {
+        thread.writing_ns.increase(length_ns);
     }
-    if flags & EARLIER != 0 {
-        return 0;
-    }
-    let mut record = Record {
-        kind: RecordKind::Wait as u8,
-        owner: thread.owner,
-        ended_ns,
-        latency_ns: length_ns,
-        sector: name,
-        bytes,
-        detail: filesystem,
-        op: access,
-        status: state,
-        ..Record::default()
-    };
-    if send(&mut record) == 0 {
-        count(Counter::LostWaits);
+    if wait.flags & EARLIER == 0 {
+        send_wait(&WaitRecord { owner: thread.owner.get(), ended_ns, length_ns, wait });
     }
     0
 }
@@ -185,16 +185,17 @@ pub fn end_wait(thread: *mut Thread, length_ns: u64, ended_ns: u64) -> u32 {
 pub fn sched_waking(context: BtfTracePointContext) {
     let Some(woken) = threads::find(Task(pointer(&context, 0))) else { return };
     let now = now_ns();
-    (woken.woken_ns, woken.was_helped) = (now, 0);
-    if woken.wait.state != State::Idle as u8 {
+    woken.woken_ns.set(now);
+    woken.was_helped.set(0);
+    if woken.wait.state.get() != State::Idle as u8 {
         return;
     }
     let task = Task::current();
     let Some(waker) = threads::find(task) else { return };
     if task.is_io_worker() {
-        if waker.owner == woken.owner && State::is_io(waker.outcome.state) {
-            woken.outcome = waker.outcome;
-            waker.outcome.state = 0;
+        if waker.owner.get() == woken.owner.get() && State::is_io(waker.outcome.state.get()) {
+            woken.outcome.set(waker.outcome.get());
+            waker.outcome.state.set(0);
         }
         return;
     }
@@ -202,13 +203,15 @@ pub fn sched_waking(context: BtfTracePointContext) {
     if !matches!(Registers::of(task).call(), Some(Call::Wake | Call::Write)) {
         return;
     }
-    if task.bytes_read()[0] != waker.seen_asked_bytes || now - waker.read_ns < SOURCE_FOR_NS {
-        waker.news_ns = now;
+    if task.bytes_read()[0] != waker.seen_asked_bytes.get()
+        || now - waker.read_ns.get() < SOURCE_FOR_NS
+    {
+        waker.data_ns.set(now);
     }
-    if waker.news_ns > woken.news_ns {
-        woken.news_ns = waker.news_ns;
-        waker.deliveries += 1;
-    } else if waker.owner == woken.owner {
-        woken.was_helped = 1;
+    if waker.data_ns.get() > woken.data_ns.get() {
+        woken.data_ns.set(waker.data_ns.get());
+        waker.deliveries.increase(1);
+    } else if waker.owner.get() == woken.owner.get() {
+        woken.was_helped.set(1);
     }
 }

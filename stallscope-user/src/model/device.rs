@@ -1,8 +1,9 @@
 //! Block devices and how they are stacked.
 
 use serde::{Deserialize, Serialize};
+use stallscope_common::DeviceId;
 
-use super::{DeviceId, NvmeFacts};
+use super::nvme::NvmeFacts;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -1,8 +1,7 @@
 //! GPUs, who holds them, and their activity.
 
 use serde::{Deserialize, Serialize};
-
-use super::OwnerId;
+use stallscope_common::OwnerId;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {

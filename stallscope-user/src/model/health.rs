@@ -1,8 +1,7 @@
 //! The node's and the fabric's own signals.
 
 use serde::{Deserialize, Serialize};
-
-use super::DeviceId;
+use stallscope_common::DeviceId;
 
 /// What a counter gained over a stretch of time, or what a gauge read at its end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,8 +1,11 @@
 //! Counts and times of block I/O.
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
-use super::{DeviceId, Histogram, Op, OwnerId};
+use serde::{Deserialize, Serialize};
+use stallscope_common::{DeviceId, Op, OwnerId};
+
+use super::histogram::Histogram;
 
 /// One owner's operations of one kind on one device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -26,7 +29,7 @@ pub struct IoStats {
     /// Bios whose end was not seen. They count as successes, and are in no histogram.
     pub untimed: u64,
     /// Bios that found a ring buffer full. They are in no figure that needs their sector.
-    pub folded: u64,
+    pub aggregated: u64,
     /// Bios that begin where another of this cell ended.
     pub sequential: u64,
     /// Bios that begin or end within a block of 4 KiB.
@@ -41,7 +44,7 @@ pub struct IoStats {
     // Of requests.
     pub retries: u64,
     /// They are in no device's busy time, and in no NVMe queue.
-    pub folded_requests: u64,
+    pub aggregated_requests: u64,
     pub request_bytes: Histogram,
     pub device_ns: Histogram,
 }
@@ -54,8 +57,8 @@ impl IoStats {
     }
 
     /// Those whose sector is known.
-    pub fn placed_ios(&self) -> u64 {
-        self.ios().saturating_sub(self.folded)
+    pub fn ios_with_sector(&self) -> u64 {
+        self.ios().saturating_sub(self.aggregated)
     }
 
     pub fn requests(&self) -> u64 {
@@ -71,7 +74,7 @@ impl IoStats {
         self.bytes += other.bytes;
         self.errors += other.errors;
         self.untimed += other.untimed;
-        self.folded += other.folded;
+        self.aggregated += other.aggregated;
         self.sequential += other.sequential;
         self.unaligned += other.unaligned;
         self.latency_ns.merge(&other.latency_ns);
@@ -84,7 +87,7 @@ impl IoStats {
 
     pub fn merge_requests(&mut self, other: &Self) {
         self.retries += other.retries;
-        self.folded_requests += other.folded_requests;
+        self.aggregated_requests += other.aggregated_requests;
         self.request_bytes.merge(&other.request_bytes);
         self.device_ns.merge(&other.device_ns);
     }
@@ -138,6 +141,17 @@ pub struct SlowIo {
     pub request: Option<ServedBy>,
 }
 
+impl SlowIo {
+    pub fn started_ns(&self) -> u64 {
+        self.ended_ns.saturating_sub(self.latency_ns)
+    }
+
+    /// The disk or path that served it, if that is known, or else the device that it was submitted to.
+    pub fn served_on(&self) -> DeviceId {
+        self.request.map_or(self.device, |request| request.device)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SampledIo {
     pub cell: Cell,
@@ -175,4 +189,14 @@ pub enum Stage {
     Queued,
     /// With the driver of this disk.
     Issued(DeviceId),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct InFlight {
+    pub seen_at_ns: u64,
+    /// The I/Os in flight on each device.
+    pub ios: BTreeMap<DeviceId, u64>,
+    /// The oldest of those that have taken over a second so far.
+    pub hung: Vec<PendingIo>,
 }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use stallscope_common::DeviceId;
 
-use super::{Device, DeviceId, Mount};
+use super::{device::Device, wait::Mount};
 
 pub struct Examination {
     pub host: String,

@@ -1,8 +1,9 @@
 //! NVMe: what sysfs says of a controller, what happens to it, and the target's side.
 
 use serde::{Deserialize, Serialize};
+use stallscope_common::{DeviceId, Op};
 
-use super::{DeviceId, Histogram, Op};
+use super::histogram::Histogram;
 
 /// Of a namespace, a path or a controller. Each has only some of these.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

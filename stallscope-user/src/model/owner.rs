@@ -1,8 +1,9 @@
 //! Who submits I/O.
 
 use serde::{Deserialize, Serialize};
+use stallscope_common::{KernelWork, OwnerId};
 
-use super::{CpuPool, KernelWork, OwnerId};
+use super::thread::CpuPool;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

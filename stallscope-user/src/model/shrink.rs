@@ -4,40 +4,36 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::*;
 
-/// What folded processes are counted under. No process has PID 0.
+/// What merged processes are counted under. No process has PID 0.
 pub const OTHER_SELECTED: OwnerId = OwnerId::process(0, 1 << 10);
 pub const OTHER_NEIGHBOURS: OwnerId = OwnerId::process(0, 2 << 10);
 
 /// Of each list.
 const KEPT: usize = 4096;
 /// I/O can end after its process has. If it does so later than this, the process counts twice.
-const AFTERLIFE_NS: u64 = SECOND_NS;
+const LATE_IO_NS: u64 = SECOND_NS;
 
-/// Adds the entries that have a new key to those under that key.
-pub fn rekey<K: Ord, V: Default>(
-    map: &mut BTreeMap<K, V>,
-    new_key: impl Fn(&K) -> Option<K>,
-    add: impl Fn(&mut V, &V),
-) {
-    let moved: Vec<_> = map.extract_if(.., |key, _| new_key(key).is_some()).collect();
-    for (key, value) in moved {
-        add(map.entry(new_key(&key).unwrap_or(key)).or_default(), &value);
-    }
-}
-
-/// Counts the owners that have an heir under that one.
-pub fn fold_owners(
+/// Counts each owner under the one that `merged_into` gives for it, if it gives one.
+pub fn merge_owners(
     counts: &mut Counts,
     files: &mut Files,
-    heir: impl Fn(OwnerId) -> Option<OwnerId>,
+    merged_into: impl Fn(OwnerId) -> Option<OwnerId>,
 ) {
-    rekey(&mut counts.io, |cell| Some(Cell { owner: heir(cell.owner)?, ..*cell }), IoStats::merge);
+    rekey(
+        &mut counts.io,
+        |cell| Some(Cell { owner: merged_into(cell.owner)?, ..*cell }),
+        IoStats::merge,
+    );
     rekey(
         &mut counts.waits,
-        |cell| Some(WaitCell { owner: heir(cell.owner)?, ..*cell }),
+        |cell| Some(WaitCell { owner: merged_into(cell.owner)?, ..*cell }),
         WaitStats::merge,
     );
-    rekey(files, |key| Some(FileKey { owner: heir(key.owner)?, ..key.clone() }), FileCost::merge);
+    rekey(
+        files,
+        |key| Some(FileKey { owner: merged_into(key.owner)?, ..key.clone() }),
+        FileCost::merge,
+    );
 }
 
 impl Interval {
@@ -53,13 +49,13 @@ impl Interval {
             trim_files(&mut self.files, KEPT);
         }
         if self.gpu_contexts.len() > KEPT {
-            self.join_sightings();
+            self.join_gpu_contexts();
         }
         if self.gpu_samples.len() > 4 * KEPT {
             self.halve_gpu_samples();
         }
         if self.owners.len() > KEPT {
-            self.fold_short_lived(start_unix_ns);
+            self.merge_short_lived(start_unix_ns);
         }
         if self.threads.len() > 4 * KEPT {
             let ended: BTreeSet<ThreadId> = self
@@ -77,7 +73,7 @@ impl Interval {
     }
 
     /// Leaves the first and the last of each context.
-    fn join_sightings(&mut self) {
+    fn join_gpu_contexts(&mut self) {
         let mut ends: BTreeMap<_, [GpuContext; 2]> = BTreeMap::new();
         for context in self.gpu_contexts.drain(..) {
             let [_, last] = ends.entry((context.owner, context.gpu)).or_insert([context; 2]);
@@ -110,7 +106,7 @@ impl Interval {
     }
 
     /// Those that nothing outside this interval knows of.
-    fn fold_short_lived(&mut self, start_unix_ns: u64) {
+    fn merge_short_lived(&mut self, start_unix_ns: u64) {
         let processes =
             || self.owners.iter().filter_map(|(id, owner)| Some((*id, owner.process()?)));
         let holders = self.gpu_contexts.iter().map(|context| context.owner);
@@ -118,10 +114,10 @@ impl Interval {
             processes().map(|(_, facts)| facts.parent).chain(holders).collect();
         // Under `--gpu`, or with no selector, being watched is all that shows a selection here.
         let watched: BTreeSet<OwnerId> = self.threads.keys().map(|id| id.owner).collect();
-        let heirs: BTreeMap<OwnerId, OwnerId> = processes()
+        let merged: BTreeMap<OwnerId, OwnerId> = processes()
             .filter(|(id, facts)| facts.started_unix_ns > start_unix_ns && !needed.contains(id))
             .filter(|(_, facts)| {
-                facts.exited_ns.is_some_and(|at_ns| at_ns + AFTERLIFE_NS < self.end_ns)
+                facts.exited_ns.is_some_and(|at_ns| at_ns + LATE_IO_NS < self.end_ns)
             })
             .map(|(id, facts)| {
                 (
@@ -139,19 +135,19 @@ impl Interval {
         let in_waits = self.counts.waits.keys().map(|cell| (cell.owner, (0, DeviceId::NONE)));
         let mut most_used: BTreeMap<OwnerId, (u64, DeviceId)> = BTreeMap::new();
         for (id, used) in
-            in_io.chain(in_waits).filter(|(id, _)| heirs.get(id) == Some(&OTHER_SELECTED))
+            in_io.chain(in_waits).filter(|(id, _)| merged.get(id) == Some(&OTHER_SELECTED))
         {
             let most = most_used.entry(id).or_default();
             *most = used.max(*most);
         }
         most_used
             .into_values()
-            .for_each(|(_, device)| *self.folded_processes.entry(device).or_default() += 1);
-        self.owners.retain(|id, _| !heirs.contains_key(id));
-        fold_owners(&mut self.counts, &mut self.files, |id| heirs.get(&id).copied());
+            .for_each(|(_, device)| *self.merged_processes.entry(device).or_default() += 1);
+        self.owners.retain(|id, _| !merged.contains_key(id));
+        merge_owners(&mut self.counts, &mut self.files, |id| merged.get(&id).copied());
         rekey(
             &mut self.threads,
-            |id| Some(ThreadId { owner: *heirs.get(&id.owner)?, tid: 0 }),
+            |id| Some(ThreadId { owner: *merged.get(&id.owner)?, tid: 0 }),
             Activity::merge,
         );
     }
@@ -161,7 +157,7 @@ impl Interval {
 mod tests {
     use super::*;
     use crate::{
-        analysis::Analysis,
+        query::Trace,
         testing::{DISK, Scene},
     };
 
@@ -193,9 +189,9 @@ mod tests {
                 .max(backlog.gpu_samples.len() / 4)
                 <= KEPT + 1
         );
-        let mut analysis = Analysis::new(scene.analysis.header);
-        analysis.absorb(&backlog);
-        let summary = analysis.summary();
+        let mut trace = Trace::new(scene.trace.header().clone());
+        trace.absorb(&backlog);
+        let summary = trace.summary();
         let (listed, others) =
             (summary.processes.len() as u64 - 1, summary.other_processes.unwrap());
         assert_eq!((listed + others.count.unwrap(), summary.total.read.requests), (20_000, 20_000));

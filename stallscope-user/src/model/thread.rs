@@ -1,8 +1,7 @@
 //! Where the time of threads goes.
 
 use serde::{Deserialize, Serialize};
-
-use super::OwnerId;
+use stallscope_common::OwnerId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ThreadId {

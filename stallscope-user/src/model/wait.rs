@@ -3,15 +3,17 @@
 use std::{collections::BTreeMap, net::SocketAddr};
 
 use serde::{Deserialize, Serialize};
+use stallscope_common::{Access, DeviceId, OwnerId};
 
-use super::{Access, DeviceId, Histogram, OwnerId};
+use super::histogram::Histogram;
 
 /// A filesystem's device number, as the kernel keeps it. 0 is none, or an unknown one.
 pub type FilesystemId = u32;
 
+/// What a thread waits on: a mount, a raw device or a network peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Place {
+pub enum WaitTarget {
     /// A filesystem on a block device, or the device itself.
     Disk(FilesystemId),
     /// Any other filesystem.
@@ -20,7 +22,7 @@ pub enum Place {
     Peer(Option<SocketAddr>),
 }
 
-impl Place {
+impl WaitTarget {
     pub fn filesystem(self) -> Option<FilesystemId> {
         match self {
             Self::Disk(id) | Self::Filesystem(id) => Some(id).filter(|&id| id != 0),
@@ -32,14 +34,15 @@ impl Place {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct WaitCell {
     pub owner: OwnerId,
-    pub place: Place,
+    #[serde(rename = "place")]
+    pub target: WaitTarget,
     pub access: Access,
 }
 
 impl WaitCell {
     /// Where an owner's cells begin in an ordered map.
     pub fn first_of(owner: OwnerId) -> Self {
-        Self { owner, place: Place::Disk(0), access: Access::Read }
+        Self { owner, target: WaitTarget::Disk(0), access: Access::Read }
     }
 }
 
@@ -86,7 +89,8 @@ impl Mount {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FileKey {
     pub owner: OwnerId,
-    pub place: Place,
+    #[serde(rename = "place")]
+    pub target: WaitTarget,
     pub is_directory: bool,
     pub path: FilePath,
 }

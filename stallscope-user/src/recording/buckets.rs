@@ -17,6 +17,7 @@ const LARGEST_COUNT: u64 = 1 << 40;
 
 /// The first bucket's index. Then, for each bucket, a letter for the empty ones before it, `a` for
 /// none, and its count unless that is 1.
+#[derive(Default)]
 pub struct Buckets(Vec<(u16, u64)>);
 
 impl Buckets {

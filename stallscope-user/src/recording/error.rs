@@ -3,7 +3,7 @@
 use std::io;
 
 use super::line::VERSION;
-use crate::units;
+use crate::model::timestamp;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Problem {
@@ -28,7 +28,6 @@ pub enum Problem {
 }
 
 fn remedy(sound_unix_ns: Option<u64>) -> String {
-    let part =
-        |unix_ns| format!(", or read the part before with --to {}", units::timestamp(unix_ns));
+    let part = |unix_ns| format!(", or read the part before with --to {}", timestamp(unix_ns));
     format!("Copy it again{}", sound_unix_ns.map(part).unwrap_or_default())
 }

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Result, anyhow, bail};
 
-use super::{Problem, Reader};
+use super::{error::Problem, reader::Reader};
 
 pub(super) fn open(path: &Path) -> Result<Reader<BufReader<File>>, Problem> {
     Reader::open(BufReader::with_capacity(128 << 10, File::open(path)?))

@@ -1,6 +1,8 @@
 //! One line of a recording. Each has a `type`, and its content under that same name.
 
 use serde::Deserialize;
+use serde_json::Value;
+use serde_path_to_error::Segment;
 
 use super::tables::*;
 use crate::model::{Header, Interval, SECOND_NS};
@@ -12,7 +14,7 @@ const LATEST_NS: u64 = 1_000_000_000 * SECOND_NS;
 
 /// What the first line has in every version.
 #[derive(Deserialize)]
-pub struct Greeting {
+pub struct FirstLine {
     pub format: String,
     pub version: u64,
     pub header: serde_json::Value,
@@ -50,23 +52,66 @@ pub struct Line {
 
 impl Line {
     /// Moves its table into `open`. None if that does not fit together.
-    pub fn add_rows(&mut self, open: &mut Interval) -> Option<()> {
-        fn rows<T: Table>(table: &mut Option<T>) -> Option<Vec<T::Row>> {
-            table.take().map_or(Some(Vec::new()), T::rows)
+    pub fn add_rows(
+        &mut self,
+        open: &mut Interval,
+        missing: &mut dyn FnMut(&'static str),
+    ) -> Option<()> {
+        macro_rules! rows {
+            ($table:ident) => {
+                self.$table.take().map_or(Some(Vec::new()), |table| table.rows(missing))?
+            };
         }
-        open.counts.io.extend(rows(&mut self.io)?);
-        for slow in rows(&mut self.slowest)? {
+        open.counts.io.extend(rows!(io));
+        for slow in rows!(slowest) {
             open.counts.io.get_mut(&slow.cell)?.offer_slow(slow.io);
         }
-        open.sampled.extend(rows(&mut self.sampled)?);
-        open.counts.queue_device_ns.extend(rows(&mut self.queues)?);
-        open.counts.waits.extend(rows(&mut self.waits)?);
-        open.threads.extend(rows(&mut self.threads)?);
-        open.files.extend(rows(&mut self.files)?);
-        open.gpu_samples.extend(rows(&mut self.gpu_samples)?);
-        open.owners.extend(rows(&mut self.owners)?);
+        open.sampled.extend(rows!(sampled));
+        open.counts.queue_device_ns.extend(rows!(queues));
+        open.counts.waits.extend(rows!(waits));
+        open.threads.extend(rows!(threads));
+        open.files.extend(rows!(files));
+        open.gpu_samples.extend(rows!(gpu_samples));
+        open.owners.extend(rows!(owners));
         Some(())
     }
+}
+
+/// Each try parses the whole line again, so this bounds the work for one line.
+const MOST_REPARSED_BYTES: usize = 64 << 20;
+
+/// Reads a line that has values which a later release added to an enum, without their rows.
+pub fn without_unknown_values(text: &[u8]) -> Option<Line> {
+    let mut line: Value = serde_json::from_slice(text).ok()?;
+    for _ in 0..MOST_REPARSED_BYTES / text.len() {
+        let error = match serde_path_to_error::deserialize(&line) {
+            Ok(known) => return Some(known),
+            Err(error) if error.inner().to_string().starts_with("unknown variant") => error,
+            Err(_) => return None,
+        };
+        // A row is an item of the outermost list. Outside any list, the field takes its default.
+        let path = Vec::from_iter(error.path().iter());
+        let depth = path
+            .iter()
+            .position(|step| matches!(step, Segment::Seq { .. }))
+            .unwrap_or(path.len() - 1);
+        let is_table = line["type"] != "interval";
+        let mut parents = path[..depth - usize::from(is_table)].iter();
+        match (
+            parents.try_fold(&mut line, |parent, step| parent.get_mut(step.to_string()))?,
+            path[depth],
+        ) {
+            (Value::Array(rows), Segment::Seq { index }) => _ = rows.remove(*index),
+            (Value::Object(columns), Segment::Seq { index }) => {
+                let columns = columns.values_mut().filter_map(Value::as_array_mut);
+                columns
+                    .filter(|cells| *index < cells.len())
+                    .for_each(|cells| _ = cells.remove(*index));
+            }
+            (parent, field) => _ = parent.as_object_mut()?.remove(&field.to_string())?,
+        }
+    }
+    None
 }
 
 /// Puts an interval's tables together with its closing line.

@@ -8,15 +8,16 @@ mod playback;
 mod reader;
 mod run;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod text;
 mod writer;
 
-pub use error::Problem;
-pub use file::{RecordingFile, refuse_to_replace};
-pub use playback::{Ending, Mark, Playback};
-pub use reader::Reader;
-pub use run::{Run, find_runs};
-pub use writer::Writer;
-
 #[cfg(test)]
-mod tests;
+pub use self::reader::Reader;
+pub use self::{
+    file::{RecordingFile, refuse_to_replace},
+    playback::{Ending, Mark, Playback},
+    run::{Run, find_runs},
+    writer::Writer,
+};

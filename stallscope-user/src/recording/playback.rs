@@ -8,13 +8,20 @@ use std::{
 use anyhow::Result;
 
 use super::{
-    Reader, Run,
     file::{is_gone, naming, open},
-    run::Part,
+    reader::Reader,
+    run::{Part, Run},
 };
 use crate::model::Interval;
 
 impl Run {
+    /// This reads through the last file.
+    pub fn end_unix_ns(&self) -> Result<u64> {
+        let mut playback = self.play(u64::MAX)?;
+        while playback.next(u64::MAX)?.is_some() {}
+        Ok(self.header.started_unix_ns + playback.reached_ns())
+    }
+
     /// From the file that has `from_ns`. Each file names all that it needs.
     pub fn play(&self, from_ns: u64) -> Result<Playback<'_>> {
         let mut parts = self.parts.range(self.part_at(from_ns)..).peekable();

@@ -1,10 +1,13 @@
 //! Reads one file of a recording, an interval at a time.
 
-use std::io::{self, BufRead, Read, Seek};
+use std::{
+    collections::BTreeSet,
+    io::{self, BufRead, Read, Seek},
+};
 
 use super::{
-    Problem,
-    line::{self, FORMAT, Greeting, Line, Stamp, VERSION},
+    error::Problem,
+    line::{self, FORMAT, FirstLine, Line, Stamp, VERSION},
     text::Text,
 };
 use crate::model::{Header, Interval};
@@ -37,30 +40,32 @@ impl<R: BufRead + Seek> Reader<R> {
             });
         }
         let first = String::from_utf8_lossy(&reader.line);
-        let greeting = match serde_json::from_str::<Greeting>(first.trim_start_matches('\u{feff}'))
-        {
-            Ok(greeting) if greeting.format == FORMAT => greeting,
-            Err(error) if error.is_eof() && !first.ends_with('\n') => {
-                return Err(Problem::CutHeader);
-            }
-            _ => return Err(Problem::Foreign),
-        };
-        if greeting.version > VERSION {
-            let release = greeting.header["release"].as_str().unwrap_or("?").to_owned();
-            return Err(Problem::Newer { version: greeting.version, release });
+        let first_line =
+            match serde_json::from_str::<FirstLine>(first.trim_start_matches('\u{feff}')) {
+                Ok(first_line) if first_line.format == FORMAT => first_line,
+                Err(error) if error.is_eof() && !first.ends_with('\n') => {
+                    return Err(Problem::CutHeader);
+                }
+                _ => return Err(Problem::Foreign),
+            };
+        if first_line.version > VERSION {
+            let release = first_line.header["release"].as_str().unwrap_or("?").to_owned();
+            return Err(Problem::Newer { version: first_line.version, release });
         }
         reader.header =
-            serde_json::from_value(greeting.header).map_err(|error| reader.damaged(error))?;
-        if !line::is_plausible(&reader.header, greeting.start_ns) {
+            serde_json::from_value(first_line.header).map_err(|error| reader.damaged(error))?;
+        if !line::is_plausible(&reader.header, first_line.start_ns) {
             return Err(reader.damaged("its header's times are impossible"));
         }
-        reader.reached_ns = greeting.start_ns;
+        reader.reached_ns = first_line.start_ns;
         Ok(reader)
     }
 
     /// One that ends by `skim_until_ns` comes without its measurements, which is much faster.
     pub fn next(&mut self, skim_until_ns: u64) -> Result<Option<Interval>, Problem> {
         let (mut tables, mut lines, mut bytes) = (Interval::default(), 0, 0);
+        let mut notes = BTreeSet::new();
+        let mut note = |text: String| _ = notes.insert(text);
         while self.next_line()? {
             bytes += self.line.len();
             if self.is_whole {
@@ -77,17 +82,28 @@ impl<R: BufRead + Seek> Reader<R> {
                 Ok(line) => line,
                 Err(_) if !self.line.ends_with(b"\n") => break,
                 Err(error) => {
-                    return Err(self.damaged(format!("a line is not as it was written ({error})")));
+                    let known = line::without_unknown_values(&self.line);
+                    note("the recording has kinds of rows that this release does not know, and they are left out".into());
+                    known.ok_or_else(|| {
+                        self.damaged(format!("a line is not as it was written ({error})"))
+                    })?
                 }
             };
-            line.add_rows(&mut tables)
+            let kind = line.kind.clone();
+            let mut missing = |column| {
+                note(format!(
+                    "the recording has no column {kind}.{column}, so figures that need it are incomplete"
+                ))
+            };
+            line.add_rows(&mut tables, &mut missing)
                 .ok_or_else(|| self.damaged("a table lacks some of its rows"))?;
             self.is_whole = line.kind == "end";
             let Some(closing) = line.interval else {
                 lines += 1;
                 continue;
             };
-            let interval = line::joined(tables, *closing);
+            let mut interval = line::joined(tables, *closing);
+            interval.notes.extend(notes);
             if line.lines != Some(lines) || interval.start_ns != self.reached_ns {
                 return Err(self.damaged("lines are missing, or out of order"));
             } else if !line::is_orderly(&interval) {

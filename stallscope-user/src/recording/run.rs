@@ -9,8 +9,9 @@ use std::{
 use anyhow::{Context, Result, bail};
 
 use super::{
-    Problem, Reader,
+    error::Problem,
     file::{is_gone, naming, open},
+    reader::Reader,
 };
 use crate::model::Header;
 
@@ -93,13 +94,6 @@ fn recordings_in(directory: &Path) -> Result<Vec<PathBuf>> {
 impl Run {
     pub fn start_unix_ns(&self) -> u64 {
         self.header.started_unix_ns + self.parts.keys().next().copied().unwrap_or(0)
-    }
-
-    /// This reads through the last file.
-    pub fn end_unix_ns(&self) -> Result<u64> {
-        let mut playback = self.play(u64::MAX)?;
-        while playback.next(u64::MAX)?.is_some() {}
-        Ok(self.header.started_unix_ns + playback.reached_ns())
     }
 
     /// Of the files that have anything between two times.

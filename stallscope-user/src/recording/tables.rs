@@ -12,28 +12,38 @@ pub trait Table: Default + Serialize {
 
     fn push(&mut self, row: Self::Borrowed<'_>);
 
-    /// None if its columns differ in length.
-    fn rows(self) -> Option<Vec<Self::Row>>;
+    /// None if its columns differ in length, or if it lacks a column of the rows' key. Any other
+    /// column may be missing, as in a recording that is older than the column. `missing` hears of it.
+    fn rows(self, missing: &mut dyn FnMut(&'static str)) -> Option<Vec<Self::Row>>;
 }
 
 /// Each column comes from the borrowed row, and the last expression makes a row from the columns.
+/// The first block has the columns that no row makes sense without.
 macro_rules! table {
-    ($name:ident($source:pat => $borrowed:ty) { $($column:ident: $kind:ty = $value:expr,)* } -> $row:ty = $built:expr) => {
+    ($name:ident($source:pat => $borrowed:ty)
+     { $($key:ident: $key_kind:ty = $key_value:expr,)* }
+     { $($column:ident: $kind:ty = $value:expr,)* } -> $row:ty = $built:expr) => {
         #[derive(Default, Serialize, Deserialize)]
-        pub struct $name { $($column: Vec<$kind>,)* }
+        pub struct $name { $($key: Vec<$key_kind>,)* $($column: Option<Vec<$kind>>,)* }
 
         impl Table for $name {
             type Borrowed<'a> = $borrowed;
             type Row = $row;
 
             fn push(&mut self, $source: Self::Borrowed<'_>) {
-                $(self.$column.push($value);)*
+                $(self.$key.push($key_value);)*
+                $(self.$column.get_or_insert_default().push($value);)*
             }
 
-            fn rows(self) -> Option<Vec<$row>> {
-                let length = [$(self.$column.len()),*].into_iter().max()?;
-                $(let mut $column = self.$column.into_iter();)*
+            fn rows(self, _missing: &mut dyn FnMut(&'static str)) -> Option<Vec<$row>> {
+                let length = [$(self.$key.len(),)* $(self.$column.as_ref().map_or(0, Vec::len),)*].into_iter().max()?;
+                $(let mut $key = self.$key.into_iter();)*
+                $(let mut $column = self.$column.unwrap_or_else(|| {
+                    _missing(stringify!($column));
+                    (0..length).map(|_| Default::default()).collect()
+                }).into_iter();)*
                 let row = |_| {
+                    $(let $key = $key.next()?;)*
                     $(let $column = $column.next()?;)*
                     Some($built)
                 };
@@ -50,14 +60,15 @@ table! {
         device: DeviceId = cell.device,
         op: Op = cell.op,
         nested: bool = cell.nested,
+    } {
         bytes: u64 = stats.bytes,
         errors: u64 = stats.errors,
         untimed: u64 = stats.untimed,
-        folded: u64 = stats.folded,
+        folded: u64 = stats.aggregated,
         sequential: u64 = stats.sequential,
         unaligned: u64 = stats.unaligned,
         retries: u64 = stats.retries,
-        folded_requests: u64 = stats.folded_requests,
+        folded_requests: u64 = stats.aggregated_requests,
         in_throttle_ns: u64 = stats.layers.throttle_ns,
         in_stacked_ns: u64 = stats.layers.stacked_ns,
         // These two mostly equal a histogram's sum.
@@ -78,7 +89,9 @@ table! {
     } -> (Cell, IoStats) = (
         Cell { owner, top, device, op, nested },
         IoStats {
-            bytes, errors, untimed, folded, sequential, unaligned, retries, folded_requests,
+            bytes, errors, untimed, sequential, unaligned, retries,
+            aggregated: folded,
+            aggregated_requests: folded_requests,
             layers: Layers {
                 throttle_ns: in_throttle_ns,
                 stacked_ns: in_stacked_ns,
@@ -105,6 +118,7 @@ table! {
         device: DeviceId = cell.device,
         op: Op = cell.op,
         nested: bool = cell.nested,
+    } {
         ended_ns: u64 = io.ended_ns,
         latency_ns: u64 = io.latency_ns,
         device_ns: Option<u64> = io.device_ns,
@@ -124,6 +138,7 @@ table! {
     Queues((key, times) => (&'a (DeviceId, u16), &'a Histogram)) {
         device: DeviceId = key.0,
         queue: u16 = key.1,
+    } {
         device_sum_ns: u64 = times.sum,
         device_max_ns: u64 = times.max,
         device_buckets: Buckets = Buckets::of(times),
@@ -133,8 +148,9 @@ table! {
 table! {
     Waits((cell, stats) => (&'a WaitCell, &'a WaitStats)) {
         owner: OwnerId = cell.owner,
-        place: Place = cell.place,
+        place: WaitTarget = cell.target,
         access: Access = cell.access,
+    } {
         sized: u64 = stats.sized,
         sized_bytes: u64 = stats.sized_bytes,
         files: u64 = stats.files,
@@ -142,7 +158,7 @@ table! {
         wait_max_ns: u64 = stats.wait_ns.max,
         wait_buckets: Buckets = Buckets::of(&stats.wait_ns),
     } -> (WaitCell, WaitStats) = (
-        WaitCell { owner, place, access },
+        WaitCell { owner, target: place, access },
         WaitStats { wait_ns: wait_buckets.with(wait_sum_ns, wait_max_ns), sized, sized_bytes, files },
     )
 }
@@ -151,6 +167,7 @@ table! {
     Threads((id, activity) => (&'a ThreadId, &'a Activity)) {
         owner: OwnerId = id.owner,
         tid: u32 = id.tid,
+    } {
         running_ns: u64 = activity.running_ns,
         queued_ns: u64 = activity.queued_ns,
         device_ns: u64 = activity.device_ns,
@@ -180,13 +197,14 @@ table! {
 table! {
     FileCosts((key, cost) => (&'a FileKey, &'a FileCost)) {
         owner: OwnerId = key.owner,
-        place: Place = key.place,
+        place: WaitTarget = key.target,
         is_directory: bool = key.is_directory,
         path: FilePath = key.path.clone(),
+    } {
         blocked_ns: u64 = cost.blocked_ns,
         waits: u64 = cost.waits,
     } -> (FileKey, FileCost) = (
-        FileKey { owner, place, is_directory, path },
+        FileKey { owner, target: place, is_directory, path },
         FileCost { blocked_ns, waits },
     )
 }
@@ -198,7 +216,7 @@ table! {
         start_ns: u64 = sample.start_ns,
         length_ns: u64 = sample.end_ns - sample.start_ns,
         value: u64 = sample.value,
-    } -> GpuSample = GpuSample {
+    } {} -> GpuSample = GpuSample {
         gpu, signal, start_ns, end_ns: start_ns.saturating_add(length_ns), value,
     }
 }
@@ -207,5 +225,5 @@ table! {
     Owners((id, described) => (&'a OwnerId, &'a Owner)) {
         owner: OwnerId = *id,
         facts: Owner = described.clone(),
-    } -> (OwnerId, Owner) = (owner, facts)
+    } {} -> (OwnerId, Owner) = (owner, facts)
 }

@@ -1,12 +1,12 @@
 use std::{fs, io::Cursor, path::Path};
 
 use proptest::{collection::vec, prelude::*, sample::Index};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::*;
+use super::{error::Problem, reader::Reader, *};
 use crate::{
-    analysis::Analysis,
     model::*,
+    query::Trace,
     testing::{DISK, Scene, read_recording, seeded},
 };
 
@@ -26,9 +26,9 @@ fn read(file: &[u8]) -> Result<(Vec<Interval>, bool), Problem> {
 }
 
 fn sample() -> (Vec<u8>, Vec<Interval>) {
-    let Scene { analysis, mut closed, .. } = Scene::training(1, 1);
+    let Scene { trace, mut closed, .. } = Scene::training(1, 1);
     closed.truncate(8);
-    (written(&analysis.header, &closed), closed)
+    (written(trace.header(), &closed), closed)
 }
 
 fn plain(file: &[u8]) -> String {
@@ -48,7 +48,7 @@ fn problem(file: &[u8]) -> String {
 fn a_large_interval_spans_small_frames_that_each_end_on_a_line() {
     let mut scene = Scene::training(8, 200);
     scene.closed.truncate(2);
-    let file = written(&scene.analysis.header, &scene.closed);
+    let file = written(scene.trace.header(), &scene.closed);
     assert_eq!(read(&file).unwrap(), (scene.closed, true));
     let texts = Vec::from_iter(frames(&file).into_iter().map(plain));
     assert!(
@@ -118,15 +118,50 @@ fn what_is_no_recording_of_ours_is_refused_by_name() {
     }
 }
 
+/// The sample, with `edit` made to each line of this type.
+fn edited(kind: &str, edit: impl Fn(&mut Value)) -> (Vec<Interval>, Vec<String>) {
+    let text = plain(&sample().0);
+    let mut lines = Vec::from_iter(text.lines().map(|line| line.parse::<Value>().unwrap()));
+    let before = lines.clone();
+    lines.iter_mut().filter(|line| line["type"] == kind).for_each(|line| edit(&mut line[kind]));
+    assert_ne!(lines, before);
+    let text = String::from_iter(lines.iter().map(|line| line.to_string() + "\n"));
+    let (mut intervals, is_whole) = read(text.as_bytes()).unwrap();
+    assert!(is_whole);
+    let notes = intervals.iter_mut().flat_map(|one| std::mem::take(&mut one.notes)).collect();
+    (intervals, notes)
+}
+
 #[test]
-fn lines_and_fields_of_a_later_release_are_passed_over() {
+fn tables_and_columns_of_a_later_release_are_passed_over() {
     let (file, intervals) = sample();
-    let later = plain(&file)
-        .replace(r#""io":{"#, r#""io":{"new":[1],"#)
-        .replace("\"lines\":", "\"lines\":1");
+    assert_eq!(edited("io", |io| io["new"] = json!([1])), (intervals.clone(), vec![]));
     let closing = r#"{"type":"interval""#;
-    let later = later.replace(closing, &("{\"type\":\"new\"}\n".repeat(10) + closing));
+    let later = plain(&file)
+        .replace("\"lines\":", "\"lines\":1")
+        .replace(closing, &("{\"type\":\"new\"}\n".repeat(10) + closing));
+    assert!(later.contains("\"new\""));
     assert_eq!(read(later.as_bytes()).unwrap(), (intervals, true));
+}
+
+#[test]
+fn a_recording_that_is_older_than_a_column_opens_and_says_what_it_lacks() {
+    let (found, notes) = edited("io", |io| _ = io.as_object_mut().unwrap().remove("bytes"));
+    let mut expected = sample().1;
+    expected.iter_mut().flat_map(|one| one.counts.io.values_mut()).for_each(|io| io.bytes = 0);
+    assert_eq!(found, expected);
+    assert!(notes[0].contains("no column io.bytes"), "{notes:?}");
+}
+
+#[test]
+fn a_new_enum_value_costs_only_its_row() {
+    let (found, notes) = edited("gpu_samples", |samples| samples["signal"][0] = json!("new"));
+    let mut expected = sample().1;
+    expected.iter_mut().for_each(|one| _ = one.gpu_samples.remove(0));
+    assert_eq!(found, expected);
+    assert!(notes[0].contains("does not know"), "{notes:?}");
+    let event = json!([{"at_ns": 1, "device": DISK, "kind": {"new": {}}}]);
+    assert_eq!(edited("interval", |closing| closing["events"] = event.clone()).0, sample().1);
 }
 
 /// Whether all that `old` says is in `new` too.
@@ -165,10 +200,10 @@ fn every_released_format_opens_whole() {
             "{name}"
         );
 
-        let mut analysis = Analysis::new(header);
-        intervals.iter().for_each(|interval| analysis.absorb(interval));
+        let mut trace = Trace::new(header);
+        intervals.iter().for_each(|interval| trace.absorb(interval));
         let (found, live) = (
-            serde_json::to_value(analysis.summary()).unwrap(),
+            serde_json::to_value(trace.summary()).unwrap(),
             fs::read(folder.join(format!("{name}.json"))).unwrap(),
         );
         assert!(is_within(&serde_json::from_slice(&live).unwrap(), &found), "{name}");
@@ -184,7 +219,7 @@ proptest! {
         let [latency_ns, queue_ns, device_ns] = [0, 1, 2].map(|index| times[index].iter().map(|(value, shift)| value >> shift).collect());
         let stats = scene.closed[12].counts.io.values_mut().find(|stats| stats.slowest[0].device == DISK).unwrap();
         *stats = IoStats { latency_ns, queue_ns, device_ns, ..stats.clone() };
-        prop_assert_eq!(read(&written(&scene.analysis.header, &scene.closed)).unwrap(), (scene.closed, true));
+        prop_assert_eq!(read(&written(scene.trace.header(), &scene.closed)).unwrap(), (scene.closed, true));
     }
 
     #[test]
@@ -226,9 +261,9 @@ proptest! {
         match read(&text) {
             Ok(_) => {
                 let (header, intervals) = read_recording(&text);
-                let mut analysis = Analysis::new(header);
-                intervals.iter().for_each(|interval| analysis.absorb(interval));
-                prop_assert!(crate::view::text::write_summary(&mut Vec::new(), &analysis).is_ok());
+                let mut trace = Trace::new(header);
+                intervals.iter().for_each(|interval| trace.absorb(interval));
+                prop_assert!(crate::render::text::write_summary(&mut Vec::new(), &trace).is_ok());
             }
             Err(problem) => prop_assert!(!matches!(problem, Problem::Io(_)), "{}", problem),
         }

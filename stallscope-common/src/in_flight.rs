@@ -1,0 +1,87 @@
+//! The state of a bio or request between its first probe and its last.
+
+use crate::{
+    cells::with_cells,
+    identity::{DeviceId, OwnerId},
+};
+
+with_cells! {
+    /// A slot of the in-entry table. It fills two cache lines, so CPUs never share one.
+    pub struct InFlightEntry, InFlightCells {
+        /// The address of the bio or request; 0 while the slot is free.
+        pub key: u64,
+        pub owner: OwnerId,
+        /// A bio's submission, or a request's first issue; 0 while the slot is free.
+        pub started_ns: u64,
+        /// When a bio reached its latest queue, or a request was last issued.
+        pub queued_ns: u64,
+        pub sector: u64,
+        pub bytes: u32,
+        pub device: DeviceId,
+        /// The device at the top of the stack.
+        pub top: DeviceId,
+        /// With `HOLDS_REQUEST`, the time from `queued_ns` to the request's issue.
+        pub issue_delay_ns: u32,
+        pub flags: u16,
+        pub nvme_status: u16,
+        pub op: u8,
+        pub status: u8,
+        pub retries: u8,
+        pub scratch: u8,
+
+        // Valid only with `entry_flags::PART` or `NESTED`.
+        /// The bio that this one was split from, or the I/O that it was cloned for.
+        pub parent: u64,
+        // Valid only with `entry_flags::SPLIT`.
+        /// The parts of a split bio that have not ended, itself included.
+        pub parts: u64,
+        // Valid only with `entry_flags::THROTTLED`.
+        pub throttle_ns: u64,
+        // Valid only with `entry_flags::SERVED`: the times of the last request to end for this bio.
+        pub device_ns: u64,
+        pub scheduler_ns: u64,
+        pub throttle_below_ns: u64,
+        // Valid only with `entry_flags::HOLDS_REQUEST`.
+        /// The disk that its request was issued to.
+        pub issued_to: DeviceId,
+        // Valid only with `entry_flags::TARGET`.
+        pub nsid: u32,
+        // Valid only for an NVMe passthrough request.
+        pub opcode: u8,
+        pub padding: [u8; 7],
+    }
+}
+
+const _: () = assert!(size_of::<InFlightEntry>() == 128);
+
+/// docs/architecture.md draws how an entry moves through these.
+pub mod entry_flags {
+    /// A request; otherwise a bio.
+    pub const REQUEST: u16 = 1;
+    /// A bio made by a driver for an I/O on a device above.
+    pub const NESTED: u16 = 1 << 1;
+    /// The front part of a split bio.
+    pub const PART: u16 = 1 << 2;
+    /// Parts have been split off this bio.
+    pub const SPLIT: u16 = 1 << 3;
+    /// Seen ahead of `block_bio_queue` or `block_rq_issue`, which is to keep what was noted.
+    pub const EARLY: u16 = 1 << 4;
+    /// It went through a cgroup's limit.
+    pub const THROTTLED: u16 = 1 << 5;
+    /// A request has ended for this bio.
+    pub const SERVED: u16 = 1 << 6;
+    /// A request that will be issued again.
+    pub const REQUEUED: u16 = 1 << 7;
+    /// `nvme_status` was read.
+    pub const NVME: u16 = 1 << 8;
+    /// A request that is a copy of one on a device above.
+    pub const COPY: u16 = 1 << 9;
+    /// A command in the NVMe target; neither a bio nor a request.
+    pub const TARGET: u16 = 1 << 10;
+    /// A bio that a completion has touched but not ended. The kernel's flags no longer tell.
+    pub const PARTLY_DONE: u16 = 1 << 11;
+    /// A bio that shares this entry with its request, which is with the driver and has no other bio.
+    pub const HOLDS_REQUEST: u16 = 1 << 12;
+    /// The first bio of a request that was requeued, and so has an entry of its own.
+    pub const RETRIED: u16 = 1 << 13;
+}

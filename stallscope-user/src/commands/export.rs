@@ -1,0 +1,65 @@
+//! `stallscope export`.
+
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result, anyhow};
+
+use super::{
+    cli::{
+        readers::{ExportArguments, ExportFormat},
+        refuse,
+    },
+    output,
+    reading::{cursor::play_alone, progress::progress_bar, select},
+};
+use crate::{
+    model::timestamp,
+    query::Profile,
+    render::{Exporter, fio},
+};
+
+pub fn run(arguments: ExportArguments) -> Result<ExitCode> {
+    let (destination, selectors) =
+        (arguments.output.as_deref(), arguments.excerpt.selection.selectors());
+    if arguments.format == ExportFormat::Perfetto {
+        if arguments.writes {
+            refuse("--writes is for --format fio");
+        } else if output::file_of(destination).is_none() && io::stdout().is_terminal() {
+            refuse("a Perfetto trace is binary; pass --output run.pftrace");
+        }
+    }
+    let range = select::find_one(&arguments.file, &arguments.excerpt)?;
+    // Also for Perfetto, which writes as it reads: bad input then leaves --output alone.
+    let played = play_alone(&range, &selectors, &progress_bar([&range]), |_, _| Ok(()))?;
+    played.warn(&range);
+    match arguments.format {
+        ExportFormat::Fio => {
+            let header = played.trace.header();
+            let source = format!(
+                "{} on {} at {}",
+                header.selection.description,
+                header.host,
+                timestamp(header.started_unix_ns)
+            );
+            let profile =
+                Profile::of(&played.trace).ok_or("has no I/O of the selected processes to repeat");
+            let job = profile
+                .and_then(|profile| fio::job(&profile, &source, arguments.writes))
+                .map_err(|problem| anyhow!("{} {problem}", range.name()))?;
+            output::write(destination, |output| output.write_all(job.as_bytes()))?;
+        }
+        ExportFormat::Perfetto => {
+            const FAILURE: &str = "cannot write the results";
+            let mut exporter = Exporter::new(output::open(destination)?);
+            let again =
+                play_alone(&range, &selectors, &progress_bar([&range]), |trace, interval| {
+                    exporter.add(trace, interval).context(FAILURE)
+                })?;
+            exporter.finish(&again.trace).context(FAILURE)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

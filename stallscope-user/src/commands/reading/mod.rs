@@ -1,0 +1,7 @@
+//! What the commands that read recordings share. None needs root, a GPU or BTF.
+
+pub mod cursor;
+pub mod nodes;
+pub mod progress;
+pub mod select;
+pub mod time_range;

@@ -1,0 +1,159 @@
+//! Joins the parts of a job on several nodes, and judges the whole.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
+
+use super::{
+    conclusion::fills_world,
+    stalls::{judge::Judgement, slice::Slice},
+    straggler::{dominates, is_straggler},
+};
+use crate::{
+    model::OwnerId,
+    store::{Job, Store},
+};
+
+/// A job on one node.
+pub struct JobPart {
+    slurm_id: Option<String>,
+    world_size: Option<u32>,
+    rendezvous: Option<String>,
+    namespace: Option<String>,
+    /// As each rank's environment has it, even where that is not its own.
+    rank_numbers: Vec<Option<u32>>,
+    shares_gpu: bool,
+    steps: Vec<(Range<u64>, Step)>,
+}
+
+/// One step of the time axis that the nodes share.
+#[derive(Clone, Copy)]
+struct Step {
+    /// For which the GPU's activity is known.
+    seconds: f64,
+    judgement: Judgement,
+    /// The idlest rank, and the share of the step for which it idled as such.
+    idlest: Option<(OwnerId, f64)>,
+    /// The idle share of the node's busiest other rank. None if it has one rank.
+    others_idle: Option<f64>,
+}
+
+impl JobPart {
+    pub fn new(store: &Store, job: &Job, slices: &[&Slice], step_ns: u64) -> Self {
+        let catalog = store.catalog();
+        // Old slices have been joined, and span several steps.
+        let steps = |slice: &Slice| {
+            let count = ((slice.end_ns - slice.start_ns + step_ns / 2) / step_ns).max(1);
+            let first = (slice.start_ns + (slice.end_ns - slice.start_ns) / count / 2) / step_ns;
+            first..first + count
+        };
+        let judge = |run: &[&Slice]| {
+            let (sum, steps) = (Slice::sum(run.iter().copied()), steps(run[0]));
+            let step = Step {
+                seconds: sum.covered / (steps.end - steps.start) as f64,
+                judgement: Judgement::of(&sum)?,
+                idlest: sum
+                    .idle
+                    .iter()
+                    .next()
+                    .map(|((rank, _), idle_s)| (rank, idle_s / sum.covered)),
+                others_idle: (job.ranks.len() > 1).then_some(sum.others_idle / sum.covered),
+            };
+            Some((steps, step))
+        };
+        let pod = job.ranks.first().and_then(|rank| catalog.identity(*rank).pod);
+        Self {
+            slurm_id: job.is_slurm.then(|| job.id.clone()),
+            world_size: job.world_size(catalog),
+            rendezvous: job.ranks.iter().find_map(|rank| catalog.rendezvous.get(rank)).cloned(),
+            namespace: pod.and_then(|pod| Some(pod.split_once('/')?.0.to_owned())),
+            rank_numbers: job.ranks.iter().map(|rank| catalog.ranks.get(rank).copied()).collect(),
+            shares_gpu: !job.gpus.is_disjoint(&store.scope().attribution.shared_gpus),
+            steps: slices
+                .chunk_by(|one, other| steps(one) == steps(other))
+                .filter_map(judge)
+                .collect(),
+        }
+    }
+
+    /// By Slurm's id, or else as other ranks of a world of the same size that meets at the same address.
+    pub fn belongs_with(&self, parts: &[Self]) -> bool {
+        let (first, own) = (&parts[0], BTreeSet::from_iter(self.rank_numbers.iter().flatten()));
+        if self.slurm_id.is_some() || first.slurm_id.is_some() {
+            return self.slurm_id == first.slurm_id;
+        }
+        let mut taken = parts.iter().flat_map(|part| part.rank_numbers.iter().flatten());
+        self.world_size.is_some()
+            && (self.world_size, &self.rendezvous, &self.namespace)
+                == (first.world_size, &first.rendezvous, &first.namespace)
+            && !own.is_empty()
+            && !taken.any(|number| own.contains(number))
+    }
+}
+
+pub struct WholeJob {
+    /// None if no node has a step to judge.
+    pub judgement: Option<Judgement>,
+    /// For each part: what the job lost while it waited for that node.
+    pub by_part: Vec<Judgement>,
+    /// The part that the job waited for longest.
+    pub worst: usize,
+    /// That part accounts for the job's idle time.
+    pub has_one_culprit: bool,
+    /// A rank of the worst part.
+    pub straggler: Option<OwnerId>,
+    pub has_every_rank: bool,
+}
+
+impl WholeJob {
+    pub fn new(parts: &[JobPart]) -> Self {
+        // At each step the others wait for the node that idles most.
+        let mut idlest: BTreeMap<u64, (usize, Step)> = BTreeMap::new();
+        for (index, part) in parts.iter().enumerate().filter(|(_, part)| !part.shares_gpu) {
+            for (number, mut step) in part
+                .steps
+                .iter()
+                .flat_map(|(numbers, step)| numbers.clone().map(|number| (number, *step)))
+            {
+                let (held_index, held) = idlest.entry(number).or_insert((index, step));
+                if *held_index == index {
+                    continue;
+                }
+                if step.judgement.idle * step.seconds > held.judgement.idle * held.seconds {
+                    (*held_index, *held, step) = (index, step, *held);
+                }
+                let busiest = step.others_idle.unwrap_or(step.judgement.idle);
+                held.others_idle = Some(held.others_idle.map_or(busiest, |idle| idle.min(busiest)));
+            }
+        }
+        let all_s: f64 = idlest.values().map(|(_, step)| step.seconds).sum();
+        let (mut mean, mut by_part) =
+            (Judgement::default(), vec![Judgement::default(); parts.len()]);
+        let (mut by_rank, mut others_idle) = (BTreeMap::new(), 0.0);
+        for (index, step) in idlest.into_values() {
+            let weight = step.seconds / all_s;
+            mean += step.judgement * weight;
+            by_part[index] += step.judgement * weight;
+            others_idle += step.others_idle.unwrap_or(0.0) * weight;
+            for (rank, idle) in step.idlest.into_iter() {
+                *by_rank.entry((index, rank)).or_insert(0.0) += idle * weight;
+            }
+        }
+        let worst = (0..parts.len())
+            .max_by(|&one, &other| by_part[one].idle.total_cmp(&by_part[other].idle))
+            .unwrap_or(0);
+        let straggler = by_rank
+            .into_iter()
+            .find(|(_, own)| is_straggler(*own, others_idle, mean.idle, mean.cause()));
+        let numbers = parts.iter().flat_map(|part| part.rank_numbers.iter().copied());
+        Self {
+            judgement: (all_s > 0.0).then_some(mean),
+            has_one_culprit: dominates(by_part[worst].idle, mean.idle, mean.cause()),
+            straggler: straggler.map(|((_, rank), _)| rank),
+            has_every_rank: fills_world(numbers, parts[worst].world_size),
+            by_part,
+            worst,
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Why a job's GPUs idle, and what removing each cause would save. docs/verdict.md has the model.
+//!
+//! `threads` reduces an interval to a `RankTime` for each rank. Once the GPUs' samples have come,
+//! `window` makes a `Slice` of the job from those, which `tracker` keeps. `judge` reads any sum of
+//! slices.
+
+pub mod episodes;
+pub mod judge;
+pub mod phases;
+pub mod slice;
+mod threads;
+pub mod tracker;
+mod window;

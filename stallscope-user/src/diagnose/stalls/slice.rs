@@ -1,0 +1,227 @@
+//! What is kept of a job for a stretch of time. All of it is in seconds, and adds up.
+
+use crate::model::{Access, Activity, OwnerId, WaitTarget};
+
+pub fn seconds(ns: u64) -> f64 {
+    ns as f64 / 1e9
+}
+
+macro_rules! additive {
+    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $kind:ty,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default)]
+        pub struct $name { $($(#[$field_doc])* pub $field: $kind,)* }
+
+        impl std::ops::AddAssign for $name {
+            fn add_assign(&mut self, other: Self) {
+                $(self.$field += other.$field;)*
+            }
+        }
+
+        impl std::ops::Mul<f64> for $name {
+            type Output = Self;
+
+            fn mul(self, factor: f64) -> Self {
+                Self { $($field: self.$field * factor,)* }
+            }
+        }
+    };
+}
+pub(super) use additive;
+
+additive! {
+    /// A thread's time. The rest was idle.
+    Spent {
+        running: f64,
+        queued: f64,
+        device: f64,
+        filesystem: f64,
+        socket: f64,
+        /// In sleeps of a set length, or of unknown cause, or for a helper thread.
+        other: f64,
+        /// Part of `device` and `filesystem`.
+        writing: f64,
+        sleeps: f64,
+        preemptions: f64,
+        deliveries: f64,
+        asked_bytes: f64,
+        fetched_bytes: f64,
+    }
+}
+
+impl Spent {
+    pub fn of(activity: &Activity) -> Self {
+        Self {
+            running: seconds(activity.running_ns),
+            queued: seconds(activity.queued_ns),
+            device: seconds(activity.device_ns),
+            filesystem: seconds(activity.filesystem_ns),
+            socket: seconds(activity.socket_ns),
+            other: seconds(activity.unknown_ns)
+                + seconds(activity.paused_ns)
+                + seconds(activity.helped_ns),
+            writing: seconds(activity.writing_ns),
+            sleeps: activity.sleeps as f64,
+            preemptions: activity.preemptions as f64,
+            deliveries: activity.deliveries as f64,
+            asked_bytes: activity.asked_bytes as f64,
+            fetched_bytes: activity.fetched_bytes as f64,
+        }
+    }
+
+    pub fn storage(&self) -> f64 {
+        self.device + self.filesystem
+    }
+
+    pub fn cpu(&self) -> f64 {
+        self.running + self.queued
+    }
+
+    pub fn active(&self) -> f64 {
+        self.cpu() + self.storage() + self.socket + self.other
+    }
+}
+
+additive! {
+    /// A figure for each delay that an experiment could remove.
+    Delays {
+        storage: f64,
+        network: f64,
+        cpu: f64,
+    }
+}
+
+impl Delays {
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            storage: self.storage.max(other.storage),
+            network: self.network.max(other.network),
+            cpu: self.cpu.max(other.cpu),
+        }
+    }
+}
+
+additive! {
+    /// One rank's threads, and those of the loader that feeds it.
+    RankTime {
+        /// The time for which its threads were watched.
+        watched: f64,
+        trainer: Spent,
+        /// The time for which the trainer read its own data, with no loader.
+        unaided: f64,
+        /// Summed over the threads that do the loader's work, whose time is `reader_time`.
+        readers: Spent,
+        reader_time: f64,
+        /// What the slowest stage of the loader would still need, without each delay.
+        floors: Delays,
+        /// The most that the loader can have held the trainer up, by each delay and in all.
+        ceilings: Delays,
+        ceiling: f64,
+        /// The part of the storage ceiling that is for writes.
+        ceiling_for_writes: f64,
+        /// What the job's CPU work needs, given all the CPUs that it may use.
+        cpu_floor: f64,
+        /// The longest wait on storage among the other threads of the rank itself.
+        inner_wait: f64,
+        /// The time that the other ranks' GPUs idled for want of input.
+        starved_elsewhere: f64,
+    }
+}
+
+impl RankTime {
+    /// The time for which the trainer waited for input.
+    pub fn starved(&self) -> f64 {
+        (self.watched - self.trainer.active()).max(0.0)
+    }
+
+    pub fn hold_ceilings_to(&mut self, most: f64) {
+        let Delays { storage, network, cpu } = &mut self.ceilings;
+        for ceiling in [storage, network, cpu, &mut self.ceiling, &mut self.ceiling_for_writes] {
+            *ceiling = ceiling.min(most);
+        }
+    }
+}
+
+/// The few keys with the largest sums.
+#[derive(Clone, Debug)]
+pub struct Largest<K>(Vec<(K, f64)>);
+
+impl<K> Default for Largest<K> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<K: Copy + PartialEq> Largest<K> {
+    const KEPT: usize = 16;
+
+    pub fn add(&mut self, key: K, amount: f64) {
+        match self.0.iter_mut().find(|(held, _)| *held == key) {
+            Some((_, sum)) => *sum += amount,
+            None => self.0.push((key, amount)),
+        }
+        self.0.sort_by(|(_, one), (_, other)| other.total_cmp(one));
+        self.0.truncate(Self::KEPT);
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.iter().for_each(|(key, amount)| self.add(key, amount));
+    }
+
+    /// The largest first.
+    pub fn iter(&self) -> impl Iterator<Item = (K, f64)> + Clone {
+        self.0.iter().copied()
+    }
+}
+
+/// At each window it follows the rank whose GPU was idlest, since the others wait for that one.
+#[derive(Clone, Debug, Default)]
+pub struct Slice {
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub length: f64,
+    /// The time for which the GPU's activity is known, and the part in which it worked.
+    pub covered: f64,
+    pub busy: f64,
+    /// The time in which even the busiest other rank's GPU idled.
+    pub others_idle: f64,
+    /// The time in which it waited on storage or a peer at all.
+    pub loading: f64,
+    pub time: RankTime,
+    /// By rank and GPU.
+    pub idle: Largest<(OwnerId, u32)>,
+    pub waits: Largest<(WaitTarget, Access)>,
+    /// The GPU has yet to do its first work.
+    pub is_startup: bool,
+}
+
+impl Slice {
+    pub fn merge(&mut self, next: &Self) {
+        if self.length == 0.0 {
+            (self.start_ns, self.is_startup) = (next.start_ns, next.is_startup);
+        }
+        self.end_ns = next.end_ns;
+        self.length += next.length;
+        self.covered += next.covered;
+        self.busy += next.busy;
+        self.others_idle += next.others_idle;
+        self.loading += next.loading;
+        self.time += next.time;
+        self.idle.merge(&next.idle);
+        self.waits.merge(&next.waits);
+    }
+
+    pub fn sum<'a>(slices: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut sum = Self::default();
+        slices.into_iter().for_each(|slice| sum.merge(slice));
+        sum
+    }
+
+    pub fn idle_share(&self) -> Option<f64> {
+        (self.covered > 0.0).then(|| (1.0 - self.busy / self.covered).clamp(0.0, 1.0))
+    }
+
+    pub fn fetched_bytes(&self) -> f64 {
+        self.time.trainer.fetched_bytes + self.time.readers.fetched_bytes
+    }
+}

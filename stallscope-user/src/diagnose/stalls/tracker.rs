@@ -1,0 +1,337 @@
+//! Follows each job through the trace, in bounded memory.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    ops::Range,
+};
+
+use super::{
+    episodes::{Episode, Episodes},
+    phases::phases,
+    slice::{Delays, Largest, RankTime, Slice, seconds},
+    threads::{self, ThreadHistories},
+    window::Window,
+};
+use crate::{
+    model::{Access, Interval, OwnerId, SECOND_NS, Source, WaitCell, WaitTarget},
+    store::{Catalog, Job, Scope, Store, utilization_samples},
+};
+
+/// About one of the GPU's samples. Shorter intervals are joined.
+const SHORTEST_WINDOW_NS: u64 = SECOND_NS / 5;
+/// By then the GPU's samples for a window have come.
+pub const SETTLED_AFTER_NS: u64 = 3 * SECOND_NS;
+/// Past this many, the older half are joined in pairs.
+const SLICES_KEPT: usize = 2048;
+/// About what a loader's queue of batches lasts.
+const LONG_WAIT_NS: u64 = SECOND_NS / 10;
+/// With more jobs than this, those that have ended keep only their phases and latest stalls.
+const JOBS_KEPT_WHOLE: usize = 16;
+/// A GPU that is this busy has begun its work.
+const WORKING: f64 = 0.1;
+
+#[derive(Default)]
+pub struct Tracker {
+    histories: ThreadHistories,
+    /// What processes did before they held a GPU, from their first wait on.
+    startups: BTreeMap<OwnerId, Slice>,
+    recent: VecDeque<Window>,
+    /// By one of the job's ranks, since a job's id can change as more ranks appear.
+    settled_jobs: BTreeMap<OwnerId, Settled>,
+    gpus_known_ns: Option<u64>,
+}
+
+#[derive(Default)]
+struct Settled {
+    slices: Vec<Slice>,
+    episodes: Episodes,
+}
+
+impl Settled {
+    fn condense(&mut self) {
+        const KEPT: usize = 32;
+        if self.slices.len() > KEPT {
+            let phases: Vec<Slice> = phases(&Vec::from_iter(&self.slices))
+                .into_iter()
+                .map(|phase| phase.slice)
+                .collect();
+            self.slices = phases.chunks(phases.len().div_ceil(KEPT)).map(Slice::sum).collect();
+            self.episodes.ended =
+                self.episodes.ended.split_off(self.episodes.ended.len().saturating_sub(KEPT));
+        }
+    }
+}
+
+/// A job's whole timeline so far.
+pub struct JobTimeline<'a> {
+    settled: Option<&'a Settled>,
+    unsettled: Vec<Slice>,
+}
+
+impl JobTimeline<'_> {
+    /// Those whose middle lies in `span`.
+    pub fn slices(&self, span: Range<u64>) -> Vec<&Slice> {
+        let all = self.settled.iter().flat_map(|settled| &settled.slices).chain(&self.unsettled);
+        all.filter(|slice| span.contains(&slice.start_ns.midpoint(slice.end_ns))).collect()
+    }
+
+    /// Those that touch `span`, and one that is still going on.
+    pub fn episodes(&self, span: Range<u64>) -> Vec<Episode> {
+        let open = self.settled.and_then(|settled| settled.episodes.open.clone());
+        let mut latest = Episodes { open, ..Episodes::default() };
+        self.unsettled.iter().for_each(|slice| latest.add(slice));
+        latest.end();
+        let all =
+            self.settled.iter().flat_map(|settled| &settled.episodes.ended).chain(&latest.ended);
+        all.filter(|episode| episode.start_ns < span.end && span.start < episode.end_ns)
+            .copied()
+            .collect()
+    }
+}
+
+impl Tracker {
+    pub fn note_gpus(&mut self, interval: &Interval) {
+        if !interval.gpus.is_empty() {
+            self.gpus_known_ns.get_or_insert(interval.end_ns);
+        }
+    }
+
+    pub fn forget_gone(&mut self, catalog: &Catalog) {
+        self.settled_jobs.retain(|rank, _| catalog.holdings.contains_key(rank));
+    }
+
+    pub fn absorb(&mut self, interval: &Interval, store: &Store) {
+        let (catalog, scope) = (store.catalog(), store.scope());
+        self.note_gpus(interval);
+        self.histories.absorb(interval, |id| scope.is_selected(id));
+        self.extend_startups(interval, catalog, scope);
+        if self.recent.back().is_none_or(|last| last.end_ns - last.start_ns >= SHORTEST_WINDOW_NS) {
+            self.recent.push_back(Window { start_ns: interval.start_ns, ..Window::default() });
+        }
+        self.recent.back_mut().expect("there is one now").end_ns = interval.end_ns;
+        self.add_rank_times(interval, store);
+        for sample in utilization_samples(interval) {
+            for window in &mut self.recent {
+                window.utilization.entry(sample.gpu).or_default().add(
+                    sample,
+                    window.start_ns,
+                    window.end_ns,
+                );
+            }
+        }
+        while let Some(window) =
+            self.recent.pop_front_if(|window| window.end_ns + SETTLED_AFTER_NS < interval.end_ns)
+        {
+            scope.attribution.jobs.iter().for_each(|job| self.settle(job, &window, catalog, scope));
+        }
+    }
+
+    fn extend_startups(&mut self, interval: &Interval, catalog: &Catalog, scope: &Scope) {
+        let is_unattributed = |id: &OwnerId| {
+            scope.is_selected(*id)
+                && scope.attribution.of(*id).is_none_or(|attributed| attributed.rank.is_none())
+        };
+        let waiters: BTreeSet<OwnerId> =
+            interval.counts.waits.keys().map(|cell| cell.owner).filter(is_unattributed).collect();
+        // One that has exited, or become a rank's worker, will not turn into a rank.
+        self.startups.retain(|id, _| {
+            scope.attribution.ranks.contains_key(id)
+                || is_unattributed(id)
+                    && catalog.process(*id).is_some_and(|facts| facts.exited_ns.is_none())
+        });
+        for id in waiters {
+            let (waits, long_waits) = waits_of(interval, |owner| owner == id, id..=id);
+            let length = seconds(interval.end_ns - interval.start_ns);
+            self.startups.entry(id).or_default().merge(&Slice {
+                start_ns: interval.start_ns,
+                end_ns: interval.end_ns,
+                length,
+                covered: length,
+                loading: length,
+                time: threads::rank_time(
+                    &self.histories,
+                    id,
+                    self.histories.of(id).map(|(id, history)| (id, history, true)),
+                    long_waits,
+                    interval,
+                ),
+                waits,
+                is_startup: true,
+                ..Slice::default()
+            });
+        }
+    }
+
+    fn add_rank_times(&mut self, interval: &Interval, store: &Store) {
+        let (catalog, scope) = (store.catalog(), store.scope());
+        let (attribution, length) =
+            (&scope.attribution, seconds(interval.end_ns - interval.start_ns).max(1e-9));
+        let window = self.recent.back_mut().expect("a window is open");
+        let members_of_jobs: Vec<_> = self
+            .histories
+            .all()
+            .filter_map(|(id, history)| Some((id, history, attribution.of(id.owner)?)))
+            .collect();
+        for (index, job) in attribution.jobs.iter().enumerate() {
+            let members =
+                || members_of_jobs.iter().filter(|(.., attributed)| attributed.job == index);
+            let cpu_floor = threads::cpu_floor(
+                catalog,
+                members().map(|(id, history, _)| (*id, *history)),
+                length,
+            );
+            let is_alive = |rank: &&OwnerId| {
+                catalog
+                    .process(**rank)
+                    .and_then(|facts| facts.exited_ns)
+                    .is_none_or(|at_ns| at_ns > interval.end_ns)
+            };
+            for &rank in job.ranks.iter().filter(is_alive) {
+                let (time, waits) = window.ranks.entry(rank).or_default();
+                if !scope.is_selected(rank) || store.header().is_off(Source::Sched) {
+                    continue;
+                }
+                let feeds = |owner| {
+                    attribution.of(owner).is_some_and(|attributed| {
+                        attributed.job == index && attributed.rank.is_none_or(|own| own == rank)
+                    })
+                };
+                let feeders = members()
+                    .filter(|(.., attributed)| attributed.rank.is_none_or(|own| own == rank));
+                let (new_waits, long_waits) =
+                    waits_of(interval, feeds, OwnerId(0)..=OwnerId(u64::MAX));
+                let feeders = feeders
+                    .map(|(id, history, attributed)| (*id, *history, attributed.rank.is_some()));
+                *time += RankTime {
+                    cpu_floor,
+                    ..threads::rank_time(&self.histories, rank, feeders, long_waits, interval)
+                };
+                waits.merge(&new_waits);
+            }
+        }
+    }
+
+    fn job_key(&self, job: &Job) -> Option<OwnerId> {
+        job.ranks.iter().copied().find(|rank| self.settled_jobs.contains_key(rank))
+    }
+
+    fn settle(&mut self, job: &Job, window: &Window, catalog: &Catalog, scope: &Scope) {
+        let Some(key) = self.job_key(job).or(job.ranks.first().copied()) else { return };
+        let last = self.settled_jobs.get(&key).and_then(|settled| settled.slices.last());
+        let slices = self.following(last, job, window, catalog, scope);
+        if slices.is_empty() && self.settled_jobs.len() > JOBS_KEPT_WHOLE {
+            self.settled_jobs.entry(key).and_modify(Settled::condense);
+        }
+        for slice in slices {
+            let settled = self.settled_jobs.entry(key).or_default();
+            settled.episodes.add(&slice);
+            settled.slices.push(slice);
+            if settled.slices.len() > SLICES_KEPT {
+                coarsen(&mut settled.slices);
+            }
+        }
+    }
+
+    pub fn timeline(&self, job: &Job, catalog: &Catalog, scope: &Scope) -> JobTimeline<'_> {
+        let settled = self.job_key(job).map(|key| &self.settled_jobs[&key]);
+        let mut unsettled: Vec<Slice> = Vec::new();
+        for window in &self.recent {
+            let last = unsettled.last().or(settled.and_then(|settled| settled.slices.last()));
+            unsettled.extend(self.following(last, job, window, catalog, scope));
+        }
+        JobTimeline { settled, unsettled }
+    }
+
+    /// What a process did before it held a GPU.
+    pub fn startup(&self, rank: OwnerId) -> Option<&Slice> {
+        self.startups.get(&rank)
+    }
+
+    /// The job's slice of `window`. If that is its first, and it was seen to start, its startup
+    /// comes before.
+    fn following(
+        &self,
+        last: Option<&Slice>,
+        job: &Job,
+        window: &Window,
+        catalog: &Catalog,
+        scope: &Scope,
+    ) -> Vec<Slice> {
+        let Some(mut slice) = window.slice(job, scope, &self.recent) else { return Vec::new() };
+        let came_late = |rank: &OwnerId| {
+            let first_seen_ns =
+                catalog.holdings[rank].values().map(|held| held.first_seen_ns).min();
+            // NVML's first look at the contexts follows its list of GPUs at once.
+            first_seen_ns > self.gpus_known_ns.map(|known_ns| known_ns + SECOND_NS / 5)
+        };
+        let was_starting =
+            last.map_or_else(|| job.ranks.iter().all(came_late), |last| last.is_startup);
+        slice.is_startup =
+            was_starting && slice.idle_share().is_none_or(|idle| idle > 1.0 - WORKING);
+        let startups = job
+            .ranks
+            .iter()
+            .filter(|_| last.is_none() && was_starting)
+            .filter_map(|rank| self.startup(*rank));
+        let startup =
+            startups.max_by(|one, other| one.length.total_cmp(&other.length)).map(|startup| {
+                // Between its waits it was watched too, but only the waits are kept.
+                let length =
+                    seconds(window.start_ns.saturating_sub(startup.start_ns)).max(startup.length);
+                let time = RankTime { watched: length, ..startup.time };
+                Slice {
+                    end_ns: window.start_ns.max(startup.end_ns),
+                    length,
+                    covered: length,
+                    time,
+                    ..startup.clone()
+                }
+            });
+        startup.into_iter().chain([slice]).collect()
+    }
+}
+
+/// The waits of some processes by target, and their time in long ones.
+fn waits_of(
+    interval: &Interval,
+    is_wanted: impl Fn(OwnerId) -> bool,
+    owners: std::ops::RangeInclusive<OwnerId>,
+) -> (Largest<(WaitTarget, Access)>, Delays) {
+    let (mut waits, mut long) = (Largest::default(), Delays::default());
+    let cells = interval.counts.waits.range(WaitCell::first_of(*owners.start())..);
+    for (cell, stats) in cells
+        .take_while(|(cell, _)| owners.contains(&cell.owner))
+        .filter(|(cell, _)| is_wanted(cell.owner))
+    {
+        waits.add((cell.target, cell.access), seconds(stats.wait_ns.sum));
+        let values = stats.wait_ns.values().filter(|(ns, _)| *ns >= LONG_WAIT_NS);
+        let sum = if matches!(cell.target, WaitTarget::Peer(_)) {
+            &mut long.network
+        } else {
+            &mut long.storage
+        };
+        *sum += values.map(|(ns, count)| seconds(ns) * count as f64).sum::<f64>();
+    }
+    for blocked in interval.blocked.iter().flatten().filter(|blocked| is_wanted(blocked.cell.owner))
+    {
+        waits.add(
+            (blocked.cell.target, blocked.cell.access),
+            seconds(interval.end_ns - interval.start_ns),
+        );
+    }
+    (waits, long)
+}
+
+/// Joins the shortest neighbours in the older half, so that the past fades evenly.
+fn coarsen(slices: &mut Vec<Slice>) {
+    let newer = slices.split_off(slices.len() / 2);
+    let longest = 3.0 * slices.iter().map(|slice| slice.length).sum::<f64>() / slices.len() as f64;
+    slices.dedup_by(|next, kept| {
+        let joins = kept.is_startup == next.is_startup && kept.length + next.length <= longest;
+        if joins {
+            kept.merge(next);
+        }
+        joins
+    });
+    slices.extend(newer);
+}

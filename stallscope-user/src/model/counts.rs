@@ -1,0 +1,104 @@
+//! The part of an interval that adds up.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use stallscope_common::DeviceId;
+
+use super::{
+    histogram::Histogram,
+    io::{Cell, IoStats},
+    maps::merge_maps,
+    nvme::{Failure, TargetCell, TargetStats},
+    wait::{FilesystemId, RpcStats, WaitCell, WaitStats},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counts {
+    #[serde(skip)]
+    pub io: BTreeMap<Cell, IoStats>,
+    /// The time for which each disk had a request, credited as requests end.
+    pub busy_ns: BTreeMap<DeviceId, u64>,
+    /// By NVMe queue.
+    #[serde(skip)]
+    pub queue_device_ns: BTreeMap<(DeviceId, u16), Histogram>,
+    #[serde(with = "pairs")]
+    pub failures: BTreeMap<Failure, u64>,
+    /// NVMe passthrough and admin commands, by opcode.
+    #[serde(with = "pairs")]
+    pub commands: BTreeMap<(DeviceId, u8), u64>,
+    #[serde(with = "pairs")]
+    pub target: BTreeMap<TargetCell, TargetStats>,
+    #[serde(skip)]
+    pub waits: BTreeMap<WaitCell, WaitStats>,
+    /// By NFS operation.
+    #[serde(with = "pairs")]
+    pub rpc: BTreeMap<(FilesystemId, String), RpcStats>,
+    /// NVML's bits for each reason that held a GPU's clocks down at some time.
+    pub gpu_throttles: BTreeMap<u32, u64>,
+    pub losses: Losses,
+}
+
+impl Counts {
+    pub fn merge(&mut self, other: &Self) {
+        let add = |sum: &mut u64, count: &u64| *sum += count;
+        merge_maps(&mut self.io, &other.io, IoStats::merge);
+        merge_maps(&mut self.busy_ns, &other.busy_ns, add);
+        merge_maps(&mut self.queue_device_ns, &other.queue_device_ns, Histogram::merge);
+        merge_maps(&mut self.failures, &other.failures, add);
+        merge_maps(&mut self.commands, &other.commands, add);
+        merge_maps(&mut self.target, &other.target, TargetStats::merge);
+        merge_maps(&mut self.waits, &other.waits, WaitStats::merge);
+        merge_maps(&mut self.rpc, &other.rpc, |sum, more| {
+            *sum = sum.zip(*more, u64::saturating_add)
+        });
+        merge_maps(&mut self.gpu_throttles, &other.gpu_throttles, |all, more| *all |= more);
+        self.losses = self.losses.zip(other.losses, u64::saturating_add);
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Losses {
+    pub requests: u64,
+    pub bios: u64,
+    /// The kernel skips a probe that would interrupt itself.
+    pub skipped_probe_runs: u64,
+    pub waits: u64,
+    /// Of threads that found no room in their table.
+    pub switches: u64,
+}
+
+impl Losses {
+    pub fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
+        Self {
+            requests: combine(self.requests, other.requests),
+            bios: combine(self.bios, other.bios),
+            skipped_probe_runs: combine(self.skipped_probe_runs, other.skipped_probe_runs),
+            waits: combine(self.waits, other.waits),
+            switches: combine(self.switches, other.switches),
+        }
+    }
+}
+
+/// JSON's keys are strings, so a map with a compound key goes as a list of pairs.
+mod pairs {
+    use super::*;
+
+    pub fn serialize<K: Serialize, V: Serialize, S: serde::Serializer>(
+        map: &BTreeMap<K, V>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(map)
+    }
+
+    pub fn deserialize<'de, K, V, D>(deserializer: D) -> Result<BTreeMap<K, V>, D::Error>
+    where
+        K: Deserialize<'de> + Ord,
+        V: Deserialize<'de>,
+        D: serde::Deserializer<'de>,
+    {
+        Ok(Vec::deserialize(deserializer)?.into_iter().collect())
+    }
+}

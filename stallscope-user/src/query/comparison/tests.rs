@@ -1,0 +1,124 @@
+use super::{
+    conclusion::Finding,
+    estimate::Estimate,
+    pairs::{Comparison, Pair},
+    run::ComparedRun,
+    *,
+};
+use crate::{
+    query::cost::Price,
+    testing::{DISK, Scene},
+};
+
+/// A job whose workers are blocked for this share of the time, and each read so often.
+fn run(
+    name: &str,
+    ticks: u32,
+    workers: u32,
+    blocked: impl Fn(u32) -> f64,
+    reads: usize,
+    latency_ns: u64,
+) -> ComparedRun {
+    let (mut scene, pids) = (Scene::new(Default::default()), Vec::from_iter(200..200 + workers));
+    scene.process(100, 1, "python");
+    pids.iter().for_each(|pid| _ = scene.process(*pid, 100, "worker"));
+    for tick in 0..ticks {
+        scene.hold(100, 0, 30_000);
+        scene.step(100, &pids, 0, blocked(tick));
+        pids.iter().for_each(|pid| scene.read(*pid, &[DISK], reads, latency_ns));
+        scene.close();
+    }
+    ComparedRun::new(
+        name.into(),
+        &scene.trace,
+        Some(&Price { amount: 2.0, currency: "$".into() }),
+        None,
+    )
+}
+
+fn pair(baseline: ComparedRun, other: ComparedRun) -> Pair {
+    Comparison::new(vec![baseline, other]).comparisons.remove(0)
+}
+
+#[test]
+fn a_starved_job_is_faster_on_faster_storage_and_that_saves_money() {
+    let found = pair(
+        run("slow", 60, 2, |_| 0.95, 20, 12_000_000),
+        run("fast", 60, 2, |_| 0.1, 56, 300_000),
+    );
+    assert_eq!((found.finding, found.warnings.len()), (Finding::Faster, 0));
+    assert!(
+        (found.speedup.unwrap().value - 98.0 / 35.0).abs() < 0.01
+            && found.conclusion.to_string().contains("was the limit")
+    );
+    assert!((found.saved_per_day.unwrap().value - 48.0 * (1.0 - 35.0 / 98.0)).abs() < 0.1);
+}
+
+#[test]
+fn faster_reads_that_the_job_does_not_feel_buy_nothing() {
+    let found =
+        pair(run("slow", 60, 2, |_| 0.5, 56, 2_000_000), run("fast", 60, 2, |_| 0.1, 56, 300_000));
+    assert!(
+        found.finding == Finding::Same && found.conclusion.to_string().contains("buys nothing"),
+        "{}",
+        found.conclusion
+    );
+}
+
+#[test]
+fn alike_runs_that_both_stall_do_not_clear_storage() {
+    let stalling =
+        || run("some", 60, 2, |tick| if tick % 12 == 0 { 0.95 } else { 0.1 }, 20, 300_000);
+    let found = pair(stalling(), stalling());
+    assert!(
+        !found.conclusion.to_string().contains("buys nothing")
+            && found.conclusion.to_string().contains("would save"),
+        "{}",
+        found.conclusion
+    );
+}
+
+#[test]
+fn uneven_or_brief_runs_give_no_conclusion_and_other_work_a_warning() {
+    let uneven = |slow: u32| {
+        run("uneven", 60, 2, move |tick| if tick < slow { 0.95 } else { 0.1 }, 20, 300_000)
+    };
+    assert_eq!(pair(uneven(24), uneven(30)).finding, Finding::Inconclusive);
+    let brief =
+        pair(run("brief", 8, 2, |_| 0.95, 20, 300_000), run("long", 60, 2, |_| 0.1, 20, 300_000));
+    assert_eq!(brief.finding, Finding::Inconclusive);
+    for warning in ["covers only 2.0 s", "the work or the page cache differs"] {
+        assert!(
+            brief.warnings.iter().any(|text| text.0.to_string().contains(warning)),
+            "{warning}"
+        );
+    }
+}
+
+#[test]
+fn the_knee_is_the_fewest_workers_that_come_near_the_best() {
+    let knee = |points: &[(u32, usize)]| {
+        let runs =
+            points.iter().map(|&(workers, reads)| run("", 16, workers, |_| 0.95, reads, 1_000_000));
+        Comparison::new(runs.collect()).sweep.map(|sweep| sweep.knee)
+    };
+    assert_eq!(knee(&[(8, 25), (1, 50), (2, 50), (4, 48), (16, 12)]), Some(Some(4)));
+    assert_eq!(knee(&[(1, 50), (2, 50), (4, 50)]), Some(None));
+    assert_eq!(knee(&[(2, 50), (2, 60), (4, 50)]), None);
+}
+
+#[test]
+fn the_interval_holds_the_true_mean_19_times_in_20() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut misses = |blocks: usize| {
+        let mut trial = |_: &u32| {
+            let values =
+                Vec::from_iter((0..blocks).map(|_| (0..12).map(|_| random.f64()).sum::<f64>()));
+            Estimate::of(values.iter().sum::<f64>() / blocks as f64, &values)
+                .differs_from(6.0)
+                .unwrap()
+        };
+        (0..4000).filter(&mut trial).count()
+    };
+    assert!([3, 6, 10].into_iter().all(|blocks| (150..250).contains(&misses(blocks))));
+}

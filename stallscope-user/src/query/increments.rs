@@ -1,0 +1,131 @@
+//! What one interval adds, for the metrics and the exports. The trace has absorbed the interval.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use super::{
+    figures::OpFigures,
+    rows::{events::EventRow, quality::unattributed_requests},
+    trace::Trace,
+};
+use crate::{
+    diagnose::{Cause, Judged},
+    model::{
+        Cell, Device, DeviceId, Event, Interval, IoStats, NvmeFacts, Op, OwnerId, SlowIo, Source,
+    },
+    store::{Mean, Subject, utilization_samples},
+};
+
+/// What a job lost, which counts for each of its GPUs.
+pub struct StalledGpu {
+    pub gpu: u32,
+    pub rank: OwnerId,
+    pub judged_s: f64,
+    /// The delays can overlap.
+    pub lost_s: [(Cause, f64); 4],
+}
+
+/// Of the whole node, at the interval's end.
+pub struct Trouble {
+    pub unattributed_requests: u64,
+    pub hung_ios: usize,
+    pub blocked_threads: usize,
+}
+
+/// Each I/O once: on the device that it was submitted to.
+pub fn submitted_io(interval: &Interval) -> impl Iterator<Item = (&Cell, &IoStats)> {
+    interval.counts.io.iter().filter(|(cell, stats)| !cell.nested && stats.ios() != 0)
+}
+
+/// For each GPU, the seconds that it idled and the seconds that its samples cover.
+pub fn gpu_seconds(interval: &Interval) -> impl Iterator<Item = (u32, [f64; 2])> {
+    let mut means: BTreeMap<u32, Mean> = BTreeMap::new();
+    utilization_samples(interval)
+        .for_each(|sample| means.entry(sample.gpu).or_default().add(sample, 0, u64::MAX));
+    means.into_iter().filter_map(|(gpu, mean)| {
+        let covered_s = mean.covered_ns() as f64 / 1e9;
+        Some((gpu, [covered_s * (1.0 - mean.share()?), covered_s]))
+    })
+}
+
+impl Trace {
+    pub fn stalled_gpus(&self, span: Range<u64>) -> Vec<StalledGpu> {
+        let mut stalled = Vec::new();
+        for job in self.store.traced_jobs().filter(|_| !self.header().is_off(Source::Sched)) {
+            let Judged { sum, judgement: Some(found), .. } =
+                Judged::new(&self.timeline(job).slices(span.clone()))
+            else {
+                continue;
+            };
+            let lost_s =
+                found.savings().map(|(cause, share)| (cause, (share * sum.covered).max(0.0)));
+            // Each GPU once, though a job may have several processes on it, in turn or together.
+            let gpus_of =
+                |rank| self.gpus_of(Subject::Owner(rank)).into_iter().map(move |gpu| (gpu, rank));
+            let gpus = BTreeMap::from_iter(job.ranks.iter().copied().flat_map(gpus_of));
+            stalled.extend(gpus.into_iter().map(|(gpu, rank)| StalledGpu {
+                gpu,
+                rank,
+                judged_s: sum.covered,
+                lost_s,
+            }));
+        }
+        stalled
+    }
+
+    pub fn trouble(&self, interval: &Interval) -> Trouble {
+        Trouble {
+            unattributed_requests: unattributed_requests(self.store.scope(), &interval.counts),
+            hung_ios: self.store.catalog().in_flight.hung.len(),
+            blocked_threads: self.store.catalog().blocked.len(),
+        }
+    }
+
+    /// All that were ever seen, used or not.
+    pub fn nvme_devices(&self) -> impl Iterator<Item = (DeviceId, &Device, &NvmeFacts)> {
+        let devices = self.store.catalog().devices.iter();
+        devices.filter_map(|(id, device)| Some((*id, device, device.nvme.as_ref()?)))
+    }
+
+    /// Those of the devices that are shown.
+    pub fn events<'a>(
+        &'a self,
+        interval: &'a Interval,
+    ) -> impl Iterator<Item = (&'a Event, EventRow)> {
+        let shown = interval.events.iter().filter(|event| self.store.shows_event(event));
+        shown.map(|event| (event, EventRow::new(&self.store, event)))
+    }
+
+    /// Each sample of a shown GPU's utilization: the GPU, its start, and its value in percent.
+    pub fn utilization_percent(&self, interval: &Interval) -> Vec<(u32, u64, f64)> {
+        let shown =
+            utilization_samples(interval).filter(|sample| self.shown_gpus().contains(&sample.gpu));
+        shown.map(|sample| (sample.gpu, sample.start_ns, sample.value as f64 / 10.0)).collect()
+    }
+
+    /// The reads and the writes of each shown device and selected process.
+    pub fn flows(&self, interval: &Interval) -> Vec<(Subject, Op, OpFigures)> {
+        let (scope, length_ns) = (self.store.scope(), interval.end_ns - interval.start_ns);
+        let owners = scope.active_owners(&interval.counts).into_iter().map(Subject::Owner);
+        let subjects = scope.devices.iter().copied().map(Subject::Device).chain(owners);
+        let flow = |subject, op| {
+            let stats = scope.stats_with_waits(&interval.counts, subject, op);
+            (subject, op, OpFigures::over(length_ns, false, &stats))
+        };
+        subjects.flat_map(|subject| [Op::Read, Op::Write].map(|op| flow(subject, op))).collect()
+    }
+
+    /// The I/Os that the interval has whole, by their start. True marks the slowest, and false the sampled.
+    pub fn single_ios<'a>(&self, interval: &'a Interval) -> Vec<(bool, &'a Cell, &'a SlowIo)> {
+        let slowest = interval
+            .counts
+            .io
+            .iter()
+            .flat_map(|(cell, stats)| stats.slowest.iter().map(move |io| (true, cell, io)));
+        let mut ios = Vec::from_iter(
+            slowest.chain(interval.sampled.iter().map(|one| (false, &one.cell, &one.io))),
+        );
+        ios.retain(|(_, cell, _)| !cell.nested && self.shown_devices().contains(&cell.device));
+        ios.sort_by_key(|(.., io)| io.started_ns());
+        ios
+    }
+}

@@ -1,0 +1,69 @@
+//! The one definition of each figure that any output shows, for one node or many, and the JSON schema.
+
+mod bytes;
+mod charts;
+mod cluster;
+pub mod codes;
+mod comparison;
+mod cost;
+mod detail;
+mod doctor;
+mod evidence;
+mod figures;
+mod increments;
+mod limits;
+mod profile;
+mod rows;
+mod series;
+mod summarize;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod text;
+mod trace;
+mod verdict;
+#[cfg(test)]
+mod verdict_tests;
+mod viewport;
+
+pub use self::{
+    charts::{Chart, ChartOf, Content},
+    cluster::{merge::merge_nodes, node::Node},
+    comparison::{
+        caveats::{Caveat, RunCaveat},
+        conclusion::{Finding, Reason, SpeedChange, StallRole},
+        estimate::Estimate,
+        pairs::{Comparison, Difference, Pair},
+        run::{ComparedRun, Measure},
+        sweep::{Knee, Point, Sweep},
+    },
+    cost::{Cost, Price},
+    detail::SubjectDetail,
+    doctor::{DoctorReport, Stack, doctor_report},
+    figures::{OpFigures, Operations, Percentiles},
+    increments::{StalledGpu, gpu_seconds, submitted_io},
+    limits::{Checked, Gap, Limit, Measurements, Outcome, Quantity},
+    profile::{Flow, Profile},
+    rows::{
+        devices::DeviceRow,
+        events::EventRow,
+        jobs::{AdviceRow, EpisodeRow, JUDGED_NS, JobRow, Measured},
+        nodes::Cluster,
+        nvme::QueueRow,
+        owners::ProcessRow,
+        quality::HungRow,
+        time::Breakdown,
+        waits::{BlockedRow, FileRow, MountRow, WaitFigures, WaitKind},
+    },
+    series::{RECENT_NS, Series, SignalSeries, Sort, Time},
+    summarize::Progress,
+    summary::{LatencyOf, Summary},
+    text::Text,
+    trace::Trace,
+    verdict::{Observation, Verdict},
+    viewport::Viewport,
+};
+pub use crate::{
+    diagnose::{Cause, Doubt, Pattern, PhaseKind, Remedy, SETTLED_AFTER_NS, Suspect, Waiting},
+    store::{AttributionKind, BANDS_AN_OCTAVE, History, Identity, LOWEST_NS, Subject},
+};

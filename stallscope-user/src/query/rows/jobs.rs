@@ -1,0 +1,216 @@
+//! The report's jobs, with their phases and stalls.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::time::{Breakdown, Caching};
+use crate::{
+    diagnose::{Advice, Cause, Episode, Judged, Judgement, Phase, PhaseKind, Remedy},
+    model::{Access, GpuSignal, OwnerId, SECOND_NS, Source, timestamp},
+    query::{
+        figures::{rounded, seconds},
+        text::as_text,
+        verdict::Verdict,
+    },
+    store::{Holding, Identity, Job, Store, Subject, Totals},
+};
+
+/// A verdict on a recent time range looks back at least this far, to have enough to go on.
+pub const JUDGED_NS: u64 = 5 * SECOND_NS;
+
+#[derive(Serialize)]
+pub struct JobRow {
+    pub id: String,
+    /// A pod's NAMESPACE/NAME, or else the id.
+    pub name: String,
+    pub hosts: Vec<String>,
+    pub ranks: Vec<RankRow>,
+    pub world_size: Option<u32>,
+
+    pub pids: Vec<u32>,
+    pub gpus: Vec<u32>,
+    pub untraced_pids: Vec<u32>,
+    /// The selectors that cover every rank on this node, if some are left out.
+    pub covered_by: Option<String>,
+    pub verdict: Verdict,
+    pub loader: Option<Breakdown>,
+    pub trainer: Option<Breakdown>,
+    pub page_cache: Caching,
+    pub phases: Vec<PhaseRow>,
+    pub episodes: Vec<EpisodeRow>,
+    pub advice: Vec<AdviceRow>,
+}
+
+impl JobRow {
+    /// On all its hosts.
+    pub fn gpu_count(&self) -> usize {
+        let gpus = self.ranks.iter().flat_map(|rank| rank.gpus.iter().map(|gpu| (&rank.host, gpu)));
+        BTreeSet::from_iter(gpus).len()
+    }
+}
+
+#[derive(Clone, Serialize)]
+pub struct RankRow {
+    pub host: String,
+    pub pid: Option<u32>,
+    pub gpus: Vec<u32>,
+    /// Of its idlest GPU, while it held that.
+    pub gpu_idle: Option<f64>,
+    pub traced: bool,
+
+    #[serde(flatten)]
+    pub identity: Identity,
+}
+
+#[derive(Serialize)]
+pub struct PhaseRow {
+    pub kind: PhaseKind,
+    pub started_at: String,
+    pub offset_s: f64,
+    pub duration_s: f64,
+    /// The part of it with any wait on storage or a peer. The rate is over that.
+    pub loading_s: f64,
+    /// Null where the kernel does not count what was fetched.
+    pub fetched_bytes: Option<u64>,
+    pub fetched_bytes_per_s: Option<u64>,
+    pub verdict: Verdict,
+}
+
+impl PhaseRow {
+    pub fn stalled_s(&self) -> f64 {
+        self.duration_s * self.verdict.stall().unwrap_or(0.0)
+    }
+}
+
+#[derive(Serialize)]
+pub struct EpisodeRow {
+    pub started_at: String,
+    pub offset_s: f64,
+    pub duration_s: f64,
+    pub cause: Cause,
+    pub gpu: Option<u32>,
+    pub pid: Option<u32>,
+    pub gpu_idle: f64,
+    pub storage_stall: f64,
+    pub network_stall: f64,
+}
+
+fn pids<'a>(ranks: impl IntoIterator<Item = &'a OwnerId>) -> Vec<u32> {
+    ranks.into_iter().filter_map(|rank| rank.pid()).collect()
+}
+
+impl EpisodeRow {
+    pub fn idle_s(&self) -> f64 {
+        self.duration_s * self.gpu_idle
+    }
+}
+
+#[derive(Serialize)]
+pub struct AdviceRow {
+    pub id: &'static str,
+    #[serde(serialize_with = "as_text")]
+    pub action: Remedy,
+    #[serde(serialize_with = "as_text")]
+    pub evidence: Measured,
+    pub expected_gain: Option<f64>,
+}
+
+/// The measurement that calls for a remedy.
+pub struct Measured(pub Remedy);
+
+impl From<Advice> for AdviceRow {
+    fn from(Advice { remedy, gain }: Advice) -> Self {
+        let (id, evidence) = ((&remedy).into(), Measured(remedy.clone()));
+        Self { id, action: remedy, evidence, expected_gain: gain.map(rounded) }
+    }
+}
+
+/// It has no phases and no advice yet.
+pub fn row(
+    store: &Store,
+    totals: &Totals,
+    job: &Job,
+    judged: &Judged,
+    episodes: &[Episode],
+) -> JobRow {
+    let (scope, time) = (store.scope(), &judged.sum.time);
+    let untraced_pids = pids(job.ranks.iter().filter(|rank| !scope.is_selected(**rank)));
+    let roots = job.root.map_or_else(|| pids(&job.ranks), |root| pids([&root]));
+    let selectors = Vec::from_iter(roots.iter().map(|pid| format!("--pid {pid}")));
+    let mut reading = time.readers;
+    reading += time.trainer * (time.unaided / judged.sum.length.max(1e-9)).round();
+    let waits = scope.keyed_waits(&totals.counts, Subject::Selected);
+    let waits = waits.filter(|(cell, _)| scope.attribution.is_in(cell.owner, job));
+    JobRow {
+        id: job.id.clone(),
+        name: store.catalog().job_name(&job.id).to_owned(),
+        hosts: vec![store.header().host.clone()],
+        ranks: job.ranks.iter().map(|rank| rank_row(store, totals, *rank)).collect(),
+        world_size: job.world_size(store.catalog()),
+        pids: pids(&job.ranks),
+        gpus: job.gpus.iter().copied().collect(),
+        covered_by: (!untraced_pids.is_empty()).then(|| selectors.join(" ")),
+        untraced_pids,
+        verdict: Verdict::new(store, totals, job, &judged.sum, judged.judgement),
+        loader: Breakdown::of_loader(time),
+        trainer: Breakdown::of_trainer(time),
+        page_cache: Caching::new(reading.asked_bytes as u64, reading.fetched_bytes as u64, waits),
+        phases: Vec::new(),
+        episodes: episodes.iter().map(|episode| episode_row(store, episode)).collect(),
+        advice: Vec::new(),
+    }
+}
+
+fn rank_row(store: &Store, totals: &Totals, rank: OwnerId) -> RankRow {
+    let gpus = &store.scope().attribution.ranks[&rank];
+    let busy = gpus.iter().filter_map(|gpu| {
+        let Holding { first_seen_ns, last_seen_ns, .. } = store.catalog().holdings[&rank][gpu];
+        if first_seen_ns <= totals.start_ns + JUDGED_NS && last_seen_ns + JUDGED_NS >= totals.end_ns
+        {
+            return totals.gpu_mean(*gpu, GpuSignal::Utilization).share();
+        }
+        let held = first_seen_ns.max(totals.start_ns)..last_seen_ns;
+        store.timeline().utilization.get(gpu)?.sum_within(held).share()
+    });
+    RankRow {
+        host: store.header().host.clone(),
+        pid: rank.pid(),
+        gpus: gpus.iter().copied().collect(),
+        gpu_idle: busy.reduce(f64::min).map(|busy| rounded(1.0 - busy)),
+        traced: store.scope().is_selected(rank),
+        identity: store.catalog().identity(rank),
+    }
+}
+
+pub fn phase_row(store: &Store, job: &Job, Phase { kind, slice }: &Phase) -> PhaseRow {
+    let is_read = |((_, access), _)| !matches!(access, Access::Write | Access::Metadata);
+    let is_known = slice.fetched_bytes() > 0.0
+        || !(slice.waits.iter().any(is_read) || store.header().is_off(Source::Sched));
+    let fetched = is_known.then(|| slice.fetched_bytes());
+    let loading_s = if slice.loading > 0.0 { slice.loading } else { slice.length };
+    PhaseRow {
+        kind: *kind,
+        started_at: timestamp(store.header().started_unix_ns + slice.start_ns),
+        offset_s: seconds(slice.start_ns),
+        duration_s: rounded(slice.length),
+        loading_s: rounded(slice.loading),
+        fetched_bytes: fetched.map(|bytes| bytes as u64),
+        fetched_bytes_per_s: fetched.map(|bytes| (bytes / loading_s) as u64),
+        verdict: Verdict::new(store, store.totals(), job, slice, Judgement::of(slice)),
+    }
+}
+
+fn episode_row(store: &Store, episode: &Episode) -> EpisodeRow {
+    EpisodeRow {
+        started_at: timestamp(store.header().started_unix_ns + episode.start_ns),
+        offset_s: seconds(episode.start_ns),
+        duration_s: seconds(episode.end_ns - episode.start_ns),
+        cause: episode.judgement.cause(),
+        gpu: episode.idlest.map(|(_, gpu)| gpu),
+        pid: episode.idlest.and_then(|(rank, _)| rank.pid()),
+        gpu_idle: rounded(episode.judgement.idle),
+        storage_stall: rounded(episode.judgement.storage),
+        network_stall: rounded(episode.judgement.network),
+    }
+}

@@ -1,0 +1,265 @@
+//! The report's mounts, peers and files, and the threads that are stuck on them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use crate::{
+    model::{Access, FileCost, RpcStats, WaitStats, WaitTarget},
+    query::figures::{Percentiles, rounded, seconds},
+    store::{Store, Subject, Totals},
+};
+
+pub const FILES_LISTED: usize = 20;
+
+/// In reports and metrics, every way of reading is one.
+#[derive(Clone, Copy, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum WaitKind {
+    Read,
+    Write,
+    Metadata,
+}
+
+impl From<Access> for WaitKind {
+    fn from(access: Access) -> Self {
+        match access {
+            Access::Read | Access::Fault | Access::AsyncRead => Self::Read,
+            Access::Write => Self::Write,
+            Access::Metadata => Self::Metadata,
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct WaitFigures {
+    pub waits: u64,
+    pub blocked_s: f64,
+    pub latency_us: Option<Percentiles>,
+}
+
+impl WaitFigures {
+    pub fn new(stats: &WaitStats) -> Self {
+        Self {
+            waits: stats.wait_ns.count(),
+            blocked_s: seconds(stats.wait_ns.sum),
+            latency_us: Percentiles::in_microseconds_of(&stats.wait_ns),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Waits {
+    pub read: WaitFigures,
+    pub write: WaitFigures,
+    pub metadata: WaitFigures,
+}
+
+impl Waits {
+    fn new<'a>(cells: impl Iterator<Item = (Access, &'a WaitStats)>) -> Self {
+        let mut sums: [WaitStats; 3] = Default::default();
+        for (access, stats) in cells {
+            sums[WaitKind::from(access) as usize].merge(stats);
+        }
+        let [read, write, metadata] = sums.each_ref().map(WaitFigures::new);
+        Self { read, write, metadata }
+    }
+
+    pub fn of(store: &Store, totals: &Totals, subject: Subject) -> Self {
+        Self::new(
+            store
+                .scope()
+                .keyed_waits(&totals.counts, subject)
+                .map(|(cell, stats)| (cell.access, stats)),
+        )
+    }
+
+    /// Those that occurred.
+    pub fn present(&self) -> impl Iterator<Item = (WaitKind, &WaitFigures)> {
+        let all = [WaitKind::Read, WaitKind::Write, WaitKind::Metadata].into_iter().zip([
+            &self.read,
+            &self.write,
+            &self.metadata,
+        ]);
+        all.filter(|(_, figures)| figures.waits != 0)
+    }
+
+    pub fn blocked_s(&self) -> f64 {
+        self.present().map(|(_, figures)| figures.blocked_s).sum()
+    }
+}
+
+#[derive(Serialize)]
+pub struct MountRow {
+    #[serde(skip)]
+    pub target: WaitTarget,
+    #[serde(skip)]
+    pub is_remote: bool,
+    pub path: Option<String>,
+    pub filesystem: Option<String>,
+    pub source: Option<String>,
+    pub device: Option<String>,
+    pub host: String,
+    #[serde(flatten)]
+    pub waits: Waits,
+    /// Null but for NFS.
+    pub rpc: Option<Vec<RpcRow>>,
+}
+
+#[derive(Serialize)]
+pub struct RpcRow {
+    pub op: String,
+    pub calls: u64,
+    pub retransmits: u64,
+    pub timeouts: u64,
+    pub received_bytes: u64,
+    pub sent_bytes: u64,
+    /// Means.
+    pub queue_us: Option<u64>,
+    pub round_trip_us: Option<u64>,
+    pub total_us: Option<u64>,
+}
+
+impl RpcRow {
+    fn new(op: &str, stats: &RpcStats) -> Self {
+        let mean_us = |sum_ms: u64| sum_ms.saturating_mul(1000).checked_div(stats.calls);
+        Self {
+            op: op.to_owned(),
+            calls: stats.calls,
+            retransmits: stats.retransmits,
+            timeouts: stats.timeouts,
+            received_bytes: stats.received_bytes,
+            sent_bytes: stats.sent_bytes,
+            queue_us: mean_us(stats.queue_ms),
+            round_trip_us: mean_us(stats.round_trip_ms),
+            total_us: mean_us(stats.total_ms),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct PeerRow {
+    /// Null for those past the limit.
+    pub address: Option<String>,
+    pub host: String,
+    pub read: WaitFigures,
+}
+
+/// Each list starts with the costliest.
+pub fn targets(store: &Store, totals: &Totals) -> (Vec<MountRow>, Vec<PeerRow>) {
+    let (catalog, scope, header) = (store.catalog(), store.scope(), store.header());
+    let mut by_target: BTreeMap<WaitTarget, Vec<_>> = BTreeMap::new();
+    for (cell, stats) in scope.keyed_waits(&totals.counts, Subject::Selected) {
+        by_target.entry(cell.target).or_default().push((cell.access, stats));
+    }
+    for blocked in catalog.blocked.iter().filter(|blocked| scope.is_selected(blocked.cell.owner)) {
+        by_target.entry(blocked.cell.target).or_default();
+    }
+    // A raw device has its row among the devices.
+    by_target
+        .retain(|target, _| *target != WaitTarget::Disk(0) && scope.targets.contains_key(target));
+    let mut all: Vec<_> = by_target
+        .into_iter()
+        .map(|(target, cells)| (target, Waits::new(cells.into_iter())))
+        .collect();
+    all.sort_by(|(_, one), (_, other)| other.blocked_s().total_cmp(&one.blocked_s()));
+
+    let (mut mounts, mut peers) = (Vec::new(), Vec::new());
+    for (target, waits) in all {
+        let (mount, host) = (catalog.mount(target), header.host.clone());
+        if let WaitTarget::Peer(address) = target {
+            peers.push(PeerRow {
+                address: address.map(|address| address.to_string()),
+                host,
+                read: waits.read,
+            });
+            continue;
+        }
+        let own_calls =
+            totals.counts.rpc.iter().filter(|((id, _), _)| Some(*id) == target.filesystem());
+        mounts.push(MountRow {
+            target,
+            is_remote: mount.is_some_and(|mount| mount.is_remote()),
+            path: mount.map(|mount| mount.path.clone()),
+            filesystem: mount.map(|mount| mount.filesystem.clone()),
+            source: mount.map(|mount| mount.source.clone()),
+            device: mount.and_then(|mount| Some(catalog.device(mount.device?)?.name.clone())),
+            host,
+            waits,
+            rpc: mount
+                .filter(|mount| mount.filesystem.starts_with("nfs"))
+                .map(|_| own_calls.map(|((_, op), stats)| RpcRow::new(op, stats)).collect()),
+        });
+    }
+    (mounts, peers)
+}
+
+#[derive(Serialize)]
+pub struct FileRow {
+    pub path: String,
+    pub blocked_s: f64,
+    pub waits: u64,
+    /// Of all the time that the selected processes were blocked on files.
+    pub share: f64,
+}
+
+/// The costliest files or directories.
+pub fn files(store: &Store, totals: &Totals, subject: Subject, directories: bool) -> Vec<FileRow> {
+    let scope = store.scope();
+    let (mut all_ns, mut wanted) = (0, BTreeSet::new());
+    for (cell, stats) in scope.keyed_waits(&totals.counts, subject) {
+        all_ns += if matches!(cell.target, WaitTarget::Peer(_)) { 0 } else { stats.wait_ns.sum };
+        wanted.insert((cell.owner, cell.target));
+    }
+    let mut costs: BTreeMap<_, FileCost> = BTreeMap::new();
+    for (key, cost) in &totals.files {
+        let is_device_folder = key.is_directory && key.target == WaitTarget::Disk(0);
+        if key.is_directory == directories
+            && !is_device_folder
+            && wanted.contains(&(key.owner, key.target))
+        {
+            costs.entry(&key.path).or_default().merge(cost);
+        }
+    }
+    let mut costs = Vec::from_iter(costs);
+    costs.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.blocked_ns));
+    let rows = costs.into_iter().take(FILES_LISTED).map(|(path, cost)| FileRow {
+        path: path.text(),
+        blocked_s: seconds(cost.blocked_ns),
+        waits: cost.waits,
+        share: rounded((cost.blocked_ns as f64 / all_ns.max(1) as f64).min(1.0)),
+    });
+    rows.collect()
+}
+
+#[derive(Serialize)]
+pub struct BlockedRow {
+    pub host: String,
+    pub pid: Option<u32>,
+    pub tid: u32,
+    pub comm: String,
+    pub mount: Option<String>,
+    pub path: Option<String>,
+    pub access: Access,
+    pub age_s: f64,
+    /// It began before the attach, so it is older than `age_s`.
+    pub before_attach: bool,
+}
+
+pub fn blocked(store: &Store) -> Vec<BlockedRow> {
+    let (catalog, scope) = (store.catalog(), store.scope());
+    let shown = catalog.blocked.iter().filter(|blocked| scope.shows_wait(&blocked.cell));
+    let rows = shown.map(|blocked| BlockedRow {
+        host: store.header().host.clone(),
+        pid: blocked.cell.owner.pid(),
+        tid: blocked.tid,
+        comm: catalog.name(blocked.cell.owner).to_owned(),
+        mount: catalog.mount(blocked.cell.target).map(|mount| mount.path.clone()),
+        path: blocked.path.as_ref().map(|path| path.text()),
+        access: blocked.cell.access,
+        age_s: seconds(blocked.age_ns),
+        before_attach: blocked.is_older,
+    });
+    rows.collect()
+}

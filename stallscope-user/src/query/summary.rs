@@ -1,0 +1,136 @@
+//! The summary of one node or many, in the shape of its JSON, and the figures that lead a report.
+
+use serde::Serialize;
+
+use super::{
+    cost::Cost,
+    figures::{Operations, Percentiles},
+    rows::{
+        devices::DeviceRow,
+        events::EventRow,
+        gpus::GpuRow,
+        health::Health,
+        jobs::JobRow,
+        nodes::Cluster,
+        nvme::{FabricRow, TargetRow},
+        owners::{KernelRow, OtherRow, ProcessRow},
+        quality::{HungRow, Quality},
+        slowest::SlowRow,
+        waits::{BlockedRow, FileRow, MountRow, PeerRow, WaitKind},
+    },
+    verdict::{Verdict, worst_first},
+};
+use crate::model::Op;
+
+pub const SCHEMA: u32 = 1;
+
+#[derive(Serialize)]
+pub struct Summary {
+    #[serde(skip)]
+    pub traced: Traced,
+    pub schema: u32,
+    pub started_at: String,
+    pub duration_s: f64,
+    pub hosts: Vec<Host>,
+    /// All the selected processes together.
+    pub total: Operations,
+    pub processes: Vec<ProcessRow>,
+    pub other_processes: Option<OtherRow>,
+    pub neighbours: Vec<ProcessRow>,
+    pub other_neighbours: Option<OtherRow>,
+    pub kernel_io: Vec<KernelRow>,
+    pub devices: Vec<DeviceRow>,
+    pub fabric: Vec<FabricRow>,
+    pub target: Vec<TargetRow>,
+    pub events: Vec<EventRow>,
+    pub health: Health,
+    pub mounts: Vec<MountRow>,
+    pub peers: Vec<PeerRow>,
+    pub files: Vec<FileRow>,
+    pub directories: Vec<FileRow>,
+    pub gpus: Vec<GpuRow>,
+    /// The worst job's.
+    pub verdict: Verdict,
+    pub jobs: Vec<JobRow>,
+    pub slowest: Vec<SlowRow>,
+    pub hung: Vec<HungRow>,
+    pub blocked: Vec<BlockedRow>,
+    pub quality: Quality,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Cost>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Cluster>,
+}
+
+/// What a summary covers.
+pub struct Traced {
+    /// The selectors, as a user would say them.
+    pub description: String,
+    /// By `--device`.
+    pub is_narrowed: bool,
+    /// A reader's selectors leave out processes that were traced.
+    pub omits_recorded: bool,
+}
+
+#[derive(Serialize)]
+pub struct Host {
+    pub name: String,
+    pub kernel: String,
+}
+
+/// Whose latency a report leads with.
+pub enum LatencyOf<'a> {
+    Block(Op),
+    Waits { kind: WaitKind, name: &'a Option<String>, host: &'a str },
+}
+
+impl Summary {
+    pub fn jobs_worst_first(&self) -> Vec<&JobRow> {
+        worst_first(&self.jobs, |job| &job.verdict)
+    }
+
+    /// Of those in use, with its idle share.
+    pub fn idlest_gpu(&self) -> Option<(&GpuRow, f64)> {
+        let in_use = self.gpus.iter().filter(|gpu| !gpu.pids.is_empty());
+        let measured = in_use.filter_map(|gpu| Some((gpu, 1.0 - gpu.utilization?)));
+        measured.max_by(|(_, one), (_, other)| one.total_cmp(other))
+    }
+
+    /// That of block I/O, with `preferred` first, unless the waits on one mount or peer took twice as long.
+    pub fn leading_latency(&self, preferred: Op) -> Option<(LatencyOf<'_>, Percentiles)> {
+        let timed =
+            self.total.present().filter_map(|(op, figures)| Some((op, figures.latency_us?)));
+        let block = timed.min_by_key(|(op, _)| *op != preferred);
+        let on_mounts = self.mounts.iter().flat_map(|row| {
+            row.waits.present().map(|(kind, figures)| (kind, &row.path, &row.host, figures))
+        });
+        let on_peers =
+            self.peers.iter().map(|row| (WaitKind::Read, &row.address, &row.host, &row.read));
+        let longest = on_mounts
+            .chain(on_peers)
+            .max_by(|(.., one), (.., other)| one.blocked_s.total_cmp(&other.blocked_s));
+        let waits = longest.filter(|(.., figures)| {
+            1e6 * figures.blocked_s > 2.0 * self.total.waited_us() as f64
+                && (block.is_none() || preferred == Op::Read)
+        });
+        let waits = waits.and_then(|(kind, name, host, figures)| {
+            Some((LatencyOf::Waits { kind, name, host }, figures.latency_us?))
+        });
+        waits.or(block.map(|(op, times)| (LatencyOf::Block(op), times)))
+    }
+
+    /// Of reads from the remote mount that the worst job waits on, if it waits on one.
+    pub fn mount_p99_us(&self) -> Option<u64> {
+        let Verdict { waits_on, host, .. } = &self.verdict;
+        let name = &waits_on.as_ref()?.name;
+        let named =
+            self.mounts.iter().filter(|mount| mount.is_remote && mount.path.as_ref() == Some(name));
+        let own = named.filter(|mount| host.as_ref().is_none_or(|host| *host == mount.host));
+        own.filter_map(|mount| Some(mount.waits.read.latency_us?.p99)).max()
+    }
+}
+
+/// The verdict of the worst of `jobs`.
+pub fn worst_verdict<'a>(jobs: impl IntoIterator<Item = &'a JobRow>) -> Option<Verdict> {
+    Some(worst_first(jobs, |job| &job.verdict).first()?.verdict.clone())
+}

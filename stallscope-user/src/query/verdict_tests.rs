@@ -1,0 +1,242 @@
+//! The model, on the recordings of real jobs that `cargo xtask bench verdict --store` kept.
+
+use std::{env, fs, path::PathBuf};
+
+use serde_json::Value;
+
+use super::{rows::jobs::JobRow, summary::Summary, trace::Trace};
+use crate::{
+    diagnose::Cause,
+    model::{Activity, ThreadId},
+    testing::{INTERVAL_NS, Scene, id, read_recording},
+};
+
+/// `STORED_CASES` names another folder, to try a change of the model on more runs.
+fn folder() -> PathBuf {
+    let own = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/stored");
+    env::var_os("STORED_CASES").map_or(own.into(), PathBuf::from)
+}
+
+/// Its truth, and its summary with so many intervals joined into one.
+fn stored(name: &str, joined: usize) -> (Value, Summary) {
+    let file = fs::read(folder().join(format!("{name}.jsonl.zst"))).unwrap();
+    let (header, intervals) = read_recording(&file);
+    let mut trace = Trace::new(header);
+    for chunk in intervals.chunks(joined) {
+        let mut whole = chunk[0].clone();
+        chunk[1..].iter().for_each(|next| whole.merge(next.clone()));
+        trace.absorb(&whole);
+    }
+    let truth = fs::read(folder().join(format!("{name}.truth.json"))).unwrap();
+    (serde_json::from_slice(&truth).unwrap(), trace.summary())
+}
+
+fn assert_predictions_hold(joined: usize) {
+    let mut names: Vec<String> = fs::read_dir(folder())
+        .unwrap()
+        .filter_map(|entry| {
+            Some(entry.unwrap().file_name().to_str()?.strip_suffix(".jsonl.zst")?.to_owned())
+        })
+        .collect();
+    names.sort();
+    let (mut errors, mut wrong) = (Vec::new(), Vec::new());
+    for name in &names {
+        let (truth, Summary { verdict, .. }) = stored(name, joined);
+        let error = match truth["network_stall"].as_f64() {
+            Some(stall) => verdict.network_stall.unwrap() - stall,
+            None => verdict.storage_stall.unwrap() - truth["storage_stall"].as_f64().unwrap(),
+        };
+        println!("{name:<30}{error:>+6.2} {} {}", verdict.cause, truth["causes"]);
+        if error.abs() > 0.1
+            || !truth["causes"].as_array().unwrap().contains(&verdict.cause.to_string().into())
+        {
+            wrong.push(name);
+        }
+        errors.push(error.abs());
+    }
+    assert!(names.len() >= 25 && wrong.is_empty(), "{wrong:?}");
+    assert!(errors.iter().sum::<f64>() / errors.len() as f64 <= 0.05);
+}
+
+#[test]
+fn predictions_hold_at_the_default_interval() {
+    assert_predictions_hold(1);
+}
+
+#[test]
+fn predictions_hold_at_an_interval_of_two_seconds() {
+    assert_predictions_hold(8);
+}
+
+#[test]
+fn a_cold_epoch_and_a_warm_one_are_judged_apart() {
+    let job = stored("cold-then-cached", 1).1.jobs.remove(0);
+    let phases: Vec<_> = job
+        .phases
+        .iter()
+        .map(|phase| (phase.kind.name(), phase.verdict.storage_stall.unwrap() > 0.05))
+        .collect();
+    assert_eq!(
+        (phases, job.phases[0].verdict.cause),
+        (vec![("cold", true), ("warm", false)], Cause::Storage)
+    );
+}
+
+#[test]
+fn each_long_read_is_an_episode() {
+    let job = stored("rare-500-ms-reads", 1).1.jobs.remove(0);
+    assert!(job.episodes.iter().filter(|episode| episode.cause == Cause::Storage).count() >= 2);
+    assert_eq!(job.advice[0].id, "prefetch");
+}
+
+#[test]
+fn the_first_advice_fits_the_case() {
+    for (name, advice) in [
+        ("slow-disk", "more_workers"),
+        ("no-workers", "more_workers"),
+        ("cpu-quota", "more_cpus"),
+        ("checkpoints", "async_checkpoints"),
+        ("hidden-by-prefetching", "not_storage"),
+        ("busy-trainer", "not_storage"),
+    ] {
+        assert_eq!(stored(name, 1).1.jobs[0].advice[0].id, advice, "{name}");
+    }
+}
+
+#[test]
+fn a_long_trace_keeps_its_phases_in_bounded_memory() {
+    let mut scene = Scene::new(Default::default());
+    scene.process(100, 1, "python");
+    scene.process(101, 100, "worker");
+    for tick in 0..10_000 {
+        let blocked = if (2000..4000).contains(&tick) { 0.95 } else { 0.1 };
+        scene.hold(100, 0, 30_000);
+        scene.step(100, &[101], 0, blocked);
+        scene.close();
+        scene.closed.clear();
+    }
+    let trace = &scene.trace;
+    assert!(
+        trace.timeline(trace.store.traced_jobs().next().unwrap()).slices(0..u64::MAX).len() <= 2100
+    );
+    let job = trace.summary().jobs.remove(0);
+    let phases: Vec<_> = job
+        .phases
+        .iter()
+        .map(|phase| ((phase.offset_s / 50.0).round() * 50.0, phase.verdict.cause))
+        .collect();
+    assert_eq!(phases, [(0.0, Cause::Compute), (500.0, Cause::Storage), (1000.0, Cause::Compute)]);
+    let episodes: Vec<_> = job
+        .episodes
+        .iter()
+        .map(|episode| (episode.offset_s, episode.duration_s, episode.cause))
+        .collect();
+    assert_eq!(episodes, [(500.0, 500.0, Cause::Storage)]);
+}
+
+#[test]
+fn ranks_on_other_nodes_make_it_partial_and_never_clear_storage() {
+    let job = job_after(8, |scene, _| {
+        scene.open.world_sizes.insert(id(100), 16);
+        scene.step(100, &[101], 0, 0.1);
+    });
+    assert!(
+        job.verdict.partial
+            && job.advice.is_empty()
+            && job.verdict.to_string().contains("may be waiting")
+    );
+}
+
+/// One rank and one worker, for so many intervals, each of which `change` may alter.
+fn job_after(intervals: u32, change: impl Fn(&mut Scene, u32)) -> JobRow {
+    let mut scene = Scene::new(Default::default());
+    scene.process(100, 1, "python");
+    scene.process(101, 100, "worker");
+    for tick in 0..intervals {
+        scene.hold(100, 0, 30_000);
+        change(&mut scene, tick);
+        scene.close();
+    }
+    scene.trace.summary().jobs.remove(0)
+}
+
+fn thread(scene: &mut Scene, tid: u32) -> &mut Activity {
+    scene.open.threads.entry(ThreadId { owner: id(tid), tid }).or_default()
+}
+
+#[test]
+fn reads_that_prefetching_hid_are_not_blamed_for_a_later_stall() {
+    let job = job_after(160, |scene, tick| {
+        if tick % 40 < 34 {
+            return scene.step(100, &[101], 0, 0.2);
+        }
+        // New workers start up.
+        scene.busy(0, 0);
+        thread(scene, 101).running_ns = INTERVAL_NS;
+    });
+    assert!(
+        job.verdict.cause == Cause::Cpu && job.verdict.storage_stall.unwrap() < 0.06,
+        "{}",
+        job.verdict
+    );
+}
+
+#[test]
+fn a_busy_helper_does_not_hide_a_storage_stall() {
+    let job = job_after(16, |scene, _| {
+        scene.process(102, 100, "gzip");
+        scene.step(100, &[101], 0, 0.95);
+        *thread(scene, 102) = Activity {
+            running_ns: INTERVAL_NS * 98 / 100,
+            device_ns: INTERVAL_NS / 50,
+            ..Activity::default()
+        };
+    });
+    assert!(job.verdict.cause == Cause::Storage && job.verdict.storage_stall > Some(0.6));
+}
+
+#[test]
+fn ranks_that_are_late_in_turn_do_not_clear_storage() {
+    let job = job_after(16, |scene, _| {
+        for gpu in 1..8 {
+            scene.process(110 + gpu, 100, "python");
+            scene.hold(110 + gpu, gpu, 30_000);
+            scene.step(110 + gpu, &[], gpu, 0.0);
+        }
+        scene.step(100, &[101], 0, 0.3);
+    });
+    assert!(
+        job.advice.is_empty()
+            && job.verdict.to_string().contains("in turn, which may cost it up to 16%"),
+        "{}",
+        job.verdict
+    );
+}
+
+#[test]
+fn a_rank_that_is_not_traced_and_idles_alike_neither_dilutes_the_stall_nor_straggles() {
+    let job = job_after(16, |scene, tick| {
+        scene.process(110, 100, "python").selected = false;
+        scene.hold(110, 1, 30_000);
+        scene.busy(1, if tick % 4 == 0 { 38 } else { 32 });
+        scene.step(100, &[101], 0, 0.95);
+    });
+    let verdict = &job.verdict;
+    assert!(verdict.partial && verdict.storage_stall > Some(0.6), "{}", verdict);
+    assert_eq!((verdict.cause, verdict.straggler_pid), (Cause::Storage, None));
+}
+
+#[test]
+fn a_process_beside_a_rank_that_has_its_own_workers_is_no_loader() {
+    let job = job_after(16, |scene, _| {
+        scene.process(102, 1, "monitor");
+        scene.step(100, &[101], 0, 0.95);
+        *thread(scene, 102) = Activity {
+            running_ns: INTERVAL_NS / 20,
+            asked_bytes: 1 << 20,
+            deliveries: 1,
+            ..Activity::default()
+        };
+    });
+    assert_eq!((job.loader.unwrap().threads, job.advice[0].id), (1.0, "more_workers"));
+}

@@ -1,0 +1,4 @@
+//! What every page embeds.
+
+pub const STYLE: &str = include_str!("../../../templates/style.css");
+pub const SCRIPT: &str = include_str!("../../../templates/charts.js");

@@ -1,0 +1,211 @@
+//! Prometheus metrics. Labels that dcgm-exporter has too go by its names for them.
+
+mod definitions;
+mod registry;
+
+use std::collections::BTreeMap;
+
+use stallscope_common::status;
+
+use self::{
+    definitions::*,
+    registry::{Labels, Registry},
+};
+use super::units;
+use crate::{
+    model::{DeviceId, DeviceKind, Interval, OwnerId, SECOND_NS, Usage, WaitTarget},
+    query::{SETTLED_AFTER_NS, StalledGpu, Trace, WaitKind, gpu_seconds, submitted_io},
+};
+
+/// The verdict needs long enough that the loader's and the trainer's times even out.
+const SHORTEST_JUDGED_NS: u64 = 2 * SECOND_NS;
+
+pub struct Metrics {
+    registry: Registry,
+    expiry_ns: u64,
+    judged_until_ns: u64,
+    /// When each NVMe path that is gone went.
+    removals_ns: BTreeMap<DeviceId, u64>,
+}
+
+fn label(name: &str, value: &str) -> Labels {
+    Labels::default().and(name, value)
+}
+
+/// A job that no scheduler runs goes by a PID, so it has no label.
+fn workload(trace: &Trace, owner: OwnerId) -> Labels {
+    let identity = trace.identity(owner);
+    let named = identity.pod.as_deref().and_then(|pod| pod.split_once('/'));
+    let (namespace, pod) = named.unwrap_or(("", identity.pod_uid.as_deref().unwrap_or_default()));
+    label("hpc_job", identity.slurm_job.as_deref().unwrap_or_default())
+        .and("namespace", namespace)
+        .and("pod", pod)
+}
+
+fn with_gpu(labels: Labels, trace: &Trace, index: u32) -> Labels {
+    let uuid = trace.gpu(index).and_then(|gpu| gpu.uuid.as_deref());
+    labels.and("gpu", &index.to_string()).and("UUID", uuid.unwrap_or_default())
+}
+
+impl Metrics {
+    pub fn new(most_series: usize, expiry_ns: u64) -> Self {
+        Self {
+            registry: Registry::new(most_series, expiry_ns),
+            expiry_ns,
+            judged_until_ns: 0,
+            removals_ns: BTreeMap::new(),
+        }
+    }
+
+    /// `trace` has absorbed `interval`. Returns the page to serve.
+    pub fn update(
+        &mut self,
+        trace: &Trace,
+        interval: &Interval,
+        usage: Usage,
+        recording_errors: u64,
+    ) -> String {
+        self.registry.begin_interval(interval.start_ns, interval.end_ns);
+        self.add_io(trace, interval);
+        self.add_gpus(trace, interval);
+        self.add_nvme(trace, interval);
+        self.add_own(trace, interval, usage, recording_errors);
+        self.registry.text()
+    }
+
+    fn add_io(&mut self, trace: &Trace, interval: &Interval) {
+        let registry = &mut self.registry;
+        let on = |labels: Labels, device, op| {
+            labels.and("device", trace.device_name(device)).and("op", units::op(op))
+        };
+        for (cell, stats) in &interval.counts.io {
+            let labels = on(Labels::default(), cell.device.disk(), cell.op);
+            registry.observe(DEVICE_LATENCY, labels, &stats.device_ns);
+        }
+        for (cell, stats) in submitted_io(interval) {
+            let labels = on(workload(trace, cell.owner), cell.top, cell.op);
+            registry.observe(IO_LATENCY, labels.clone(), &stats.latency_ns);
+            for (metric, amount) in
+                [(IOS, stats.ios()), (IO_BYTES, stats.bytes), (IO_ERRORS, stats.errors)]
+            {
+                registry.add(metric, labels.clone(), amount as f64);
+            }
+        }
+        for (cell, stats) in &interval.counts.waits {
+            let source = match cell.target {
+                WaitTarget::Disk(_) => "disk",
+                WaitTarget::Filesystem(_) => "filesystem",
+                WaitTarget::Peer(_) => "network",
+            };
+            let mount = trace.mount(cell.target).map_or("", |mount| &mount.path);
+            let labels = workload(trace, cell.owner).and("mount", mount).and("source", source);
+            let kind = WaitKind::from(cell.access).to_string();
+            registry.observe(WAITS, labels.and("op", &kind), &stats.wait_ns);
+        }
+    }
+
+    fn add_gpus(&mut self, trace: &Trace, interval: &Interval) {
+        let registry = &mut self.registry;
+        for (gpu, [idle_s, measured_s]) in gpu_seconds(interval) {
+            let labels = with_gpu(Labels::default(), trace, gpu);
+            registry.add(GPU_IDLE, labels.clone(), idle_s);
+            registry.add(GPU_MEASURED, labels, measured_s);
+        }
+        let settled_ns = interval.end_ns.saturating_sub(SETTLED_AFTER_NS);
+        if settled_ns < self.judged_until_ns + SHORTEST_JUDGED_NS {
+            return;
+        }
+        let span = std::mem::replace(&mut self.judged_until_ns, settled_ns)..settled_ns;
+        for StalledGpu { gpu, rank, judged_s, lost_s } in trace.stalled_gpus(span) {
+            let labels = with_gpu(workload(trace, rank), trace, gpu);
+            for (cause, seconds) in lost_s {
+                registry.add(STALL, labels.clone().and("cause", &cause.to_string()), seconds);
+            }
+            registry.add(JUDGED, labels, judged_s);
+        }
+    }
+
+    fn add_nvme(&mut self, trace: &Trace, interval: &Interval) {
+        let registry = &mut self.registry;
+        // A name that is used again goes to its latest device.
+        let paths = trace
+            .nvme_devices()
+            .filter(|(_, device, _)| matches!(device.kind, DeviceKind::Disk | DeviceKind::Path));
+        let paths =
+            BTreeMap::from_iter(paths.map(|(id, device, facts)| (&device.name, (id, facts))));
+        for (name, (id, facts)) in paths {
+            let Some(state) = &facts.state else { continue };
+            if state == "removed"
+                && interval.end_ns
+                    > *self.removals_ns.entry(id).or_insert(interval.end_ns) + self.expiry_ns
+            {
+                continue;
+            }
+            let labels = label("device", name);
+            registry.set(PATH_UP, labels.clone(), u8::from(facts.is_usable()).into());
+            registry.set(
+                PATH_STATE,
+                labels
+                    .clone()
+                    .and("state", state)
+                    .and("ana_state", facts.ana_state.as_deref().unwrap_or_default()),
+                1.0,
+            );
+            // So that the first error shows as an increase.
+            ["failed", "recovered"].iter().for_each(|outcome| {
+                registry.add(NVME_ERRORS, labels.clone().and("outcome", outcome), 0.0)
+            });
+        }
+        for (failure, count) in &interval.counts.failures {
+            if let Some(device) =
+                trace.device(failure.device).filter(|device| device.nvme.is_some())
+            {
+                let outcome = if failure.status == status::OK { "recovered" } else { "failed" };
+                registry.add(
+                    NVME_ERRORS,
+                    label("device", &device.name).and("outcome", outcome),
+                    *count as f64,
+                );
+            }
+        }
+        let present =
+            trace.nvme_devices().filter(|(.., facts)| facts.state.as_deref() != Some("removed"));
+        for (_, device, _) in present {
+            for kind in ["failover", "outage", "state", "ana_state"] {
+                registry.add(NVME_EVENTS, label("device", &device.name).and("kind", kind), 0.0);
+            }
+        }
+        for (_, row) in trace.events(interval) {
+            registry.add(NVME_EVENTS, label("device", &row.device).and("kind", row.kind), 1.0);
+        }
+    }
+
+    fn add_own(&mut self, trace: &Trace, interval: &Interval, usage: Usage, recording_errors: u64) {
+        let (registry, losses) = (&mut self.registry, interval.counts.losses);
+        for (kind, count) in [
+            ("requests", losses.requests),
+            ("ios", losses.bios),
+            ("waits", losses.waits),
+            ("switches", losses.switches),
+            ("probe_runs", losses.skipped_probe_runs),
+        ] {
+            registry.add(LOST, label("kind", kind), count as f64);
+        }
+        let (header, trouble) = (trace.header(), trace.trouble(interval));
+        registry.add(UNATTRIBUTED, Labels::default(), trouble.unattributed_requests as f64);
+        registry.set(BUILD, label("version", &header.release).and("host", &header.host), 1.0);
+        let values = [
+            (HUNG, trouble.hung_ios as f64),
+            (BLOCKED, trouble.blocked_threads as f64),
+            (CPU, usage.cpu_ns as f64 / 1e9),
+            (OVERFLOWS, registry.overflows as f64),
+            (RECORDING_ERRORS, recording_errors as f64),
+        ];
+        for (metric, value) in
+            values.into_iter().chain(usage.resident_bytes.map(|bytes| (MEMORY, bytes as f64)))
+        {
+            registry.set(metric, Labels::default(), value);
+        }
+        registry.set(SERIES, Labels::default(), (registry.series_count() + 1) as f64);
+    }
+}

@@ -1,0 +1,201 @@
+//! A trace for Perfetto's viewer: counters for GPUs, devices and processes, and slices for the
+//! stalls and for each I/O that the recording has whole.
+
+mod proto;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::{self, Write},
+};
+
+use self::proto::{Annotation, Counter, Descriptor, EventKind, Packet, TrackEvent};
+use super::units;
+use crate::{
+    model::{Cell, DeviceId, Interval, Op, OwnerId, SlowIo, timestamp},
+    query::{Subject, Trace, codes},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Group {
+    Verdict,
+    Gpu(u32),
+    Device(DeviceId),
+    Owner(OwnerId),
+}
+
+/// A group, a name within it, and an index: slices that overlap need a track each.
+type Track = (Group, &'static str, usize);
+
+pub struct Exporter<W> {
+    output: W,
+    ids: BTreeMap<Track, u64>,
+    track_ends_ns: BTreeMap<(Group, &'static str), Vec<u64>>,
+    /// The rates that the last interval set, which have to return to zero.
+    rates: BTreeSet<Track>,
+}
+
+impl<W: Write> Exporter<W> {
+    pub fn new(output: W) -> Self {
+        Self {
+            output,
+            ids: BTreeMap::new(),
+            track_ends_ns: BTreeMap::new(),
+            rates: BTreeSet::new(),
+        }
+    }
+
+    /// `trace` has absorbed `interval`.
+    pub fn add(&mut self, trace: &Trace, interval: &Interval) -> io::Result<()> {
+        for (gpu, at_ns, percent) in trace.utilization_percent(interval) {
+            self.count(trace, (Group::Gpu(gpu), "busy, %", 0), at_ns, percent)?;
+        }
+        let (start_ns, mut stale) = (interval.start_ns, std::mem::take(&mut self.rates));
+        for (subject, op, figures) in trace.flows(interval) {
+            let (group, times) = match (subject, figures.latency_us) {
+                (Subject::Device(id), Some(times)) => (Group::Device(id), times),
+                (Subject::Owner(id), Some(times)) => (Group::Owner(id), times),
+                _ => continue,
+            };
+            let (rate, tail) = match op {
+                Op::Read => ("read, bytes/s", "read p99, µs"),
+                _ => ("written, bytes/s", "write p99, µs"),
+            };
+            self.count(trace, (group, rate, 0), start_ns, figures.bytes_per_s as f64)?;
+            self.count(trace, (group, tail, 0), start_ns, times.p99 as f64)?;
+            stale.remove(&(group, rate, 0));
+            self.rates.insert((group, rate, 0));
+        }
+        stale.into_iter().try_for_each(|track| self.count(trace, track, start_ns, 0.0))?;
+        for (is_slowest, cell, io) in trace.single_ios(interval) {
+            self.add_io(trace, if is_slowest { "slowest I/O" } else { "sampled I/O" }, cell, io)?;
+        }
+        for (event, row) in trace.events(interval) {
+            let id = self.id(trace, (Group::Device(event.device), "events", 0), false)?;
+            let instant = TrackEvent::new(EventKind::Instant, id);
+            self.write(event.at_ns, TrackEvent { name: Some(row.description), ..instant })?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, trace: &Trace) -> io::Result<()> {
+        let summary = trace.summary();
+        let ns = |seconds: f64| (seconds * 1e9) as u64;
+        self.slice(
+            trace,
+            (Group::Verdict, "verdict"),
+            [0, trace.end_ns()],
+            summary.verdict.to_string(),
+            Vec::new(),
+        )?;
+        for job in &summary.jobs {
+            for episode in &job.episodes {
+                let details = vec![
+                    Annotation::text("job", &job.name),
+                    Annotation::text("gpu_idle", &units::percent(episode.gpu_idle)),
+                ];
+                let span = [ns(episode.offset_s), ns(episode.offset_s + episode.duration_s)];
+                self.slice(
+                    trace,
+                    (Group::Verdict, "stalls"),
+                    span,
+                    format!("stall: {}", episode.cause),
+                    details,
+                )?;
+            }
+        }
+        self.output.flush()
+    }
+
+    fn add_io(
+        &mut self,
+        trace: &Trace,
+        track: &'static str,
+        cell: &Cell,
+        io: &SlowIo,
+    ) -> io::Result<()> {
+        let mut details = vec![
+            Annotation::text("device", trace.device_name(io.served_on())),
+            Annotation::number("sector", io.sector),
+            Annotation::number("bytes", io.bytes.into()),
+        ];
+        details.extend(io.device_ns.map(|ns| Annotation::number("device_ns", ns)));
+        details.extend(codes::block_error(io.status).map(|error| Annotation::text("error", error)));
+        let span = [io.started_ns(), io.ended_ns];
+        self.slice(
+            trace,
+            (Group::Owner(cell.owner), track),
+            span,
+            units::op(cell.op).into(),
+            details,
+        )
+    }
+
+    fn slice(
+        &mut self,
+        trace: &Trace,
+        key: (Group, &'static str),
+        [start_ns, end_ns]: [u64; 2],
+        name: String,
+        annotations: Vec<Annotation>,
+    ) -> io::Result<()> {
+        let ends_ns = self.track_ends_ns.entry(key).or_default();
+        let index =
+            ends_ns.iter().position(|taken_ns| *taken_ns < start_ns).unwrap_or(ends_ns.len());
+        ends_ns.resize(ends_ns.len().max(index + 1), 0);
+        ends_ns[index] = end_ns;
+        let id = self.id(trace, (key.0, key.1, index), false)?;
+        self.write(
+            start_ns,
+            TrackEvent { name: Some(name), annotations, ..TrackEvent::new(EventKind::Begin, id) },
+        )?;
+        self.write(end_ns, TrackEvent::new(EventKind::End, id))
+    }
+
+    fn count(&mut self, trace: &Trace, track: Track, at_ns: u64, value: f64) -> io::Result<()> {
+        let id = self.id(trace, track, true)?;
+        self.write(
+            at_ns,
+            TrackEvent { value: Some(value), ..TrackEvent::new(EventKind::Counter, id) },
+        )
+    }
+
+    /// Describes a track, and its group, before the first use. A group is the track with no name.
+    fn id(&mut self, trace: &Trace, track: Track, is_counter: bool) -> io::Result<u64> {
+        if let Some(id) = self.ids.get(&track) {
+            return Ok(*id);
+        }
+        let (group, name, _) = track;
+        let parent =
+            (!name.is_empty()).then(|| self.id(trace, (group, "", 0), false)).transpose()?;
+        let (id, header) = (self.ids.len() as u64 + 1, trace.header());
+        let name = match group {
+            _ if !name.is_empty() => name.to_owned(),
+            Group::Verdict => {
+                format!("{} from {}", header.host, timestamp(header.started_unix_ns))
+            }
+            Group::Gpu(index) => format!("GPU {index}"),
+            Group::Device(id) => trace.device_name(id).to_owned(),
+            Group::Owner(id) => {
+                let named = format!("{} {}", trace.name(id), units::list(id.pid()));
+                [named]
+                    .into_iter()
+                    .chain(trace.identity(id).phrases())
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            }
+        };
+        self.ids.insert(track, id);
+        let descriptor = Descriptor { id, name, parent, counter: is_counter.then_some(Counter {}) };
+        self.output.write_all(
+            &Packet { descriptor: Some(descriptor), ..Packet::default() }.in_a_trace(),
+        )?;
+        Ok(id)
+    }
+
+    fn write(&mut self, at_ns: u64, event: TrackEvent) -> io::Result<()> {
+        self.output.write_all(
+            &Packet { timestamp: Some(at_ns), event: Some(event), ..Packet::default() }
+                .in_a_trace(),
+        )
+    }
+}

@@ -1,0 +1,215 @@
+//! The frame around the overview or the detail: title, verdict, keys and help.
+
+use std::ops::Range;
+
+use ratatui::{
+    buffer::Buffer,
+    layout::{Constraint, Layout, Margin, Rect},
+    style::Style,
+    widgets::{Block, Clear, Widget},
+};
+
+use super::{
+    app::{App, KEYS, Page, Position, REPLAY_KEYS},
+    chart::{Painter, line},
+    detail, node, overview,
+    view::View,
+};
+use crate::{
+    model::{SECOND_NS, timestamp},
+    query::{JUDGED_NS, Text, Trace},
+    render::{fabric, units, words::headline},
+};
+
+pub const SMALLEST: (u16, u16) = (60, 16);
+/// From this height on, there is room for more than the verdict.
+const TALL: u16 = 30;
+const NOTICE_LINES: usize = 2;
+/// The summary repeats every note.
+const NOTE_SHOWN_NS: u64 = 8 * SECOND_NS;
+
+pub fn draw(buffer: &mut Buffer, app: &mut App, trace: &Trace) {
+    let screen = buffer.area;
+    let mut painter = Painter { buffer, theme: app.theme };
+    if screen.width < SMALLEST.0 || screen.height < SMALLEST.1 {
+        painter.text(
+            line(screen, 0),
+            &format!("Needs {}x{}; q quits", SMALLEST.0, SMALLEST.1),
+            Style::new(),
+        );
+        return;
+    }
+    let mut list = std::mem::take(&mut app.list);
+    let columns = if app.opened.is_some() {
+        detail::columns(screen.width)
+    } else {
+        overview::columns(screen.width)
+    };
+    let view = View::new(app, trace, columns.into());
+    let summary = view.summary();
+
+    let warnings = headline::warnings(&summary)
+        .into_iter()
+        .map(|text| (format!("! {text}"), app.theme.warning()));
+    let event = view
+        .events(view.viewport.span())
+        .next_back()
+        .map(|(_, event)| (format!("▲ {}", fabric::event(&event)), Style::new()));
+    let fresh_notes = app
+        .notes
+        .iter()
+        .rev()
+        .filter(|(at_ns, _)| (*at_ns..at_ns + NOTE_SHOWN_NS).contains(&app.end_ns()));
+    let notes = fresh_notes.map(|(_, note)| (note.clone(), app.theme.faint()));
+    let mut findings: Vec<(String, Style)> = Vec::new();
+    if app.end_ns() == 0 {
+        findings.push(("Attached; waiting for the first interval".into(), app.theme.strong()));
+    } else if summary.jobs.is_empty() {
+        findings.push((headline::gpu_and_latency(&summary, app.op), app.theme.strong()));
+    } else {
+        // Always two lines, so that nothing jumps when the sentence changes.
+        let sentence = units::printable(&format!(
+            "Last {}: {}",
+            units::time_ns(JUDGED_NS.max(view.step_ns())),
+            summary.verdict
+        ));
+        let wrapped = textwrap::wrap(&sentence, usize::from(screen.width) - 2);
+        let rest = wrapped[1..].join(" ");
+        findings.extend([wrapped[0].to_string(), rest].map(|text| (text, app.theme.strong())));
+        if screen.height >= TALL {
+            findings.push((headline::gpu_and_latency(&summary, app.op), Style::new()));
+            findings.extend(
+                summary.verdict.evidence.first().map(|Text(line)| (line.to_string(), Style::new())),
+            );
+        }
+    }
+    let gap = app
+        .position
+        .iter()
+        .filter(|whole| app.end_ns() == whole.end_ns)
+        .filter_map(|whole| Some((format!("! {}", whole.gap.as_ref()?), app.theme.warning())));
+    findings.extend(gap.chain(warnings).chain(event).chain(notes).take(NOTICE_LINES));
+    let heights = [
+        Constraint::Length(1),
+        Constraint::Length(findings.len() as u16),
+        Constraint::Fill(1),
+        Constraint::Length(app.position.is_some().into()),
+        Constraint::Length(1),
+    ];
+    let [title, top, body, position, keys] = Layout::vertical(heights).areas(screen);
+
+    draw_title(&mut painter, title, app, trace);
+    for (index, (text, style)) in findings.iter().enumerate() {
+        painter.text(line(top.inner(Margin::new(1, 0)), index), text, *style);
+    }
+    match app.opened {
+        Some(subject) => detail::draw(&mut painter, body, &view, &summary, subject),
+        None if app.page == Page::Node => {
+            node::draw(&mut painter, body, &view, &summary, &mut list.first_shown)
+        }
+        None => overview::draw(&mut painter, body, &view, &mut list),
+    }
+    if let Some(whole) = &app.position {
+        draw_position(&mut painter, position, whole, view.viewport.span());
+    }
+    draw_keys(&mut painter, keys, app);
+    if app.shows_help {
+        draw_help(&mut painter, screen, app);
+    }
+    app.list = list;
+}
+
+fn draw_title(painter: &mut Painter, area: Rect, app: &App, trace: &Trace) {
+    let style = app.theme.bar();
+    painter.buffer.set_style(area, style);
+    let clock = units::clock(app.end_ns());
+    let state = match &app.position {
+        Some(_) => units::utc(&timestamp(trace.header().started_unix_ns + app.end_ns())),
+        None if app.paused_at_ns.is_some() => format!("PAUSED {clock}"),
+        None => format!("live {clock}"),
+    };
+    let right = format!("  {}s · {} time · {state} ", units::op(app.op), app.time);
+    let rest = painter.text_right(area, &right, style);
+    let rest = painter.text(rest, " stallscope ", style.patch(app.theme.strong()));
+    painter.text(
+        rest,
+        &format!(" {} on {}", trace.header().selection.description, trace.header().host),
+        style,
+    );
+}
+
+/// The whole recording on one line: its stalls, and the part that is on screen.
+fn draw_position(painter: &mut Painter, area: Rect, whole: &Position, shown: Range<u64>) {
+    let theme = painter.theme;
+    let state = match whole {
+        Position { is_loading: true, .. } => "loading",
+        Position { remark: Some(remark), .. } => remark,
+        Position { is_playing: true, .. } => "playing",
+        _ => "paused",
+    };
+    let [at, end] = [shown.end.min(whole.end_ns), whole.end_ns].map(units::clock);
+    let bar = painter.text(area, &format!(" {at:>0$}/{end} ", end.len()), theme.strong());
+    let bar = painter.text_right(bar, &format!(" {state:>15} "), theme.strong());
+    for (index, x) in (0..).zip(bar.x..bar.right()) {
+        let [from_ns, to_ns] =
+            [index, index + 1].map(|edge| whole.end_ns / u64::from(bar.width) * edge);
+        let touches = |span: &Range<u64>| span.start < to_ns && from_ns < span.end;
+        let (symbol, style) = match (whole.stalls.iter().any(touches), touches(&shown)) {
+            (true, true) => ('█', theme.warning()),
+            (true, false) => ('━', theme.warning()),
+            (false, true) => ('░', Style::new()),
+            (false, false) => ('─', theme.faint()),
+        };
+        painter.buffer[(x, bar.y)].set_char(symbol).set_style(style);
+    }
+}
+
+fn draw_keys(painter: &mut Painter, area: Rect, app: &App) {
+    let first: &[_] = match (app.opened, app.page) {
+        (Some(_), _) => &[("Esc", "back"), ("↑↓", "next")],
+        (None, Page::Processes) => &[("Enter", "open"), ("Tab", "storage"), ("s", "sort")],
+        (None, Page::Devices) => &[("Enter", "open"), ("Tab", "node")],
+        (None, Page::Node) => &[("Tab", "processes")],
+    };
+    let pause = if app.paused_at_ns.is_some() { "resume" } else { "pause" };
+    let live = [("Space", pause), ("r/w", "op"), ("t", "time"), ("←→", "scroll"), ("-+", "zoom")];
+    let keys = match &app.position {
+        None => [first, &live].concat(),
+        Some(whole) => {
+            let play = if whole.is_playing { "pause" } else { "play" };
+            [&[("n", "next stall"), ("←→", "seek"), ("-+", "zoom"), ("Space", play)], first]
+                .concat()
+        }
+    };
+    let mut rest = painter.text_right(area, " ? keys  q quit ", Style::new());
+    for (key, action) in keys {
+        if usize::from(rest.width) >= key.chars().count() + action.len() + 3 {
+            rest = painter.text(rest, &format!(" {key}"), app.theme.strong());
+            rest = painter.text(rest, &format!(" {action} "), app.theme.faint());
+        }
+    }
+}
+
+fn draw_help(painter: &mut Painter, screen: Rect, app: &App) {
+    const MARKS: [&str; 4] = [
+        "Heatmaps: time across, latency up, count as colour.",
+        "GPU tracks: height is utilization; _ idle, - unknown.",
+        "Time axis: ━ the GPU stalls, ▲ an NVMe event.",
+        "After a PID: † exited, ~ its GPU is inferred.",
+    ];
+    let own: &[_] = if app.position.is_some() { &REPLAY_KEYS } else { &[] };
+    let common = KEYS.iter().filter(|(key, _)| own.iter().all(|(other, _)| other != key));
+    let keys: Vec<_> = common.chain(own).collect();
+    let height = (keys.len() + MARKS.len() + 3) as u16;
+    let area = screen.centered(Constraint::Length(57), Constraint::Length(height));
+    Clear.render(area, painter.buffer);
+    Block::bordered().title(" Keys ").render(area, painter.buffer);
+    let inside = area.inner(Margin::new(2, 1));
+    for (index, (key, action)) in keys.iter().enumerate() {
+        let rest = painter.text(line(inside, index), &format!("{key:<7}"), painter.theme.strong());
+        painter.text(rest, action, Style::new());
+    }
+    for (index, mark) in MARKS.iter().enumerate() {
+        painter.text(line(inside, keys.len() + 1 + index), mark, painter.theme.faint());
+    }
+}

@@ -1,0 +1,16 @@
+//! The live view. `App` holds what the keys change, and `draw` is a pure function of it.
+
+mod app;
+mod chart;
+mod detail;
+mod draw;
+pub mod live;
+mod node;
+mod overview;
+pub mod replay;
+pub mod rows;
+mod terminal;
+#[cfg(test)]
+mod tests;
+mod theme;
+mod view;

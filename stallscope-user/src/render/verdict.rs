@@ -1,0 +1,163 @@
+//! The verdict, the phases, the stalls and the advice, as lines of text.
+
+use std::collections::BTreeSet;
+
+use super::{
+    table::Table,
+    units::{self, list, or_dash, percent},
+};
+use crate::query::{AdviceRow, EpisodeRow, JobRow, PhaseKind, Summary, Text};
+
+/// The JSON lists them all.
+const ROWS_LISTED: usize = 10;
+
+fn clock(seconds: f64) -> String {
+    format!("{seconds:.1}s")
+}
+
+/// Each job's sentence over its evidence, the worst first.
+pub fn opening(summary: &Summary) -> Vec<String> {
+    let others = summary.jobs_worst_first().into_iter().skip(1).map(|job| &job.verdict);
+    let mut lines = Vec::new();
+    for verdict in [&summary.verdict].into_iter().chain(others).take(2 * ROWS_LISTED) {
+        lines.push(verdict.to_string());
+        lines.extend(verdict.evidence.iter().map(|Text(line)| format!("  {line}")));
+    }
+    lines.extend(summary.cluster.as_ref().map(|cluster| cluster.finding.to_string()));
+    lines.extend(summary.cost.as_ref().map(|cost| cost.sentence()));
+    lines
+}
+
+/// For the line of each second.
+pub fn briefly(summary: &Summary) -> Option<String> {
+    let verdict = &summary.verdict;
+    let stall = verdict.stall()?;
+    Some(format!(
+        "{}{}, stall {}",
+        verdict.cause,
+        if verdict.partial { " (partial)" } else { "" },
+        percent(stall)
+    ))
+}
+
+/// With several jobs, each one's lines stand under its name.
+pub fn by_job(summary: &Summary, table: impl Fn(&JobRow) -> Table) -> Vec<Table> {
+    let mut all = Vec::new();
+    for (job, table) in
+        summary.jobs.iter().map(|job| (job, table(job))).filter(|(_, table)| !table.is_empty())
+    {
+        all.extend((summary.jobs.len() > 1).then(|| Table::prose([format!("Job {}:", job.name)])));
+        all.push(table);
+    }
+    all
+}
+
+/// Each rank that a scheduler, a runtime or its launcher has a name for.
+pub fn ranks(summary: &Summary) -> Table {
+    let mut table = Table::new("PID <GPU <IS");
+    let of_ranks = summary
+        .jobs
+        .iter()
+        .flat_map(|job| &job.ranks)
+        .map(|rank| (rank.pid, &rank.gpus, &rank.identity));
+    // One process stands for the others of its container or step.
+    let mut seen = BTreeSet::new();
+    let others =
+        summary.processes.iter().filter(|row| row.gpus.is_empty()).chain(&summary.neighbours);
+    let of_others = others
+        .filter(|row| seen.insert(&row.identity))
+        .map(|row| (Some(row.pid), &row.gpus, &row.identity));
+    for (pid, gpus, identity) in of_ranks
+        .chain(of_others)
+        .filter(|(.., identity)| !identity.phrases().is_empty())
+        .take(4 * ROWS_LISTED)
+    {
+        table.add([list(pid), list(gpus), identity.phrases().join(", ")]);
+    }
+    table
+}
+
+pub fn advice(job: &JobRow) -> Vec<String> {
+    let item = |(number, advice): (u32, &AdviceRow)| {
+        let gain = advice
+            .expected_gain
+            .map_or(String::new(), |gain| format!(" (saves up to {})", percent(gain)));
+        [
+            format!("{number:>2}. {}{gain}.", advice.action),
+            format!("    Measured: {}.", advice.evidence),
+        ]
+    };
+    (1..).zip(&job.advice).flat_map(item).collect()
+}
+
+/// The largest by `size`, in their own order, and a line about the rest.
+fn largest<T>(rows: &[T], size: impl Fn(&T) -> f64) -> (Vec<&T>, Option<String>) {
+    let mut indices = Vec::from_iter(0..rows.len());
+    indices.sort_by(|&one, &other| size(&rows[other]).total_cmp(&size(&rows[one])));
+    indices.truncate(ROWS_LISTED);
+    indices.sort();
+    let rest = rows.len() - indices.len();
+    (
+        indices.into_iter().map(|index| &rows[index]).collect(),
+        (rest != 0).then(|| format!("and {rest} shorter ones; --format json lists them")),
+    )
+}
+
+pub fn phases(job: &JobRow) -> Table {
+    if job.phases.iter().all(|phase| phase.kind == PhaseKind::Steady) && job.phases.len() < 2 {
+        return Table::prose([]);
+    }
+    let mut table =
+        Table::new("<PHASE START LENGTH <CAUSE GPU-IDLE STORAGE NETWORK FETCHED LOADING RATE");
+    let (listed, rest) = largest(&job.phases, |phase| phase.duration_s);
+    for phase in listed {
+        let verdict = &phase.verdict;
+        let words = [
+            phase.kind.name().to_owned(),
+            clock(phase.offset_s),
+            clock(phase.duration_s),
+            verdict.cause.to_string(),
+        ];
+        let shares = [verdict.gpu_idle, verdict.storage_stall, verdict.network_stall].map(percent);
+        table.add(words.into_iter().chain(shares).chain([
+            or_dash(phase.fetched_bytes, units::bytes),
+            clock(phase.loading_s),
+            or_dash(phase.fetched_bytes_per_s, units::rate),
+        ]));
+    }
+    table.with_notes(rest)
+}
+
+pub fn episodes(job: &JobRow) -> Table {
+    let mut table = Table::new("START LENGTH <CAUSE GPU GPU-IDLE STORAGE NETWORK");
+    let (listed, rest) = largest(&job.episodes, EpisodeRow::idle_s);
+    for episode in listed {
+        let words = [
+            clock(episode.offset_s),
+            clock(episode.duration_s),
+            episode.cause.to_string(),
+            list(episode.gpu),
+        ];
+        let shares = [episode.gpu_idle, episode.storage_stall, episode.network_stall]
+            .map(|share| percent(share));
+        table.add(words.into_iter().chain(shares));
+    }
+    table.with_notes(rest)
+}
+
+pub fn page_cache(job: &JobRow) -> Vec<String> {
+    let cache = &job.page_cache;
+    if cache.asked_bytes.max(cache.fetched_bytes) < 1 << 20 {
+        return Vec::new();
+    }
+    let Some((cached, factor)) = cache.cached.zip(cache.amplification) else {
+        return vec![
+            "The page cache's share is not known: the kernel does not count these reads.".into(),
+        ];
+    };
+    vec![format!(
+        "The loader asked for {}, of which memory served {}. It fetched {factor:.2} bytes for each.",
+        units::bytes(cache.asked_bytes),
+        percent(cached)
+    )]
+}

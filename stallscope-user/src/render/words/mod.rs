@@ -1,0 +1,9 @@
+//! The sentences for typed findings. JSON has them too, through `Display`.
+
+mod advice;
+mod comparison;
+mod cost;
+pub mod headline;
+mod names;
+mod pattern;
+mod verdict;

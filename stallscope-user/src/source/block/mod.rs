@@ -1,0 +1,10 @@
+//! The `block` source: each bio and request, from its submission to its completion.
+
+pub mod aggregate;
+mod busy;
+pub mod devices;
+mod examples;
+pub mod in_flight;
+pub mod needs;
+mod sequential;
+pub mod stuck;

@@ -1,0 +1,85 @@
+//! How large the kernel side's tables are on this node.
+
+use std::path::Path;
+
+use stallscope_common::MAX_RINGS;
+
+use crate::source::sysfs::{children, number};
+
+const CPUS_PER_RING: u32 = 4;
+pub const MAX_RING_BYTES: u32 = 4 << 20;
+const ALL_RINGS_BYTES: u32 = 16 << 20;
+/// 16 MiB.
+const ALL_CPU_RINGS_SLOTS: u32 = 1 << 18;
+
+/// All but the number of CPUs are powers of two.
+#[derive(Debug, PartialEq)]
+pub struct Sizes {
+    pub cpus: u32,
+    pub cpu_ring_slots: u32,
+    pub rings: u32,
+    pub ring_bytes: u32,
+    pub in_flight: u32,
+    pub threads: u32,
+}
+
+impl Sizes {
+    pub fn of_this_node() -> Self {
+        let depth = |disk: &Path| -> u32 {
+            let is_used = number(disk, "size") != Some(0u64);
+            let queues = children(&disk.join("mq"));
+            let tags = queues
+                .first()
+                .filter(|_| is_used)
+                .and_then(|queue| number::<u32>(queue, "nr_tags"));
+            tags.unwrap_or(0).saturating_mul(queues.len() as u32)
+        };
+        let depths = children(Path::new("/sys/block")).into_iter().map(|disk| depth(&disk));
+        Self::new(aya::util::nr_cpus().unwrap_or(1) as u32, depths.fold(0, u32::saturating_add))
+    }
+
+    /// `depth` is the number of requests that all the drivers together can hold.
+    fn new(cpus: u32, depth: u32) -> Self {
+        let rings = cpus.div_ceil(CPUS_PER_RING).next_power_of_two().min(MAX_RINGS);
+        Self {
+            cpus,
+            cpu_ring_slots: (ALL_CPU_RINGS_SLOTS / cpus.next_power_of_two()).clamp(1 << 9, 1 << 15),
+            rings,
+            ring_bytes: MAX_RING_BYTES.min(ALL_RINGS_BYTES / rings),
+            in_flight: (cpus * 256).max(depth).clamp(1 << 14, 1 << 17).next_power_of_two(),
+            threads: (cpus * 128).clamp(1 << 13, 1 << 16).next_power_of_two(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tables_grow_with_the_cpus_and_the_queues_up_to_their_limits() {
+        assert_eq!(
+            Sizes::new(2, 256),
+            Sizes {
+                cpus: 2,
+                cpu_ring_slots: 1 << 15,
+                rings: 1,
+                ring_bytes: 4 << 20,
+                in_flight: 1 << 14,
+                threads: 1 << 13
+            }
+        );
+        assert_eq!(Sizes::new(8, 40_000).in_flight, 1 << 16);
+        assert_eq!(
+            Sizes::new(224, u32::MAX),
+            Sizes {
+                cpus: 224,
+                cpu_ring_slots: 1 << 10,
+                rings: 16,
+                ring_bytes: 1 << 20,
+                in_flight: 1 << 17,
+                threads: 1 << 15
+            }
+        );
+    }
+}

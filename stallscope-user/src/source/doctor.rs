@@ -1,0 +1,132 @@
+//! Looks the node over for `doctor`. Only the trial attach needs privileges.
+
+use std::{path::PathBuf, sync::mpsc, thread, time::Duration};
+
+use procfs::{Current, IoPressure, process::MountInfos};
+
+use super::{
+    block::devices,
+    bpf::{btf::Btf, needs::Needs, preflight},
+    error::Error,
+    gpu::library,
+    nvme::drivers::Driver,
+    probes::Probes,
+    sched::mounts,
+    sources::{KERNEL_SOURCES, SourcesOff},
+    sysfs::{self, host_and_kernel},
+};
+use crate::model::{Check, CheckStatus, Examination, Source};
+
+const NVML_PATIENCE: Duration = Duration::from_secs(10);
+
+pub fn examine(nvml_library: Option<PathBuf>) -> Result<Examination, Error> {
+    let (sender, gpus) = mpsc::channel();
+    thread::spawn(move || sender.send(library::count(nvml_library.as_deref())));
+    let (mut checks, off) = tracing_checks();
+    checks.extend(off.iter().flat_map(|off| KERNEL_SOURCES.map(|needs| source_check(needs, off))));
+    let gpus = gpus
+        .recv_timeout(NVML_PATIENCE)
+        .unwrap_or(Err("NVML does not answer. Try `nvidia-smi`".into()));
+    checks.push(match gpus {
+        Ok(count) => passed("GPUs", format!("NVML sees {count}")),
+        Err(reason) => explained(
+            "GPUs",
+            CheckStatus::Missing,
+            &reason,
+            "GPU activity, and which GPU a process feeds",
+        ),
+    });
+    checks.push(match IoPressure::current() {
+        Ok(_) => passed("I/O pressure", "/proc/pressure/io is readable"),
+        Err(_) => explained(
+            "I/O pressure",
+            CheckStatus::Missing,
+            "PSI is off. Boot with `psi=1`",
+            "I/O pressure",
+        ),
+    });
+
+    let names = devices::kernel_names();
+    let devices = names
+        .keys()
+        .filter_map(|id| Some((*id, devices::describe(*id, names.get(&id.disk())?))))
+        .collect();
+    let mounts = sysfs::of_process::<MountInfos>("self", "mountinfo")?
+        .into_iter()
+        .map(|info| mounts::describe(&info));
+    let (host, kernel) = host_and_kernel();
+    Ok(Examination {
+        host,
+        kernel,
+        checks,
+        mounts: mounts.filter(|mount| mount.device.is_some() || mount.is_remote()).collect(),
+        devices,
+    })
+}
+
+fn passed(name: &'static str, finding: impl Into<String>) -> Check {
+    Check { name, status: CheckStatus::Ok, finding: finding.into(), cost: None, fix: None }
+}
+
+/// `message` is a cause, then a fix in a sentence of its own, as every error here is.
+fn explained(name: &'static str, status: CheckStatus, message: &str, cost: &'static str) -> Check {
+    let (finding, fix) = message
+        .split_once(". ")
+        .map_or((message, None), |(finding, fix)| (finding, Some(fix.to_owned())));
+    Check { name, status, finding: finding.to_owned(), cost: Some(cost), fix }
+}
+
+/// Also gives the sources that are off, unless the kernel cannot be traced at all.
+fn tracing_checks() -> (Vec<Check>, Option<SourcesOff>) {
+    let required = |name, error: Option<&Error>, finding: &str| match error {
+        None => passed(name, finding),
+        Some(error) => explained(name, CheckStatus::Failed, &error.to_string(), "all tracing"),
+    };
+    let by_btf = Btf::kernel().and_then(|btf| SourcesOff::by_btf(&btf));
+    let mut checks = vec![
+        required("Kernel", by_btf.as_ref().err(), "has BTF, and all that tracking processes needs"),
+        required("PID namespace", preflight::pid_namespace().err().as_ref(), "the host's"),
+        required(
+            "Lockdown",
+            preflight::lockdown().err().as_ref(),
+            "no confidentiality lockdown is in sight",
+        ),
+    ];
+    let mut off = by_btf.ok().map(|(off, _)| off);
+    if let Err(error) = preflight::privileges() {
+        let cost = "nothing, if `trace` is run with them";
+        checks.push(explained("Probes", CheckStatus::Unknown, &error.to_string(), cost));
+    } else if checks.iter().all(|check| check.status == CheckStatus::Ok) {
+        let attached = Probes::attach(&[], false).map(|probes| probes.off);
+        checks.push(required("Probes", attached.as_ref().err(), "attached, and removed again"));
+        off = attached.ok().or(off);
+    }
+    (checks, off)
+}
+
+fn source_check(needs: &Needs, off: &SourcesOff) -> Check {
+    const FENTRY: &str =
+        "It needs fentry probes: CONFIG_FUNCTION_TRACER, and Linux 6.0 or later on arm64";
+    let driver = Driver::ALL.into_iter().find(|driver| driver.needs().source == needs.source);
+    let finding = match (off.reason(needs.source), driver) {
+        (Some(reason), _) if needs.source == Source::Throttle => Err(format!("{reason}. {FENTRY}")),
+        (Some(reason), _) => Err(reason.to_owned()),
+        (None, Some(driver)) => driver_finding(driver),
+        (None, None) => Ok(format!("the kernel has all that the {} source needs", needs.source)),
+    };
+    match finding {
+        Ok(finding) => passed(needs.title, finding),
+        Err(problem) => explained(needs.title, CheckStatus::Missing, &problem, needs.cost),
+    }
+}
+
+fn driver_finding(driver: Driver) -> Result<String, String> {
+    const REBUILD: &str = "Use the distribution's driver, or build this one with CONFIG_DEBUG_INFO_BTF_MODULES and pahole";
+    const UNUSED: &str = "None needed unless this node uses it: its probes attach when it appears";
+    let module = driver.module();
+    if !driver.is_loaded() {
+        return Err(format!("{module} is not loaded. {UNUSED}"));
+    }
+    driver.check().map_err(|reason| format!("{reason}. {REBUILD}"))?;
+    Ok(format!("{module} is loaded, with BTF"))
+}

@@ -1,0 +1,120 @@
+//! Places NVML's samples on the requests' clock, and rejects the junk among them.
+
+use crate::{
+    model::{GpuSample, GpuSignal, SECOND_NS},
+    source::clock::Clock,
+};
+
+/// NVML's longest sampling period. A sample says nothing about the time before that.
+const LONGEST_PERIOD_NS: u64 = SECOND_NS;
+/// The driver's buffer reaches back some 12 to 72 seconds.
+const OLDEST_NS: u64 = 120 * SECOND_NS;
+/// Two readings of one sample differ by the error in comparing the clocks.
+const SAME_SAMPLE_NS: u64 = 2_000_000;
+
+/// One signal of one GPU. Times are on `CLOCK_MONOTONIC`.
+pub struct Series {
+    gpu: u32,
+    signal: GpuSignal,
+    pub covered_until_ns: u64,
+}
+
+impl Series {
+    pub fn new(gpu: u32, signal: GpuSignal) -> Self {
+        Self { gpu, signal, covered_until_ns: 0 }
+    }
+
+    /// A mean over the period that ends at `end_ns`, unless that time is covered already.
+    pub fn add(&mut self, end_ns: u64, value: u64) -> Option<GpuSample> {
+        if end_ns < self.covered_until_ns + SAME_SAMPLE_NS {
+            return None;
+        }
+        let start_ns = self.covered_until_ns.max(end_ns.saturating_sub(LONGEST_PERIOD_NS));
+        self.covered_until_ns = end_ns;
+        Some(GpuSample { gpu: self.gpu, signal: self.signal, start_ns, end_ns, value })
+    }
+
+    pub fn add_percent(&mut self, end_ns: u64, percent: f64) -> Option<GpuSample> {
+        (0.0..=100.0)
+            .contains(&percent)
+            .then(|| self.add(end_ns, (percent * 10.0).round() as u64))?
+    }
+
+    /// Takes the driver's buffer of timestamps and percentages, in any order.
+    pub fn add_buffered(
+        &mut self,
+        buffer: impl Iterator<Item = (u64, f64)>,
+        now: Clock,
+    ) -> Vec<GpuSample> {
+        let mut placed: Vec<(u64, f64)> =
+            buffer.filter_map(|(at_us, percent)| Some((place(at_us, now)?, percent))).collect();
+        placed.sort_by_key(|(end_ns, _)| *end_ns);
+        placed
+            .into_iter()
+            .filter_map(|(end_ns, percent)| self.add_percent(end_ns, percent))
+            .collect()
+    }
+}
+
+/// Some drivers count microseconds from the Unix epoch, and others from boot. A timestamp that is
+/// recent on neither clock is junk.
+pub fn place(timestamp_us: u64, now: Clock) -> Option<u64> {
+    let timestamp_ns = timestamp_us.checked_mul(1000).filter(|&at| at != 0)?;
+    let mut ages = [now.unix_ns, now.monotonic_ns, now.boot_ns]
+        .into_iter()
+        .filter_map(|now_ns| now_ns.checked_sub(timestamp_ns));
+    now.monotonic_ns.checked_sub(ages.find(|&age_ns| age_ns < OLDEST_NS)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: Clock = Clock {
+        monotonic_ns: 5000 * SECOND_NS,
+        boot_ns: 5000 * SECOND_NS,
+        unix_ns: 1_800_000_000 * SECOND_NS,
+    };
+
+    fn ago_us(now_ns: u64, ms: u64) -> u64 {
+        now_ns / 1000 - ms * 1000
+    }
+
+    fn spans(samples: &[GpuSample]) -> Vec<(u64, u64, u64)> {
+        let ago_ms = |at_ns: u64| (NOW.monotonic_ns - at_ns) / 1_000_000;
+        samples
+            .iter()
+            .map(|sample| (ago_ms(sample.start_ns), ago_ms(sample.end_ns), sample.value))
+            .collect()
+    }
+
+    #[test]
+    fn either_clock_gives_the_same_times() {
+        for now_ns in [NOW.unix_ns, NOW.boot_ns] {
+            let buffer = [(ago_us(now_ns, 100), 70.0), (ago_us(now_ns, 300), 20.0)];
+            let samples =
+                Series::new(0, GpuSignal::Utilization).add_buffered(buffer.into_iter(), NOW);
+            assert_eq!(spans(&samples), [(1300, 300, 200), (300, 100, 700)]);
+        }
+    }
+
+    #[test]
+    fn junk_and_repeats_are_rejected_and_do_not_block_later_samples() {
+        let mut series = Series::new(0, GpuSignal::Utilization);
+        let good = (ago_us(NOW.unix_ns, 500), 50.0);
+        let junk = [
+            (0, 10.0),
+            (u64::MAX, 10.0),
+            (NOW.unix_ns / 1000 + 60_000_000, 10.0),
+            (ago_us(NOW.unix_ns, 3_600_000), 10.0),
+            (ago_us(NOW.unix_ns, 50), 4e9),
+            (ago_us(NOW.unix_ns, 60), f64::NAN),
+        ];
+        assert_eq!(
+            spans(&series.add_buffered(junk.into_iter().chain([good]), NOW)),
+            [(1500, 500, 500)]
+        );
+        let later = [good, (ago_us(NOW.unix_ns, 300), 90.0)];
+        assert_eq!(spans(&series.add_buffered(later.into_iter(), NOW)), [(500, 300, 900)]);
+    }
+}

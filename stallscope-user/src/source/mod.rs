@@ -1,0 +1,34 @@
+//! Makes intervals from the running system. No other folder touches BPF, NVML, /proc or /sys.
+
+mod aggregator;
+mod block;
+mod bpf;
+mod clock;
+mod describe;
+mod doctor;
+mod error;
+mod feed;
+mod gpu;
+mod node;
+mod nvme;
+mod pollers;
+mod probes;
+mod process;
+mod reader;
+mod sched;
+mod sources;
+#[cfg(feature = "internals")]
+mod speed;
+mod start;
+mod sysfs;
+mod tally;
+
+pub use self::{
+    doctor::examine,
+    feed::Feed,
+    node::usage::own_usage,
+    start::{Settings, start_trace},
+};
+
+#[cfg(feature = "internals")]
+pub use speed::records_per_second;

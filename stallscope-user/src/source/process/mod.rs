@@ -1,0 +1,7 @@
+//! Who each process is. Every source attributes its observations by this, so it is never off.
+
+pub mod cgroups;
+pub mod needs;
+pub mod ranks;
+pub mod table;
+pub mod workloads;

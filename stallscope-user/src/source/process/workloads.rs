@@ -1,0 +1,159 @@
+//! Finds Slurm jobs, pods and containers from the node's own files, with no cluster credentials.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+
+use super::cgroups::Cgroups;
+use crate::{
+    model::{Interval, SECOND_NS, Selectors, Workload, some_of},
+    source::{
+        error::Error,
+        sysfs::{children, file_name},
+    },
+};
+
+/// Each pod has a directory `NAMESPACE_NAME_UID` here, whatever the runtime.
+const POD_LOGS: &str = "/var/log/pods";
+/// Each of their containers has a link `POD_NAMESPACE_NAME-ID.log` here.
+const CONTAINER_LOGS: &str = "/var/log/containers";
+const DOCKER_STATE: &str = "/var/lib/docker/containers";
+/// The kubelet makes the link after the container has started.
+const SOUGHT_FOR_NS: u64 = 10 * SECOND_NS;
+
+/// By UID or id, for the pods and their containers.
+fn kubelets_names() -> BTreeMap<String, String> {
+    let pod = |entry: &str| {
+        let (namespace, rest) = entry.split_once('_')?;
+        let (name, uid) = rest.split_once('_')?;
+        Some((uid.to_owned(), format!("{namespace}/{name}")))
+    };
+    let container = |entry: &str| {
+        let (name, id) = entry.strip_suffix(".log")?.rsplit_once('_')?.1.rsplit_once('-')?;
+        Some((id.to_owned(), name.to_owned()))
+    };
+    let entries =
+        |directory| children(Path::new(directory)).into_iter().map(|path| file_name(&path));
+    let pods = entries(POD_LOGS).filter_map(|entry| pod(&entry));
+    pods.chain(entries(CONTAINER_LOGS).filter_map(|entry| container(&entry))).collect()
+}
+
+fn name_of(id: &str, kubelets: &BTreeMap<String, String>) -> Option<String> {
+    /// The file also has the container's environment, which is not kept.
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Docker {
+        name: String,
+    }
+    kubelets.get(id).cloned().or_else(|| {
+        let state = fs::read(Path::new(DOCKER_STATE).join(id).join("config.v2.json")).ok()?;
+        Some(serde_json::from_slice::<Docker>(&state).ok()?.name.trim_start_matches('/').to_owned())
+    })
+}
+
+/// Names the pods and containers of the processes that intervals describe.
+#[derive(Default)]
+pub struct Namer {
+    /// Each with the time at which to give up.
+    sought: BTreeMap<String, u64>,
+}
+
+impl Namer {
+    pub fn describe(&mut self, interval: &mut Interval) {
+        let cgroups =
+            interval.owners.values().filter_map(|owner| owner.process()?.cgroup.as_deref());
+        for Workload { pod_uid, container_id, .. } in cgroups.map(Workload::of) {
+            let ids = pod_uid.into_iter().chain(container_id.map(str::to_owned));
+            self.sought.extend(ids.map(|id| (id, interval.end_ns + SOUGHT_FOR_NS)));
+        }
+        if self.sought.is_empty() {
+            return;
+        }
+        let kubelets = kubelets_names();
+        self.sought.retain(|id, until_ns| match name_of(id, &kubelets) {
+            Some(name) => {
+                interval.workload_names.insert(id.clone(), name);
+                false
+            }
+            None => interval.end_ns < *until_ns,
+        });
+    }
+}
+
+/// The cgroups that `--job`, `--container` and `--pod` stand for now. A pod may have none yet.
+/// Also gives the numbers of jobs that may be behind a SLUID, which only their ranks can tell.
+pub fn cgroups_of(
+    selectors: &Selectors,
+    cgroups: &Cgroups,
+) -> Result<(Vec<PathBuf>, Vec<String>), Error> {
+    let Selectors { jobs, pods, containers, .. } = selectors;
+    if jobs.is_empty() && pods.is_empty() && containers.is_empty() {
+        return Ok(Default::default());
+    }
+    if !pods.is_empty() {
+        fs::read_dir(POD_LOGS).map_err(|error| Error::NoPods(POD_LOGS, error))?;
+    }
+    let (all, kubelets) = (BTreeSet::from_iter(cgroups.all()), kubelets_names());
+    // The topmost cgroups of each job, pod or container.
+    let by = |key: fn(Workload) -> Option<String>| {
+        let mut found: BTreeMap<String, Vec<PathBuf>> = BTreeMap::new();
+        for (id, path) in
+            all.iter().filter_map(|path| Some((key(Workload::of(path))?, Path::new(path))))
+        {
+            let tops = found.entry(id).or_default();
+            if !tops.iter().any(|top| path.starts_with(top)) {
+                tops.push(path.to_owned());
+            }
+        }
+        found
+    };
+    let mut chosen = Vec::new();
+
+    let running = by(|workload| workload.job());
+    let has_sluids = running.keys().any(|id| id.starts_with('s'));
+    let (unresolved, jobs): (Vec<String>, Vec<String>) = jobs
+        .iter()
+        .cloned()
+        .partition(|name| has_sluids && name.parse::<u32>().is_ok() && !running.contains_key(name));
+    for name in &jobs {
+        chosen.extend_from_slice(running.get(name).ok_or_else(|| Error::NoWorkload {
+            kind: "job",
+            name: name.clone(),
+            hint: "Slurm's id as `squeue -o %A` prints it, or a pod's UID; any other job takes --pid",
+            known: some_of(running.keys()),
+        })?);
+    }
+
+    let is_wanted = |uid: &String| kubelets.get(uid).is_some_and(|name| pods.contains(name));
+    chosen.extend(
+        by(|workload| workload.pod_uid)
+            .into_iter()
+            .filter(|(uid, _)| is_wanted(uid))
+            .flat_map(|(_, tops)| tops),
+    );
+
+    let running = by(|workload| workload.container_id.map(str::to_owned));
+    for name in containers {
+        let fits =
+            |id: &&String| id.starts_with(name) || name_of(id, &kubelets).as_ref() == Some(name);
+        match Vec::from_iter(running.keys().filter(fits))[..] {
+            [id] => chosen.extend_from_slice(&running[id]),
+            [] => {
+                let known = some_of(running.keys().map(|id| &id[..12]));
+                let hint = "an id or a name from `crictl ps` or `docker ps`";
+                return Err(Error::NoWorkload {
+                    kind: "container",
+                    name: name.clone(),
+                    hint,
+                    known,
+                });
+            }
+            _ => return Err(Error::AmbiguousContainer(name.clone())),
+        }
+    }
+    Ok((chosen, unresolved))
+}

@@ -1,0 +1,319 @@
+//! Drains the ring buffers and closes intervals. It never waits for the output.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    pin::pin,
+    sync::mpsc::{self, Receiver},
+    time::Duration,
+};
+
+use stallscope_common::{Counter, Record, process_flags::EXITED};
+use tokio::{
+    sync::mpsc::Sender,
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    aggregator::Aggregator, clock::Clock, error::Error, gpu::feed::GpuFeed, probes::Probes,
+    process::table::ProcessTable,
+};
+use crate::model::{
+    Activity, Blocked, Device, DeviceId, Interval, Losses, OwnerId, SECOND_NS, ThreadId,
+};
+
+/// The kernel side never wakes the reader: that would cost more than all the rest. The pause
+/// shrinks as the rings fill.
+const DRAIN_EVERY_NS: Range<u64> = 1_000_000..125_000_000;
+const AIMED_FULLNESS: f64 = 0.4;
+/// For the polls that cost more than a system call or two.
+const POLL_EVERY_NS: u64 = SECOND_NS / 2;
+const BLOCKED_LISTED: usize = 64;
+
+pub struct Reader {
+    probes: Probes,
+    gpus: GpuFeed,
+    clock: Clock,
+    interval_ns: u64,
+    duration_ns: u64,
+    aggregator: Aggregator,
+    processes: ProcessTable,
+    threads: BTreeMap<ThreadId, Activity>,
+    threads_read_ns: u64,
+    missed_process_changes: u64,
+    named_devices: BTreeSet<DeviceId>,
+    named_target_controllers: BTreeSet<u32>,
+    losses: Losses,
+    pause_ns: u64,
+    closed_ns: u64,
+    polled_ns: u64,
+    to_watch: Option<Receiver<OwnerId>>,
+    follows_names: bool,
+    sender: Sender<Interval>,
+    /// What the queue had no room for.
+    backlog: Option<Interval>,
+}
+
+impl Reader {
+    pub(super) fn new(
+        probes: Probes,
+        gpus: GpuFeed,
+        clock: Clock,
+        interval: Duration,
+        duration: Option<Duration>,
+        sender: Sender<Interval>,
+    ) -> Self {
+        let mut reader = Self {
+            losses: probes.losses(),
+            probes,
+            gpus,
+            clock,
+            interval_ns: interval.as_nanos() as u64,
+            duration_ns: duration.map_or(u64::MAX, |duration| duration.as_nanos() as u64),
+            aggregator: Aggregator::new(clock),
+            processes: ProcessTable::new(clock, std::process::id()),
+            threads: BTreeMap::new(),
+            threads_read_ns: 0,
+            missed_process_changes: 0,
+            named_devices: BTreeSet::new(),
+            named_target_controllers: BTreeSet::new(),
+            pause_ns: DRAIN_EVERY_NS.start,
+            closed_ns: 0,
+            polled_ns: 0,
+            to_watch: None,
+            follows_names: false,
+            sender,
+            backlog: None,
+        };
+        // What ended while the probes were still being attached is not part of the trace.
+        let mut add_if_later = |record: Record| {
+            if record.ended_ns() >= clock.monotonic_ns {
+                reader.aggregator.add(record);
+            }
+        };
+        reader.probes.cpu_rings.drain(|compact| add_if_later(Record::Block(&compact.into())));
+        reader.probes.drain_records(add_if_later);
+        reader.drain();
+        reader
+    }
+
+    pub(super) fn select_trees(&mut self, pids: &[u32]) -> Result<(), Error> {
+        if let Some(pid) = pids.iter().find(|pid| !self.processes.select_tree(**pid)) {
+            return Err(Error::NoProcess(*pid));
+        }
+        self.drain();
+        if !pids.is_empty() {
+            self.probes.list_existing_threads()?;
+        }
+        // What threads did while the probes were being attached is not part of the trace.
+        self.read_threads();
+        self.threads.clear();
+        Ok(())
+    }
+
+    /// For a pod or a job that is selected by its name. A pod can come back, so no exit ends the trace.
+    pub(super) fn follow_names(&mut self) {
+        self.follows_names = true;
+    }
+
+    /// Where to send the processes that turn out to feed a selected GPU, or to have such a name.
+    pub(super) fn watcher(&mut self) -> mpsc::Sender<OwnerId> {
+        let (sender, to_watch) = mpsc::channel();
+        if self.gpus.has_selection() || self.follows_names {
+            self.to_watch = Some(to_watch);
+            self.processes.announce_all();
+        }
+        sender
+    }
+
+    fn watch_feeders(&mut self) {
+        let alive = self
+            .to_watch
+            .iter()
+            .flat_map(Receiver::try_iter)
+            .filter(|id| self.processes.is_alive(*id));
+        let newly_watched =
+            alive.filter_map(OwnerId::pid).filter(|pid| self.probes.threads.watch(*pid)).count();
+        if newly_watched != 0 {
+            // For the threads that are asleep. The same call worked at the start.
+            _ = self.probes.list_existing_threads();
+        }
+    }
+
+    /// Runs until `stop`, the duration's end, the last selected exit, or the feed's drop.
+    pub async fn run(mut self, stop: impl Future<Output = ()>) {
+        let mut stop = pin!(stop);
+        loop {
+            let close_ns =
+                ((self.closed_ns / self.interval_ns + 1) * self.interval_ns).min(self.duration_ns);
+            let pause_ns = close_ns.saturating_sub(self.clock.elapsed_ns()).min(self.pause_ns);
+            tokio::select! {
+                () = sleep_until(Instant::now() + Duration::from_nanos(pause_ns)) => {}
+                () = &mut stop => break,
+                () = self.sender.closed() => return,
+            }
+            let growth = (AIMED_FULLNESS / self.drain()).min(1.5);
+            self.pause_ns = ((self.pause_ns as f64 * growth) as u64)
+                .clamp(DRAIN_EVERY_NS.start, DRAIN_EVERY_NS.end);
+            self.watch_feeders();
+            let now_ns = self.clock.elapsed_ns();
+            if now_ns >= self.duration_ns || self.selection_has_exited() {
+                break;
+            }
+            if now_ns >= close_ns {
+                self.close(false);
+            } else if now_ns >= self.threads_read_ns + POLL_EVERY_NS {
+                // Frees the kernel side's tables, however long the interval is.
+                self.take_overflow();
+                self.read_threads();
+            }
+            if self.backlog.is_some()
+                && let Ok(room) = self.sender.try_reserve()
+            {
+                room.send(self.backlog.take().expect("checked above"));
+            }
+        }
+        self.close(true);
+        if self.duration_ns != u64::MAX && self.selection_has_exited() {
+            let note = "the trace ended before its duration, when the last selected process exited";
+            self.backlog
+                .as_mut()
+                .expect("an interval has just been closed")
+                .notes
+                .push(note.into());
+        }
+        let Self { sender, backlog, probes, gpus, .. } = self;
+        // Detaching takes a while, and a blocked output must not keep the probes attached.
+        drop(gpus);
+        let last = backlog.expect("an interval has just been closed");
+        let (_, ()) = tokio::join!(async move { sender.send(last).await }, async { drop(probes) });
+    }
+
+    fn selection_has_exited(&self) -> bool {
+        let states =
+            [self.processes.selected_are_alive(), self.gpus.selected_are_in_use(&self.processes)];
+        !self.follows_names && states.contains(&Some(false)) && !states.contains(&Some(true))
+    }
+
+    /// Records first, so that every owner in them is among the processes read after.
+    /// Returns how full the fullest ring was.
+    fn drain(&mut self) -> f64 {
+        let in_cpu_rings =
+            self.probes.cpu_rings.drain(|compact| self.aggregator.add_compact(compact));
+        let fullness =
+            self.probes.drain_records(|record| self.aggregator.add(record)).max(in_cpu_rings);
+        self.probes.drain_names(|name| self.aggregator.waits.add_name(name));
+        self.aggregator.waits.bound_memory();
+        let now_ns = self.clock.elapsed_ns();
+        let (mut exited, mut any_changed) = (Vec::new(), false);
+        self.probes.drain_process_changes(|process| {
+            any_changed = true;
+            self.processes.update(process, now_ns);
+            exited.extend((process.flags & EXITED != 0).then_some(process.id));
+        });
+        if any_changed {
+            let missed = self.probes.counter(Counter::MissedProcessChanges);
+            if std::mem::replace(&mut self.missed_process_changes, missed) != missed {
+                let all = self.probes.all_processes();
+                exited.extend(
+                    all.iter()
+                        .filter(|process| process.flags & EXITED != 0)
+                        .map(|process| process.id),
+                );
+                self.processes.update_all(all, now_ns);
+            }
+        }
+        exited.into_iter().for_each(|id| self.probes.forget_process(id));
+        // The kernel side passes the mark on at each fork, but one can come before the mark.
+        self.processes.take_newly_selected().for_each(|pid| _ = self.probes.threads.watch(pid));
+        fullness
+    }
+
+    fn take_overflow(&mut self) {
+        let now_ns = self.clock.elapsed_ns();
+        for (key, sums) in self.probes.overflow.take() {
+            self.aggregator.add_aggregate(&key, &sums, now_ns);
+        }
+    }
+
+    /// Returns the threads that have been blocked longest.
+    fn read_threads(&mut self) -> Vec<Blocked> {
+        self.threads_read_ns = self.clock.elapsed_ns();
+        let is_long_gone = |id| !self.processes.knows(id);
+        let mut long_waits = self.probes.threads.read(&mut self.threads, is_long_gone);
+        long_waits.sort_by_key(|long| std::cmp::Reverse(long.age_ns));
+        long_waits
+            .iter()
+            .take(BLOCKED_LISTED)
+            .map(|long| self.aggregator.waits.blocked(long))
+            .collect()
+    }
+
+    fn close(&mut self, is_last: bool) {
+        let polls = is_last || self.clock.elapsed_ns() - self.polled_ns >= POLL_EVERY_NS;
+        let in_flight = polls.then(|| self.probes.in_flight(self.clock)).flatten();
+        self.take_overflow();
+        self.drain();
+        let blocked = Some(self.read_threads());
+        let (end_ns, threads) = (self.threads_read_ns, std::mem::take(&mut self.threads));
+        // For the processes that were first seen in the table of threads.
+        self.drain();
+        let start_ns = std::mem::replace(&mut self.closed_ns, end_ns);
+        let mut interval =
+            Interval { start_ns, end_ns, in_flight, blocked, threads, ..Interval::default() };
+        self.aggregator.move_into(&mut interval);
+        interval.clock_step_ms = self.clock.step_ms();
+        self.gpus.collect(&mut interval, &self.processes, self.clock);
+        if polls {
+            self.polled_ns = end_ns;
+            interval.counts.losses =
+                interval.counts.losses.zip(self.new_losses(), u64::saturating_add);
+        }
+        self.name_owners_and_devices(&mut interval);
+        if polls {
+            self.processes.forget_exited(end_ns);
+        }
+        match &mut self.backlog {
+            Some(backlog) => {
+                backlog.merge(interval);
+                if polls {
+                    backlog.shrink(self.clock.unix_ns + backlog.start_ns);
+                }
+            }
+            None => self.backlog = Some(interval),
+        }
+    }
+
+    fn new_losses(&mut self) -> Losses {
+        let now = self.probes.losses();
+        now.zip(std::mem::replace(&mut self.losses, now), u64::saturating_sub)
+    }
+
+    fn name_owners_and_devices(&mut self, interval: &mut Interval) {
+        let cells = interval.counts.io.keys();
+        let hung = interval.in_flight.iter().flat_map(|seen| &seen.hung);
+        let holders = interval.gpu_contexts.iter().map(|context| context.owner);
+        let owners = cells.clone().map(|cell| cell.owner).chain(hung.clone().map(|io| io.owner));
+        let waiters = interval.counts.waits.keys().map(|cell| cell.owner);
+        let active = interval.threads.keys().map(|thread| thread.owner);
+        interval.owners =
+            self.processes.announce(owners.chain(holders).chain(waiters).chain(active));
+
+        for key in interval.counts.target.keys().map(|cell| cell.controller) {
+            if self.named_target_controllers.insert(key) {
+                interval
+                    .target_controllers
+                    .extend(self.probes.target_controller(key).map(|names| (key, names)));
+            }
+        }
+        let others =
+            hung.map(|io| io.device).chain(interval.events.iter().map(|event| event.device));
+        for id in cells.flat_map(|cell| [cell.top, cell.device]).chain(others) {
+            if self.named_devices.insert(id)
+                && let Some(kernel_name) = self.probes.disk_name(id)
+            {
+                interval.devices.insert(id, Device { kernel_name, ..Device::default() });
+            }
+        }
+    }
+}

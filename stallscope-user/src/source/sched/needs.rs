@@ -1,0 +1,110 @@
+//! What the scheduler probes need of the kernel, and every difference between kernels there.
+
+use stallscope_common::Layout;
+
+use crate::{
+    model::Source,
+    source::bpf::{
+        btf::Btf,
+        needs::{Needs, Probe},
+    },
+};
+
+pub const LIST_THREADS: &str = "existing_threads";
+
+pub const SCHED: Needs = Needs {
+    source: Source::Sched,
+    title: "Scheduler",
+    cost: "the time of threads, the waits on mounts and peers, and the verdict",
+    extends: None,
+    fields,
+    probes: &[
+        Probe::TaskIterator(LIST_THREADS),
+        Probe::TracepointIfPresent("mm_filemap_fault"),
+        Probe::Tracepoint("mm_filemap_add_to_page_cache"),
+        Probe::Tracepoint("tcp_rcv_space_adjust"),
+        Probe::Tracepoint("sched_waking"),
+        Probe::Tracepoint("sched_switch"),
+    ],
+};
+
+pub const IO_URING: Needs = Needs {
+    source: Source::IoUring,
+    title: "io_uring",
+    cost: "the waits in io_uring, which then count as idle time",
+    extends: Some(Source::Sched),
+    fields: io_uring_fields,
+    probes: &[Probe::TracepointIfPresent("io_uring_complete")],
+};
+
+fn fields(btf: &Btf, layout: &mut Layout) -> Result<(), String> {
+    let iowait_bit =
+        btf.offset_in_bits("task_struct.in_iowait").ok_or("the field task_struct.in_iowait")?;
+    let register = |name: &str| btf.field(&format!("pt_regs.{name}"));
+    let [call, first, second, third, instruction] = if cfg!(target_arch = "aarch64") {
+        let general = register("regs")?;
+        [
+            register("syscallno"),
+            register("orig_x0"),
+            Ok(general + 8),
+            Ok(general + 16),
+            register("pc"),
+        ]
+    } else {
+        ["orig_ax", "di", "si", "dx", "ip"].map(register)
+    };
+    (layout.registers_call, layout.registers_instruction) = (call?, instruction?);
+    (layout.registers_first, layout.registers_second) = (first?, second?);
+    layout.registers_third = third?;
+    layout.task_tid = btf.field("task_struct.pid")?;
+    layout.task_state = btf.field("task_struct.__state")?;
+    layout.task_exit_state = btf.field("task_struct.exit_state")?;
+    layout.task_files = btf.field("task_struct.files")?;
+    layout.task_nameidata = btf.field("task_struct.nameidata")?;
+    layout.task_iowait = iowait_bit / 8;
+    layout.flag_iowait = 1 << (iowait_bit % 8);
+    layout.task_asked_bytes = btf.field("task_struct.ioac.rchar").unwrap_or(0);
+    layout.task_fetched_bytes = btf.field("task_struct.ioac.read_bytes").unwrap_or(0);
+    layout.files_table = btf.field("files_struct.fdt")?;
+    layout.table_length = btf.field("fdtable.max_fds")?;
+    layout.table_files = btf.field("fdtable.fd")?;
+    layout.nameidata_dentry = btf.field("nameidata.path.dentry")?;
+    layout.file_inode = btf.field("file.f_inode")?;
+    layout.file_dentry = btf.field("file.f_path.dentry")?;
+    layout.file_private = btf.field("file.private_data")?;
+    layout.inode_mode = btf.field("inode.i_mode")?;
+    layout.inode_sb = btf.field("inode.i_sb")?;
+    layout.inode_aliases = btf.field("inode.i_dentry")?;
+    layout.dentry_alias = btf.field("dentry.d_u.d_alias").or(btf.field("dentry.d_alias"))?;
+    layout.dentry_inode = btf.field("dentry.d_inode")?;
+    layout.dentry_parent = btf.field("dentry.d_parent")?;
+    layout.dentry_name = btf.field("dentry.d_name.name")?;
+    layout.dentry_hash = btf.field("dentry.d_name.hash_len")?;
+    layout.sb_dev = btf.field("super_block.s_dev")?;
+    layout.sb_bdev = btf.field("super_block.s_bdev")?;
+    layout.sb_magic = btf.field("super_block.s_magic")?;
+    layout.mapping_host = btf.field("address_space.host")?;
+    layout.page_mapping = btf.field("folio.mapping").or(btf.field("page.mapping"))?;
+    layout.folio_pages =
+        btf.field("folio._nr_pages").or(btf.field("folio._folio_nr_pages")).unwrap_or(0);
+    layout.flag_page_head = 1 << btf.constant("PG_head")?;
+    layout.socket_sk = btf.field("socket.sk")?;
+    layout.sock_family = btf.field("sock_common.skc_family")?;
+    layout.sock_protocol = btf.field("sock.sk_protocol")?;
+    layout.sock_peer = btf.field("sock_common.skc_daddr")?;
+    layout.sock_peer_v6 = btf.field("sock_common.skc_v6_daddr").unwrap_or(0);
+    layout.sock_peer_port = btf.field("sock_common.skc_dport")?;
+    layout.tcp_received = btf.field("tcp_sock.bytes_received")?;
+    layout.tcp_acknowledged = btf.field("tcp_sock.bytes_acked")?;
+    Ok(())
+}
+
+fn io_uring_fields(btf: &Btf, layout: &mut Layout) -> Result<(), String> {
+    if btf.has_tracepoint("io_uring_complete") {
+        // Before 5.18 the tracepoint gives a number in place of the request.
+        btf.field("trace_event_raw_io_uring_complete.req")?;
+        layout.uring_opcode = btf.field("io_kiocb.opcode")?;
+        layout.uring_file = btf.field("io_kiocb.file")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,154 @@
+//! Sums waits by mount and peer, and by file.
+
+use std::{collections::BTreeSet, net::SocketAddr};
+
+use rustc_hash::FxHashMap;
+use stallscope_common::{Access, Aggregate, Name, State, Wait, WaitRecord};
+
+use super::{
+    names::{Named, Names},
+    threads::LongWait,
+};
+use crate::{
+    model::{
+        Blocked, FileCost, FileKey, FilePath, Files, Histogram, Interval, OwnerId, SECOND_NS,
+        WaitCell, WaitStats, WaitTarget, trim_files,
+    },
+    source::tally::Tally,
+};
+
+const FILES_PER_INTERVAL: usize = 256;
+/// Past this many in one interval, the files so far are ranked, to bound their memory.
+const FILES_HELD: usize = 1 << 15;
+const PEERS: usize = 1024;
+/// Once they are used up, the names are given out anew this often.
+const PEERS_RENEWED_NS: u64 = 3600 * SECOND_NS;
+
+/// A peer's key waits for the interval's end, by when its name has come.
+type OpenCell = (WaitCell, u64);
+
+#[derive(Default)]
+pub struct WaitAggregator {
+    names: Names,
+    cells: FxHashMap<OpenCell, (WaitStats, Tally)>,
+    files: FxHashMap<(OwnerId, u64), (WaitTarget, FileCost)>,
+    ranked_files: Files,
+    peers: BTreeSet<SocketAddr>,
+    peers_since_ns: u64,
+    /// In the overflow map, with no room for their times.
+    untimed: u64,
+}
+
+fn cell(owner: OwnerId, wait: &Wait) -> WaitCell {
+    let target = match wait.state {
+        state if state == State::Device as u8 => WaitTarget::Disk(wait.filesystem),
+        state if state == State::Filesystem as u8 => WaitTarget::Filesystem(wait.filesystem),
+        _ => WaitTarget::Peer(None),
+    };
+    WaitCell { owner, target, access: Access::from_code(wait.access) }
+}
+
+impl WaitAggregator {
+    pub fn add_name(&mut self, name: &Name) {
+        self.names.add(name);
+    }
+
+    #[inline]
+    pub fn add(&mut self, record: &WaitRecord) {
+        let (name, cell) = (record.wait.name, cell(record.owner, &record.wait));
+        let peer = if cell.target == WaitTarget::Peer(None) { name } else { 0 };
+        let (stats, wait_ns) = self.cells.entry((cell, peer)).or_default();
+        wait_ns.add(record.length_ns);
+        stats.sized += u64::from(record.wait.bytes != 0);
+        stats.sized_bytes += u64::from(record.wait.bytes);
+        if name != peer {
+            let (_, cost) = self.files.entry((cell.owner, name)).or_insert_with(|| {
+                stats.files += 1;
+                (cell.target, FileCost::default())
+            });
+            cost.merge(&FileCost { blocked_ns: record.length_ns, waits: 1 });
+        }
+    }
+
+    /// Waits in the overflow map have lost their file or peer.
+    pub fn add_aggregated_sizes(&mut self, owner: OwnerId, wait: &Wait, sums: &Aggregate) {
+        let (stats, _) = self.cells.entry((cell(owner, wait), 0)).or_default();
+        stats.sized += sums.sized;
+        stats.sized_bytes += sums.bytes;
+        self.untimed += sums.count;
+    }
+
+    pub fn add_aggregated_times(&mut self, owner: OwnerId, wait: &Wait, times_ns: &Histogram) {
+        self.cells.entry((cell(owner, wait), 0)).or_default().0.wait_ns.merge(times_ns);
+        self.untimed = self.untimed.saturating_sub(times_ns.count());
+    }
+
+    /// Call after the names that go with the records so far have been added.
+    pub fn bound_memory(&mut self) {
+        if self.files.len() >= FILES_HELD || self.names.displaced() >= FILES_HELD {
+            self.rank_files();
+        }
+    }
+
+    fn rank_files(&mut self) {
+        // Summed under borrowed names, since few of them are kept.
+        let mut costs: FxHashMap<_, FileCost> = FxHashMap::default();
+        for ((owner, name), (target, cost)) in self.files.drain() {
+            let Some(Named::File { filesystem, path, is_directory }) = self.names.get(name) else {
+                continue;
+            };
+            let parent = path.rfind('/').map(|end| (true, &path[..end.max(1)]));
+            let own = (*is_directory, path.as_str());
+            for entry in [own].into_iter().chain(parent.filter(|_| !is_directory)) {
+                costs.entry((owner, target, *filesystem, entry)).or_default().merge(&cost);
+            }
+        }
+        let mut costs = Vec::from_iter(costs);
+        costs.sort_unstable_by_key(|(_, cost)| std::cmp::Reverse(cost.blocked_ns));
+        let mut room = [0..FILES_PER_INTERVAL, 0..FILES_PER_INTERVAL];
+        for ((owner, target, filesystem, (is_directory, path)), cost) in costs {
+            if room[usize::from(is_directory)].next().is_some() {
+                let path = FilePath::Within(filesystem, path.to_owned());
+                let key = FileKey { owner, target, is_directory, path };
+                self.ranked_files.entry(key).or_default().merge(&cost);
+            }
+        }
+        trim_files(&mut self.ranked_files, FILES_PER_INTERVAL);
+        self.names.forget_displaced();
+    }
+
+    pub fn blocked(&self, long: &LongWait) -> Blocked {
+        let path = match self.names.get(long.wait.name) {
+            Some(Named::File { filesystem, path, .. }) => {
+                Some(FilePath::Within(*filesystem, path.clone()))
+            }
+            _ => None,
+        };
+        Blocked {
+            tid: long.thread.tid,
+            cell: cell(long.thread.owner, &long.wait),
+            path,
+            age_ns: long.age_ns,
+            is_older: long.began_before_the_attach(),
+        }
+    }
+
+    pub fn move_into(&mut self, interval: &mut Interval) {
+        if self.peers.len() >= PEERS && interval.end_ns > self.peers_since_ns + PEERS_RENEWED_NS {
+            (self.peers, self.peers_since_ns) = (BTreeSet::new(), interval.end_ns);
+        }
+        for ((mut cell, peer), (mut stats, mut wait_ns)) in self.cells.drain() {
+            if let Some(Named::Peer(address)) = self.names.get(peer)
+                && (self.peers.len() < PEERS || self.peers.contains(address))
+            {
+                self.peers.insert(*address);
+                cell.target = WaitTarget::Peer(Some(*address));
+            }
+            wait_ns.move_into(&mut stats.wait_ns);
+            interval.counts.waits.entry(cell).or_default().merge(&stats);
+        }
+        interval.counts.losses.waits += std::mem::take(&mut self.untimed);
+        self.rank_files();
+        interval.files = std::mem::take(&mut self.ranked_files);
+    }
+}

@@ -1,0 +1,130 @@
+//! Starts a live trace.
+
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
+
+use procfs::process::{Process, StatFlags, Status};
+use tokio::sync::mpsc;
+
+use super::{
+    block::devices,
+    bpf::preflight,
+    clock::{self, Clock},
+    describe::Describer,
+    error::Error,
+    feed::Feed,
+    gpu::feed::GpuFeed,
+    pollers::Pollers,
+    probes::Probes,
+    process::{cgroups::Cgroups, workloads},
+    reader::Reader,
+    sysfs::{self, host_and_kernel},
+};
+use crate::model::{Header, Selection, Selectors, Source};
+
+/// With the queue full, the reader merges further intervals into one.
+const QUEUED_INTERVALS: usize = 4;
+
+#[derive(Default)]
+pub struct Settings {
+    pub selectors: Selectors,
+    /// The caller will start a COMMAND, as this process's only child.
+    pub has_command: bool,
+    pub description: String,
+    pub interval: Duration,
+    pub duration: Option<Duration>,
+    pub nvml_library: Option<PathBuf>,
+    pub is_recorded: bool,
+    /// NVML is kept open only while a process uses a GPU.
+    pub releases_gpus: bool,
+}
+
+/// Attaches the probes. The reader must then be run, and the feed read on another thread.
+pub fn start_trace(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
+    let selectors = settings.selectors;
+    preflight::check()?;
+    let pids: Vec<u32> =
+        selectors.pids.iter().map(|&pid| process_of(pid)).collect::<Result<_, _>>()?;
+    let devices: BTreeSet<_> =
+        selectors.devices.iter().map(|name| devices::find(name)).collect::<Result<_, _>>()?;
+    let mut cgroups = Cgroups::mounted()?;
+    let mut cgroup_keys = Vec::new();
+    let (of_workloads, jobs) = workloads::cgroups_of(&selectors, &cgroups)?;
+    let is_by_name = !(selectors.pods.is_empty() && jobs.is_empty());
+    for path in selectors.cgroups.iter().chain(&of_workloads) {
+        cgroup_keys.extend(cgroups.select(path)?);
+    }
+    let mut gpu_feed = GpuFeed::start(settings.nvml_library, settings.releases_gpus);
+    let gpus = gpu_feed.select(&selectors.gpus)?;
+    let every_process = pids.is_empty()
+        && cgroup_keys.is_empty()
+        && gpus.is_empty()
+        && !is_by_name
+        && !settings.has_command;
+    let probes = Probes::attach(&cgroup_keys, every_process)?;
+    let off = probes.off.clone();
+    let mut nvme = probes.nvme();
+    let mut notes = off.notes();
+    notes.extend(nvme.attach_new());
+    notes.extend(nvme.note_waiting());
+    let loaded = probes.loaded();
+
+    release_freed_memory();
+    let clock = Clock::now();
+    let (sender, intervals) = mpsc::channel(QUEUED_INTERVALS);
+    let mut reader =
+        Reader::new(probes, gpu_feed, clock, settings.interval, settings.duration, sender);
+    if is_by_name {
+        reader.follow_names();
+    }
+    reader.select_trees(&pids)?;
+    let watcher = reader.watcher();
+    let describer = Describer::new(
+        cgroups,
+        devices.iter().copied().collect(),
+        Pollers::start(nvme, clock, &off),
+        notes,
+    );
+    let (host, kernel) = host_and_kernel();
+    let header = Header {
+        host,
+        kernel,
+        started_unix_ns: clock.unix_ns,
+        interval_ns: settings.interval.as_nanos() as u64,
+        misses_throttling: off.has(Source::Throttle),
+        sources_off: off.names(),
+        release: env!("CARGO_PKG_VERSION").into(),
+        clock_error_ns: clock::wall_clock_error_ns(),
+        probes: loaded,
+        recorder_pid: settings.is_recorded.then(std::process::id),
+        selection: Selection {
+            every_process,
+            gpus,
+            pods: selectors.pods,
+            jobs,
+            devices,
+            description: settings.description,
+        },
+    };
+    Ok((header, reader, Feed::new(intervals, describer, watcher)))
+}
+
+/// Parsing BTF takes tens of megabytes for a moment, which glibc would keep.
+fn release_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
+/// `top -H` shows threads' ids, which stand for their process here.
+fn process_of(pid: u32) -> Result<u32, Error> {
+    let Ok(process) = Process::new(pid as i32) else {
+        // /proc may hide it. The kernel side has the last word.
+        return Ok(pid);
+    };
+    if process.stat().is_ok_and(|stat| stat.flags & StatFlags::PF_KTHREAD.bits() != 0) {
+        return Err(Error::KernelThread(pid));
+    }
+    Ok(sysfs::of_process::<Status>(pid, "status").map_or(pid, |status| status.tgid as u32))
+}

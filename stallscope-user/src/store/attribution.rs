@@ -1,0 +1,124 @@
+//! Attributes each process to the GPUs that it feeds.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::{
+    catalog::Catalog,
+    jobs::{self, Job, Ranks},
+};
+use crate::model::OwnerId;
+
+pub struct GpuAttribution {
+    pub ranks: Ranks,
+    pub jobs: Vec<Job>,
+    /// GPUs that unrelated ranks worked on at once.
+    pub shared_gpus: BTreeSet<u32>,
+    by_process: BTreeMap<OwnerId, Attribution>,
+}
+
+pub struct Attribution {
+    pub gpus: BTreeSet<u32>,
+    pub kind: AttributionKind,
+    /// The one that it feeds. None if that could be any of the job's.
+    pub rank: Option<OwnerId>,
+    /// An index into `GpuAttribution::jobs`.
+    pub job: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AttributionKind {
+    Holder,
+    Descendant,
+    /// It only belongs to the same job.
+    Inferred,
+}
+
+impl GpuAttribution {
+    pub fn new(catalog: &Catalog) -> Self {
+        let ranks = jobs::ranks(catalog);
+        let jobs = jobs::jobs(catalog, &ranks);
+        let is_shared = |gpu: &u32| {
+            let workers = ranks.iter().filter(|(_, gpus)| gpus.contains(gpu));
+            let mut workers =
+                Vec::from_iter(workers.map(|(id, _)| (*id, catalog.holdings[id][gpu])));
+            workers.sort_by_key(|(_, held)| held.first_seen_ns);
+            (1..).zip(&workers).any(|(next, (one, held))| {
+                let mut overlapping = workers[next..]
+                    .iter()
+                    .take_while(|(_, later)| later.first_seen_ns <= held.last_seen_ns);
+                overlapping.any(|(other, _)| jobs::share_gpu(catalog, &ranks, [*one, *other], *gpu))
+            })
+        };
+        let shared_gpus = catalog.gpus.keys().copied().filter(is_shared).collect();
+        let mut attribution = Self { ranks, jobs, shared_gpus, by_process: BTreeMap::new() };
+        if !attribution.jobs.is_empty() {
+            let only_selected_job = attribution.only_selected_job(catalog);
+            let attributed = catalog.processes().filter_map(|(id, facts)| {
+                Some((
+                    id,
+                    attribution.by_descent(catalog, id).or_else(|| {
+                        attribution.infer(catalog, id, only_selected_job.filter(|_| facts.selected))
+                    })?,
+                ))
+            });
+            attribution.by_process = attributed.collect();
+        }
+        attribution
+    }
+
+    /// The ranks that work on `gpu`.
+    pub fn ranks_on(&self, gpu: u32) -> impl DoubleEndedIterator<Item = OwnerId> {
+        self.ranks.iter().filter(move |(_, gpus)| gpus.contains(&gpu)).map(|(rank, _)| *rank)
+    }
+
+    pub fn of(&self, id: OwnerId) -> Option<&Attribution> {
+        self.by_process.get(&id)
+    }
+
+    pub fn is_in(&self, id: OwnerId, job: &Job) -> bool {
+        self.of(id).is_some_and(|attributed| self.jobs[attributed.job].ranks == job.ranks)
+    }
+
+    fn by_descent(&self, catalog: &Catalog, id: OwnerId) -> Option<Attribution> {
+        let rank = catalog.lineage(id).find(|id| self.ranks.contains_key(id))?;
+        Some(Attribution {
+            gpus: self.ranks[&rank].clone(),
+            kind: if rank == id { AttributionKind::Holder } else { AttributionKind::Descendant },
+            rank: Some(rank),
+            job: self.jobs.iter().position(|job| job.ranks.contains(&rank))?,
+        })
+    }
+
+    /// For a loader beside the ranks: in their Slurm job or pod, under their launcher, or selected
+    /// together with them.
+    fn infer(
+        &self,
+        catalog: &Catalog,
+        id: OwnerId,
+        selected_with: Option<usize>,
+    ) -> Option<Attribution> {
+        let scheduled = catalog.cgroup(id).and_then(jobs::scheduled_job);
+        let by_scheduler = scheduled
+            .and_then(|id| self.jobs.iter().position(|job| job.root.is_none() && job.id == id));
+        let launched = |ancestor| self.jobs.iter().position(|job| job.launcher == Some(ancestor));
+        let job =
+            by_scheduler.or_else(|| catalog.lineage(id).find_map(launched)).or(selected_with)?;
+        Some(Attribution {
+            gpus: self.jobs[job].gpus.clone(),
+            kind: AttributionKind::Inferred,
+            rank: None,
+            job,
+        })
+    }
+
+    fn only_selected_job(&self, catalog: &Catalog) -> Option<usize> {
+        let is_selected =
+            |rank: &OwnerId| catalog.process(*rank).is_some_and(|facts| facts.selected);
+        let mut selected =
+            (0..self.jobs.len()).filter(|&job| self.jobs[job].ranks.iter().any(is_selected));
+        selected.next().filter(|_| selected.next().is_none())
+    }
+}

@@ -1,0 +1,200 @@
+//! What has been seen so far, in bounded memory. It changes only by taking in intervals.
+
+mod attribution;
+mod catalog;
+mod columns;
+mod concurrency;
+mod heatmaps;
+mod history;
+mod identity;
+mod jobs;
+mod mean;
+mod reads;
+mod redact;
+mod scope;
+mod selectors;
+mod timeline;
+mod totals;
+
+use std::collections::BTreeSet;
+
+pub use self::{
+    attribution::{Attribution, AttributionKind},
+    catalog::{Catalog, Holding},
+    columns::Columns,
+    heatmaps::{BANDS_AN_OCTAVE, Bands, LOWEST_NS, Track},
+    history::History,
+    identity::Identity,
+    jobs::Job,
+    mean::{Mean, utilization_samples},
+    reads::Reads,
+    redact::Aliases,
+    scope::{Scope, Subject},
+    totals::{SLOWEST_KEPT, Totals},
+};
+use self::{concurrency::Concurrency, heatmaps::Heatmaps, timeline::Timeline};
+use crate::model::{
+    Activity, DeviceId, Event, Header, Interval, OTHER_NEIGHBOURS, OTHER_SELECTED, OwnerId,
+    Selection, Selectors, merge_owners, rekey,
+};
+
+/// Past this many exited processes, the oldest are merged into one row.
+const EXITED_PROCESSES_KEPT: usize = 4096;
+
+pub struct Store {
+    header: Header,
+    catalog: Catalog,
+    totals: Totals,
+    scope: Scope,
+    timeline: Timeline,
+    heatmaps: Option<Heatmaps>,
+    concurrency: Concurrency,
+    narrowing: Selectors,
+    /// Those of `narrowing` that have matched a traced process, which may since have been merged.
+    matched: BTreeSet<String>,
+    merged_processes: u64,
+}
+
+macro_rules! getters {
+    ($($field:ident: $kind:ty),*) => {
+        $(pub fn $field(&self) -> &$kind { &self.$field })*
+    };
+}
+
+impl Store {
+    getters!(header: Header, catalog: Catalog, totals: Totals, scope: Scope, timeline: Timeline);
+    getters!(heatmaps: Option<Heatmaps>, concurrency: Concurrency, narrowing: Selectors);
+
+    /// `narrowing` chooses among what was traced.
+    pub fn new(mut header: Header, narrowing: Selectors) -> Self {
+        let (catalog, totals) = (Catalog::default(), Totals::default());
+        header.selection.description = narrowing.description(None, &header.selection.description);
+        Self {
+            scope: Scope::new(&header, &narrowing, &catalog, &totals.counts),
+            timeline: Timeline::new(header.interval_ns),
+            heatmaps: None,
+            concurrency: Concurrency::default(),
+            matched: BTreeSet::new(),
+            merged_processes: 0,
+            header,
+            catalog,
+            totals,
+            narrowing,
+        }
+    }
+
+    pub fn absorb(&mut self, interval: &Interval) {
+        self.merge_oldest_exited();
+        self.catalog.absorb(interval);
+        self.totals.absorb(interval);
+        self.scope = Scope::new(&self.header, &self.narrowing, &self.catalog, &self.totals.counts);
+        self.note_matched_selectors();
+        let scope = &self.scope;
+        let is_shown = |device| !scope.is_narrowed() || scope.devices.contains(device);
+        let merged = interval.merged_processes.iter().filter(|(device, _)| is_shown(*device));
+        self.merged_processes += merged.map(|(_, count)| count).sum::<u64>();
+        self.timeline.absorb(interval, Reads::in_interval(scope, interval));
+        self.heatmaps.iter_mut().for_each(|heatmaps| heatmaps.absorb(interval, scope));
+        self.concurrency.absorb(interval, scope);
+    }
+
+    /// For an interval from before the time range that is asked about.
+    pub fn learn_names(&mut self, interval: &Interval) {
+        self.catalog.absorb(interval);
+        self.catalog.forget_exited(interval.end_ns);
+    }
+
+    /// For a trace without an end: drops the totals, and the processes that had exited by then.
+    pub fn forget(&mut self, exited_by_ns: u64) {
+        self.totals = Totals::default();
+        self.catalog.forget_exited(exited_by_ns);
+    }
+
+    /// Moves the origin of the time axis. Call it before the first interval.
+    pub fn start_at(&mut self, unix_ns: u64) {
+        self.header.started_unix_ns = unix_ns;
+    }
+
+    /// Only the HTML report needs them. Call it before the first interval.
+    pub fn keep_heatmaps(&mut self, most_columns: usize, most_tracks: usize) {
+        self.heatmaps = Some(Heatmaps::new(self.header.interval_ns, most_columns, most_tracks));
+    }
+
+    pub fn add_notes(&mut self, notes: impl IntoIterator<Item = String>) {
+        self.catalog.notes.extend(notes);
+    }
+
+    /// Nothing may be absorbed afterwards.
+    pub fn redact(&mut self, aliases: &mut Aliases) {
+        self.header.selection.description = "the selected processes".into();
+        aliases.apply(&mut self.catalog, &mut self.totals, &mut self.scope);
+    }
+
+    /// The number of selected processes that are counted under `OTHER_SELECTED`.
+    pub fn merged_processes(&self) -> u64 {
+        self.merged_processes
+    }
+
+    /// The first selector that matches nothing, and what there is instead.
+    pub fn mismatch(&self) -> Option<String> {
+        self.narrowing.mismatch(&self.catalog, &self.scope.attribution, &self.matched)
+    }
+
+    /// The live processes that are selected only by their GPU, or by the name of their pod or job.
+    pub fn selected_by_inference(&self) -> impl Iterator<Item = OwnerId> {
+        let Selection { gpus, pods, jobs, .. } = &self.header.selection;
+        let infers = !(gpus.is_empty() && pods.is_empty() && jobs.is_empty());
+        let live = self
+            .catalog
+            .processes()
+            .take_while(move |_| infers)
+            .filter(|(_, facts)| !facts.selected && facts.exited_ns.is_none());
+        live.map(|(id, _)| id).filter(|id| self.scope.is_selected(*id))
+    }
+
+    /// Those that a selected process belongs to.
+    pub fn traced_jobs(&self) -> impl Iterator<Item = &Job> {
+        let attribution = &self.scope.attribution;
+        let selected = self.catalog.processes().filter(|(id, _)| self.scope.is_selected(*id));
+        let traced =
+            BTreeSet::from_iter(selected.filter_map(|(id, _)| Some(attribution.of(id)?.job)));
+        traced.into_iter().map(|index| &attribution.jobs[index])
+    }
+
+    /// Whether an event concerns a device that is shown, or the controller of one.
+    pub fn shows_event(&self, event: &Event) -> bool {
+        let concerns = |id: &DeviceId| {
+            *id == event.device || self.catalog.controller_of(*id) == Some(event.device)
+        };
+        self.scope.has_every_process && !self.scope.is_narrowed()
+            || self.scope.devices.iter().any(concerns)
+    }
+
+    fn note_matched_selectors(&mut self) {
+        let Self { catalog, scope, matched, .. } = self;
+        for selector in self.narrowing.of_processes() {
+            let mut selected = catalog.owners.keys().filter(|id| scope.is_selected(**id));
+            if !matched.contains(&selector.to_string())
+                && selected.any(|id| selector.takes(catalog, &scope.attribution, *id))
+            {
+                matched.insert(selector.to_string());
+            }
+        }
+    }
+
+    fn merge_oldest_exited(&mut self) {
+        let removed = self.catalog.remove_oldest_exited(EXITED_PROCESSES_KEPT);
+        if removed.is_empty() {
+            return;
+        }
+        let (Totals { counts, activities, files, .. }, scope) = (&mut self.totals, &self.scope);
+        let has_row = |id: &&OwnerId| scope.is_selected(**id) && scope.has_io(counts, **id);
+        self.merged_processes += removed.iter().filter(has_row).count() as u64;
+        let merged_into = |owner| {
+            let other = if scope.is_selected(owner) { OTHER_SELECTED } else { OTHER_NEIGHBOURS };
+            removed.contains(&owner).then_some(other)
+        };
+        merge_owners(counts, files, merged_into);
+        rekey(activities, |owner| merged_into(*owner), Activity::merge);
+    }
+}

@@ -1,0 +1,373 @@
+//! Which processes and devices are shown, and which cells count for each.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{attribution::GpuAttribution, catalog::Catalog, selectors::Selector};
+use crate::model::{
+    Access, Cell, Counts, DeviceId, DeviceKind, Header, IoStats, OTHER_SELECTED, Op, Owner,
+    OwnerId, Selectors, Source, WaitCell, WaitStats, WaitTarget,
+};
+
+type Devices = BTreeSet<DeviceId>;
+
+pub struct Scope {
+    pub attribution: GpuAttribution,
+    selected: BTreeSet<OwnerId>,
+    /// Owners outside the selection that used a shown device.
+    pub neighbours: BTreeSet<OwnerId>,
+    /// What the selected processes used, and what lies below that.
+    pub devices: Devices,
+    pub gpus: BTreeSet<u32>,
+    /// No selector leaves any process out.
+    pub has_every_process: bool,
+    /// From `--device`; empty for all.
+    wanted: Devices,
+    /// Everything under each stacked device, however deep.
+    below: BTreeMap<DeviceId, Devices>,
+    /// Devices that are given requests but no bios.
+    paths: Devices,
+    /// The mounts and peers that the selected processes waited on, each with whether its I/O is
+    /// also counted on a block device.
+    pub targets: BTreeMap<WaitTarget, bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// All the selected processes together.
+    Selected,
+    Owner(OwnerId),
+    Device(DeviceId),
+    /// The selected processes' waits for data on a mount or a peer.
+    Data(WaitTarget),
+    Metadata(WaitTarget),
+}
+
+/// Which halves of a cell count for a subject. An I/O has bios at each layer, and counts at one.
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub bios: bool,
+    pub requests: bool,
+}
+
+impl Scope {
+    pub(super) fn new(
+        header: &Header,
+        narrowing: &Selectors,
+        catalog: &Catalog,
+        counts: &Counts,
+    ) -> Self {
+        let (selection, attribution) = (&header.selection, GpuAttribution::new(catalog));
+        let has_every_process = selection.every_process && narrowing.takes_every_process();
+        let names = selection
+            .pods
+            .iter()
+            .map(|name| Selector::Pod(name))
+            .chain(selection.jobs.iter().map(|name| Selector::Job(name)));
+        let has_wanted_name =
+            |id| names.clone().any(|selector| selector.takes(catalog, &attribution, id));
+        let feeds_wanted_gpu = |id| {
+            attribution
+                .of(id)
+                .is_some_and(|attributed| !attributed.gpus.is_disjoint(&selection.gpus))
+        };
+        let was_traced = |(id, owner): &(&OwnerId, &Owner)| match owner {
+            Owner::Process(facts) if Some(facts.pid) == header.recorder_pid => false,
+            Owner::Process(facts) => {
+                selection.every_process
+                    || facts.selected
+                    || feeds_wanted_gpu(**id)
+                    || has_wanted_name(**id)
+            }
+            Owner::Kernel { selected, .. } => selection.every_process || *selected,
+        };
+        let selected: BTreeSet<OwnerId> = catalog
+            .owners
+            .iter()
+            .filter(was_traced)
+            .map(|(id, _)| *id)
+            .filter(|id| narrowing.takes(catalog, &attribution, *id))
+            .chain([OTHER_SELECTED])
+            .collect();
+        let mut gpus = BTreeSet::from_iter(
+            selection.gpus.iter().copied().filter(|_| narrowing.takes_every_process()),
+        );
+        gpus.extend(
+            selected
+                .iter()
+                .filter_map(|id| attribution.of(*id))
+                .flat_map(|attributed| &attributed.gpus),
+        );
+        gpus.extend(catalog.gpus.keys().filter(|_| has_every_process));
+        let paths = catalog
+            .devices
+            .iter()
+            .filter(|(_, device)| device.kind == DeviceKind::Path)
+            .map(|(id, _)| *id);
+        let copied_to =
+            counts.io.keys().filter(|cell| cell.top == DeviceId::NONE).map(|cell| cell.device);
+
+        let mut scope = Self {
+            attribution,
+            selected,
+            neighbours: BTreeSet::new(),
+            devices: Devices::new(),
+            gpus,
+            has_every_process,
+            wanted: narrowing.wanted_devices(catalog).unwrap_or_else(|| selection.devices.clone()),
+            below: below(catalog, counts),
+            paths: paths.chain(copied_to).collect(),
+            targets: BTreeMap::new(),
+        };
+        let is_used = |cell: &&Cell| has_every_process || scope.is_selected(cell.owner);
+        let used = counts.io.keys().filter(is_used).filter(|cell| {
+            scope.share(cell, Subject::Owner(cell.owner)).is_some() || scope.wanted.is_empty()
+        });
+        let hung = catalog
+            .in_flight
+            .hung
+            .iter()
+            .filter(|io| scope.wanted.is_empty() && scope.is_selected(io.owner));
+        let mut devices: Devices =
+            used.flat_map(|cell| [cell.top, cell.device]).chain(hung.map(|io| io.device)).collect();
+        devices.extend(&scope.wanted);
+        devices.extend(devices.clone().iter().filter_map(|id| scope.below.get(id)).flatten());
+        devices.remove(&DeviceId::NONE);
+        scope.devices = devices;
+        let is_neighbour = |cell: &&Cell| {
+            !scope.is_selected(cell.owner)
+                && scope.share(cell, Subject::Owner(cell.owner)).is_some()
+        };
+        scope.neighbours = counts.io.keys().filter(is_neighbour).map(|cell| cell.owner).collect();
+        let is_shown = |target: &WaitTarget| {
+            let device = catalog.mount(*target).and_then(|mount| mount.device);
+            scope.wanted.is_empty() || device.is_some_and(|id| scope.devices.contains(&id))
+        };
+        let cells = counts.waits.keys().chain(catalog.blocked.iter().map(|blocked| &blocked.cell));
+        let targets: BTreeSet<WaitTarget> =
+            cells.filter(|cell| scope.is_selected(cell.owner)).map(|cell| cell.target).collect();
+        let sees_block_io = !header.is_off(Source::Block);
+        scope.targets = targets
+            .into_iter()
+            .filter(is_shown)
+            .map(|target| (target, sees_block_io && catalog.is_on_block_device(target)))
+            .collect();
+        scope
+    }
+
+    pub fn is_selected(&self, owner: OwnerId) -> bool {
+        self.selected.contains(&owner)
+    }
+
+    /// By `--device`.
+    pub fn is_narrowed(&self) -> bool {
+        !self.wanted.is_empty()
+    }
+
+    /// Those of `gpus` that a rank works on.
+    pub fn gpus_in_use(&self) -> BTreeSet<u32> {
+        self.gpus
+            .iter()
+            .copied()
+            .filter(|gpu| self.attribution.ranks_on(*gpu).next().is_some())
+            .collect()
+    }
+
+    /// Whether an owner has block I/O or waits that are shown.
+    pub fn has_io(&self, counts: &Counts, owner: OwnerId) -> bool {
+        let subject = Subject::Owner(owner);
+        self.keyed_cells(counts, subject).next().is_some()
+            || self.keyed_waits(counts, subject).next().is_some()
+    }
+
+    /// The selected owners that have block I/O or waits.
+    pub fn active_owners(&self, counts: &Counts) -> BTreeSet<OwnerId> {
+        let cells = self.keyed_cells(counts, Subject::Selected).map(|(cell, ..)| cell.owner);
+        cells
+            .chain(self.keyed_waits(counts, Subject::Selected).map(|(cell, _)| cell.owner))
+            .collect()
+    }
+
+    /// Whether a thread's wait is shown.
+    pub fn shows_wait(&self, cell: &WaitCell) -> bool {
+        self.is_selected(cell.owner) && self.targets.contains_key(&cell.target)
+    }
+
+    /// The cells of one operation that count for `subject`.
+    pub fn cells<'a>(
+        &'a self,
+        counts: &'a Counts,
+        subject: Subject,
+        op: Op,
+    ) -> impl Iterator<Item = (&'a IoStats, Share)> {
+        self.keyed_cells(counts, subject)
+            .filter(move |(cell, ..)| cell.op == op)
+            .map(|(_, stats, share)| (stats, share))
+    }
+
+    pub fn keyed_cells<'a>(
+        &'a self,
+        counts: &'a Counts,
+        subject: Subject,
+    ) -> impl Iterator<Item = (&'a Cell, &'a IoStats, Share)> {
+        let (first, last) = subject.owners();
+        let from = Cell {
+            owner: first,
+            top: DeviceId::NONE,
+            device: DeviceId::NONE,
+            op: Op::Read,
+            nested: false,
+        };
+        let candidates = counts.io.range(from..).take_while(move |(cell, _)| cell.owner <= last);
+        candidates.filter_map(move |(cell, stats)| Some((cell, stats, self.share(cell, subject)?)))
+    }
+
+    pub fn stats(&self, counts: &Counts, subject: Subject, op: Op) -> IoStats {
+        let mut sum = IoStats::default();
+        self.cells(counts, subject, op).for_each(|(stats, share)| share.add(stats, &mut sum));
+        if self.is_path(subject) {
+            sum.bytes = sum.request_bytes.sum;
+            sum.latency_ns = sum.device_ns.clone();
+        }
+        sum
+    }
+
+    /// Every wait of a subject on a target that is shown.
+    pub fn keyed_waits<'a>(
+        &'a self,
+        counts: &'a Counts,
+        subject: Subject,
+    ) -> impl Iterator<Item = (&'a WaitCell, &'a WaitStats)> {
+        let (first, last) = subject.owners();
+        let cells = counts
+            .waits
+            .range(WaitCell::first_of(first)..)
+            .take_while(move |(cell, _)| cell.owner <= last);
+        cells.filter(move |(cell, _)| {
+            let is_metadata = cell.access == Access::Metadata;
+            let counts = match subject {
+                Subject::Selected | Subject::Owner(_) => self.targets.contains_key(&cell.target),
+                Subject::Device(_) => false,
+                Subject::Data(target) => cell.target == target && !is_metadata,
+                Subject::Metadata(target) => cell.target == target && is_metadata,
+            };
+            counts && self.is_selected(cell.owner)
+        })
+    }
+
+    /// The waits that go in a subject's heatmap. A process's leave out what its block I/O shows.
+    pub fn waits<'a>(
+        &'a self,
+        counts: &'a Counts,
+        subject: Subject,
+        op: Op,
+    ) -> impl Iterator<Item = (&'a WaitCell, &'a WaitStats)> {
+        let is_target = matches!(subject, Subject::Data(_) | Subject::Metadata(_));
+        self.keyed_waits(counts, subject).filter(move |(cell, _)| {
+            let own_op = if cell.access == Access::Write { Op::Write } else { Op::Read };
+            own_op == op && (is_target || !self.targets[&cell.target])
+        })
+    }
+
+    /// With each of `waits` as an I/O.
+    pub fn stats_with_waits(&self, counts: &Counts, subject: Subject, op: Op) -> IoStats {
+        let mut sum = self.stats(counts, subject, op);
+        for (_, waits) in self.waits(counts, subject, op) {
+            sum.latency_ns.merge(&waits.wait_ns);
+            sum.bytes += waits.sized_bytes;
+        }
+        sum
+    }
+
+    /// All the paths of the device that this path belongs to, itself included.
+    pub fn siblings(&self, path: DeviceId) -> Vec<DeviceId> {
+        let above = self
+            .below
+            .values()
+            .filter(|lower| lower.contains(&path))
+            .min_by_key(|lower| lower.len());
+        above.into_iter().flatten().copied().filter(|id| self.paths.contains(id)).collect()
+    }
+
+    /// A path sees only requests, so its latency is their device time.
+    pub fn is_path(&self, subject: Subject) -> bool {
+        matches!(subject, Subject::Device(id) if self.paths.contains(&id))
+    }
+
+    fn share(&self, cell: &Cell, subject: Subject) -> Option<Share> {
+        match subject {
+            Subject::Device(id) => {
+                let is_it = |device: DeviceId| device == id || device.disk() == id;
+                let share = self.share_within(cell, is_it)?;
+                Some(Share { bios: is_it(cell.device) && !self.paths.contains(&id), ..share })
+            }
+            Subject::Data(_) | Subject::Metadata(_) => None,
+            _ if cell.top == DeviceId::NONE && cell.device != DeviceId::NONE => None,
+            _ if self.is_selected(cell.owner) && self.wanted.is_empty() => {
+                Some(Share { bios: !cell.nested, requests: true })
+            }
+            Subject::Selected if !self.is_selected(cell.owner) => None,
+            _ => {
+                let devices =
+                    if self.is_selected(cell.owner) { &self.wanted } else { &self.devices };
+                self.share_within(cell, |device| {
+                    devices.contains(&device) || devices.contains(&device.disk())
+                })
+            }
+        }
+    }
+
+    /// Counts an I/O where it first enters a set of devices on its way down.
+    fn share_within(&self, cell: &Cell, is_within: impl Fn(DeviceId) -> bool) -> Option<Share> {
+        if is_within(cell.top) {
+            return Some(Share { bios: !cell.nested, requests: true });
+        }
+        let mut middle = self.below.get(&cell.top).into_iter().flatten();
+        let entered_above = middle.any(|&device| {
+            is_within(device)
+                && device.disk() != cell.device.disk()
+                && self.below.get(&device).is_some_and(|lower| lower.contains(&cell.device))
+        });
+        (entered_above || is_within(cell.device))
+            .then_some(Share { bios: !entered_above, requests: true })
+    }
+}
+
+impl Subject {
+    /// The first and last owner whose cells can count for it.
+    fn owners(self) -> (OwnerId, OwnerId) {
+        match self {
+            Self::Owner(owner) => (owner, owner),
+            _ => (OwnerId(0), OwnerId(u64::MAX)),
+        }
+    }
+}
+
+impl Share {
+    pub fn add(self, stats: &IoStats, sum: &mut IoStats) {
+        if self.bios {
+            sum.merge_bios(stats);
+        }
+        if self.requests {
+            sum.merge_requests(stats);
+        }
+    }
+}
+
+/// From sysfs, and from where I/O was seen to go, which also covers devices that are gone.
+fn below(catalog: &Catalog, counts: &Counts) -> BTreeMap<DeviceId, Devices> {
+    let mut below: BTreeMap<DeviceId, Devices> = BTreeMap::new();
+    for (&id, device) in &catalog.devices {
+        let mut pending = device.lower.clone();
+        while let Some(lower) = pending.pop() {
+            if below.entry(id).or_default().insert(lower) {
+                pending.extend(catalog.devices.get(&lower).iter().flat_map(|device| &device.lower));
+            }
+        }
+    }
+    for cell in
+        counts.io.keys().filter(|cell| cell.top != cell.device && cell.top != DeviceId::NONE)
+    {
+        below.entry(cell.top).or_default().insert(cell.device);
+    }
+    below
+}
