@@ -1,8 +1,15 @@
 //! Devices of the real drivers. Each removes itself, and its modules, when dropped.
 
-use std::{fs, ops::Deref, path::Path};
+use std::{fs, ops::Deref, path::Path, sync::LazyLock};
 
 use stallscope_tests::*;
+
+/// Keeps `cargo test -- --ignored` away from a real machine's modules, devices and clock.
+#[track_caller]
+pub fn assert_in_guest() {
+    static ROOT_FILESYSTEM: LazyLock<String> = LazyLock::new(|| sh("findmnt -no FSTYPE /"));
+    assert_eq!(*ROOT_FILESYSTEM, "9p", "this is not a guest of `cargo xtask test`");
+}
 
 /// Runs a script when dropped.
 pub struct Undo(pub String);
@@ -20,6 +27,8 @@ impl Drop for Undo {
 }
 
 pub fn set_up(script: &str, undo: &str) -> Undo {
+    // In case a test forgets to.
+    assert_in_guest();
     let undo = Undo(undo.to_owned());
     sh(script);
     undo

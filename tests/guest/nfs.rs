@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 use stallscope_tests::*;
 
-use crate::fixtures::{Undo, set_up};
+use crate::fixtures::{Undo, assert_in_guest, set_up};
 
 const MOUNT: &str = "/run/nfs";
 
@@ -34,29 +34,52 @@ fn impair(how: &str) -> Undo {
     set_up(&format!("tc qdisc add dev lo root netem {how}"), "tc qdisc delete dev lo root")
 }
 
-in_a_guest! {
-    fn a_slow_mount_is_storage_with_its_calls() {
-        let (_mount, gpus) = (mount(), SimulatedGpus::new(json!({"gpus": 1})));
-        let _slow = impair("delay 50ms");
-        let loader = gpus.loader(&Disk::named("null"), &format!("--data {MOUNT}/data --batch 4 --step 50ms"));
-        let job = Running::start(&mut shell(loader));
-        gpus.wait_for_first_step(0);
-        let report = Tracer::spawn(&mut gpus.tracer(&format!("trace --format json --duration 5s --pid {}", job.pid()))).wait();
-        assert_eq!((&report["verdict/cause"], &report["verdict/waits_on/name"]), (&json!("storage"), &json!(MOUNT)), "{}", report["verdict"]);
-        let read = report.row("mounts", "path", MOUNT).rows("rpc").into_iter().max_by_key(|row| row.count("calls")).unwrap();
-        assert!(read["op"].to_string().contains("READ") && read.count("round_trip_us") >= 100_000, "{read:?}");
-    }
+#[test]
+#[ignore = "needs a guest: run `cargo xtask test`"]
+fn a_slow_mount_is_storage_with_its_calls() {
+    assert_in_guest();
+    let (_mount, gpus) = (mount(), SimulatedGpus::new(json!({"gpus": 1})));
+    let _slow = impair("delay 50ms");
+    let loader =
+        gpus.loader(&Disk::named("null"), &format!("--data {MOUNT}/data --batch 4 --step 50ms"));
+    let job = Running::start(&mut shell(loader));
+    gpus.wait_for_first_step(0);
+    let report = Tracer::spawn(
+        &mut gpus.tracer(&format!("trace --format json --duration 5s --pid {}", job.pid())),
+    )
+    .wait();
+    assert_eq!(
+        (&report["verdict/cause"], &report["verdict/waits_on/name"]),
+        (&json!("storage"), &json!(MOUNT)),
+        "{}",
+        report["verdict"]
+    );
+    let read = report
+        .row("mounts", "path", MOUNT)
+        .rows("rpc")
+        .into_iter()
+        .max_by_key(|row| row.count("calls"))
+        .unwrap();
+    assert!(
+        read["op"].to_string().contains("READ") && read.count("round_trip_us") >= 100_000,
+        "{read:?}"
+    );
+}
 
-    fn a_server_that_died_before_the_attach_hangs_only_its_readers() {
-        let _mount = mount();
-        fs::metadata(format!("{MOUNT}/data")).unwrap();
-        let _dead = impair("loss 100%");
-        let reader = Running::start(&mut shell(format!("exec cat {MOUNT}/data")));
-        wait_until("it hangs", || fs::read_to_string(format!("/proc/{}/stack", reader.pid())).unwrap().contains("nfs"));
-        for selector in [format!("--pid {}", reader.pid()), String::new()] {
-            let report = Tracer::start(&format!("--duration 2s {selector}")).wait();
-            assert_eq!(report.row("blocked", "pid", reader.pid())["mount"], MOUNT);
-        }
-        assert!(run(&mut stallscope("doctor")).contains(MOUNT));
+#[test]
+#[ignore = "needs a guest: run `cargo xtask test`"]
+fn a_server_that_died_before_the_attach_hangs_only_its_readers() {
+    assert_in_guest();
+    let _mount = mount();
+    fs::metadata(format!("{MOUNT}/data")).unwrap();
+    let _dead = impair("loss 100%");
+    let reader = Running::start(&mut shell(format!("exec cat {MOUNT}/data")));
+    wait_until("it hangs", || {
+        fs::read_to_string(format!("/proc/{}/stack", reader.pid())).unwrap().contains("nfs")
+    });
+    for selector in [format!("--pid {}", reader.pid()), String::new()] {
+        let report = Tracer::start(&format!("--duration 2s {selector}")).wait();
+        assert_eq!(report.row("blocked", "pid", reader.pid())["mount"], MOUNT);
     }
+    assert!(run(&mut stallscope("doctor")).contains(MOUNT));
 }

@@ -3,35 +3,52 @@
 use rustix::process::Signal;
 use stallscope_tests::*;
 
-use crate::fixtures::{Device, read, set_up};
+use crate::fixtures::{Device, assert_in_guest, read, set_up};
 
-in_a_guest! {
-    fn a_cpu_goes_offline_and_the_wall_clock_steps() {
-        let disk = Device::null(1, 20);
-        let (mut tracer, started) = (Tracer::start("--device nullb0"), std::time::Instant::now());
-        let fio = Fio::new(&disk, "--ioengine=libaio --iodepth=4 --number_ios=2000 --clocksource=clock_gettime");
-        let (before, mut load) = (disk.stats(), Running::start(&mut fio.command()));
-        wait_until("it reads", || (disk.stats() - before).reads > 50);
-        {
-            let _offline = set_up("echo 0 > /sys/devices/system/cpu/cpu1/online", "echo 1 > /sys/devices/system/cpu/cpu1/online");
-            let _earlier = set_up("date -s '-1 hour'", "date -s '+1 hour'");
-            std::thread::sleep(ms(2000));
-        }
-        assert!(load.wait().success());
-        let (report, taken_s) = (tracer.stop(), started.elapsed().as_secs_f64());
-        let device = report.device("nullb0");
-        assert_eq!((device.count("read/bytes"), device.count("read/requests")), (fio.total("read/io_bytes"), (disk.stats() - before).reads));
-        assert!(device.number("read/latency_us/max") <= 1.02 * fio.read_latency_us("max") && report.number("duration_s") <= taken_s + 1.0, "{report:?}");
-        report.assert_all_attributed();
+#[test]
+#[ignore = "needs a guest: run `cargo xtask test`"]
+fn a_cpu_goes_offline_and_the_wall_clock_steps() {
+    assert_in_guest();
+    let disk = Device::null(1, 20);
+    let (mut tracer, started) = (Tracer::start("--device nullb0"), std::time::Instant::now());
+    let fio = Fio::new(
+        &disk,
+        "--ioengine=libaio --iodepth=4 --number_ios=2000 --clocksource=clock_gettime",
+    );
+    let (before, mut load) = (disk.stats(), Running::start(&mut fio.command()));
+    wait_until("it reads", || (disk.stats() - before).reads > 50);
+    {
+        let _offline = set_up(
+            "echo 0 > /sys/devices/system/cpu/cpu1/online",
+            "echo 1 > /sys/devices/system/cpu/cpu1/online",
+        );
+        let _earlier = set_up("date -s '-1 hour'", "date -s '+1 hour'");
+        std::thread::sleep(ms(2000));
     }
+    assert!(load.wait().success());
+    let (report, taken_s) = (tracer.stop(), started.elapsed().as_secs_f64());
+    let device = report.device("nullb0");
+    assert_eq!(
+        (device.count("read/bytes"), device.count("read/requests")),
+        (fio.total("read/io_bytes"), (disk.stats() - before).reads)
+    );
+    assert!(
+        device.number("read/latency_us/max") <= 1.02 * fio.read_latency_us("max")
+            && report.number("duration_s") <= taken_s + 1.0,
+        "{report:?}"
+    );
+    report.assert_all_attributed();
+}
 
-    fn kill_9_leaves_no_hold_on_a_module() {
-        let disk = Device::nvme();
-        let holds = || sh("cat /sys/module/nvme_core/refcnt").parse::<u32>().unwrap();
-        let (before, mut tracer) = (holds(), Tracer::start(""));
-        read(&disk, 10);
-        assert!(holds() > before);
-        tracer.process.signal(Signal::KILL);
-        wait_until("the module is let go", || holds() <= before);
-    }
+#[test]
+#[ignore = "needs a guest: run `cargo xtask test`"]
+fn kill_9_leaves_no_hold_on_a_module() {
+    assert_in_guest();
+    let disk = Device::nvme();
+    let holds = || sh("cat /sys/module/nvme_core/refcnt").parse::<u32>().unwrap();
+    let (before, mut tracer) = (holds(), Tracer::start(""));
+    read(&disk, 10);
+    assert!(holds() > before);
+    tracer.process.signal(Signal::KILL);
+    wait_until("the module is let go", || holds() <= before);
 }

@@ -36,27 +36,35 @@ fn install(gpus: &SimulatedGpus) -> Undo {
     )
 }
 
-in_a_guest! {
-    fn the_hardened_service_sees_the_fabric_the_gpu_and_the_rank() {
-        let (_fabric, gpus) = (Fabric::new("tcp", 0), SimulatedGpus::new(json!({"gpus": 1})));
-        let _job = Running::start(shell(gpus.loader(&Fabric::namespace(), "--workers 1")).env("RANK", "5"));
-        gpus.wait_for_first_step(0);
-        let _installed = install(&gpus);
-        sh("systemctl start stallscope");
-        wait_until("the service judges the job", || {
-            let log = fs::read_to_string(gpus.folder().join("log")).unwrap_or_default();
-            assert_eq!(sh("systemctl show -P SubState stallscope"), "running", "{log}");
-            get(PORT, "/metrics").is_ok_and(|(_, page)| page.contains("\nstallscope_stall_seconds_total{"))
-        });
-        let (_, page) = get(PORT, "/metrics").unwrap();
-        let paths = page.lines().filter(|line| line.starts_with("stallscope_nvme_path_up{") && line.ends_with(" 1"));
-        assert_eq!(paths.count(), 2, "{page}");
-        assert_eq!(sh("ps -o user= -p $(systemctl show -P MainPID stallscope) | grep -cx root || :"), "0");
-        assert_eq!(sh("systemctl stop stallscope; systemctl show -P Result stallscope"), "success");
+#[test]
+#[ignore = "needs a guest: run `cargo xtask test`"]
+fn the_hardened_service_sees_the_fabric_the_gpu_and_the_rank() {
+    assert_in_guest();
+    let (_fabric, gpus) = (Fabric::new("tcp", 0), SimulatedGpus::new(json!({"gpus": 1})));
+    let _job =
+        Running::start(shell(gpus.loader(&Fabric::namespace(), "--workers 1")).env("RANK", "5"));
+    gpus.wait_for_first_step(0);
+    let _installed = install(&gpus);
+    sh("systemctl start stallscope");
+    wait_until("the service judges the job", || {
+        let log = fs::read_to_string(gpus.folder().join("log")).unwrap_or_default();
+        assert_eq!(sh("systemctl show -P SubState stallscope"), "running", "{log}");
+        get(PORT, "/metrics")
+            .is_ok_and(|(_, page)| page.contains("\nstallscope_stall_seconds_total{"))
+    });
+    let (_, page) = get(PORT, "/metrics").unwrap();
+    let paths = page
+        .lines()
+        .filter(|line| line.starts_with("stallscope_nvme_path_up{") && line.ends_with(" 1"));
+    assert_eq!(paths.count(), 2, "{page}");
+    assert_eq!(
+        sh("ps -o user= -p $(systemctl show -P MainPID stallscope) | grep -cx root || :"),
+        "0"
+    );
+    assert_eq!(sh("systemctl stop stallscope; systemctl show -P Result stallscope"), "success");
 
-        let report = Report::parse(&sh("/usr/local/bin/stallscope report -f json /var/lib/stallscope"));
-        assert_eq!(report["jobs/0/ranks/0/rank"], 5, "{report:?}");
-        assert_eq!(report["slowest/0/nqn"], NQN, "{report:?}");
-        assert!(report.device("nvme0c0n1")["nvme/temperature_c"].is_null(), "the target has no sensor");
-    }
+    let report = Report::parse(&sh("/usr/local/bin/stallscope report -f json /var/lib/stallscope"));
+    assert_eq!(report["jobs/0/ranks/0/rank"], 5, "{report:?}");
+    assert_eq!(report["slowest/0/nqn"], NQN, "{report:?}");
+    assert!(report.device("nvme0c0n1")["nvme/temperature_c"].is_null(), "the target has no sensor");
 }

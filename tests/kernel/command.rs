@@ -8,39 +8,53 @@ use tempfile::TempDir;
 
 const NOBODY: u32 = 65534;
 
-needing_root! {
-    fn the_exit_status_is_the_commands() {
-        let status = |script: &str| Tracer::spawn(stallscope("trace -- sh -c").arg(script)).exit_status().code();
-        assert_eq!([status("exit 7"), status("kill -9 $$")], [Some(7), Some(137)]);
-        let mut missing = Tracer::spawn(&mut stallscope("trace -- no-such-program"));
-        assert_eq!(missing.exit_status().code(), Some(127));
-        assert!(missing.messages().contains("cannot run no-such-program"));
-    }
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn the_exit_status_is_the_commands() {
+    let status =
+        |script: &str| Tracer::spawn(stallscope("trace -- sh -c").arg(script)).exit_status().code();
+    assert_eq!([status("exit 7"), status("kill -9 $$")], [Some(7), Some(137)]);
+    let mut missing = Tracer::spawn(&mut stallscope("trace -- no-such-program"));
+    assert_eq!(missing.exit_status().code(), Some(127));
+    assert!(missing.messages().contains("cannot run no-such-program"));
+}
 
-    fn under_sudo_the_command_and_the_output_are_the_invokers() {
-        let folder = TempDir::new().unwrap();
-        let file = folder.path().join("out.json");
-        let mut command = stallscope(&format!("trace --format json --output {} -- sh -c", file.display()));
-        command.arg("id -u; id -G; echo $USER; grep CapEff /proc/self/status").env("SUDO_UID", "65534").env("SUDO_GID", "65534");
-        let mut tracer = Tracer::spawn(&mut command);
-        assert!(tracer.exit_status().success());
-        assert_eq!(tracer.output(), "65534\n65534\nnobody\nCapEff:\t0000000000000000\n");
-        let written = fs::metadata(&file).unwrap();
-        assert_eq!((written.uid(), written.gid()), (NOBODY, NOBODY));
-        assert_eq!(Report::parse(&fs::read_to_string(file).unwrap()).count("schema"), 1);
-    }
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn under_sudo_the_command_and_the_output_are_the_invokers() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("out.json");
+    let mut command =
+        stallscope(&format!("trace --format json --output {} -- sh -c", file.display()));
+    command
+        .arg("id -u; id -G; echo $USER; grep CapEff /proc/self/status")
+        .env("SUDO_UID", "65534")
+        .env("SUDO_GID", "65534");
+    let mut tracer = Tracer::spawn(&mut command);
+    assert!(tracer.exit_status().success());
+    assert_eq!(tracer.output(), "65534\n65534\nnobody\nCapEff:\t0000000000000000\n");
+    let written = fs::metadata(&file).unwrap();
+    assert_eq!((written.uid(), written.gid()), (NOBODY, NOBODY));
+    assert_eq!(Report::parse(&fs::read_to_string(file).unwrap()).count("schema"), 1);
+}
 
-    fn the_commands_output_stays_out_of_the_json_and_its_arguments_out_of_the_report() {
-        let mut tracer = Tracer::spawn(&mut stallscope("trace --format json -- echo secret"));
-        assert_eq!(tracer.wait().count("schema"), 1);
-        assert!(!tracer.output().contains("secret") && tracer.messages().contains("secret\n"));
-    }
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn the_commands_output_stays_out_of_the_json_and_its_arguments_out_of_the_report() {
+    let mut tracer = Tracer::spawn(&mut stallscope("trace --format json -- echo secret"));
+    assert_eq!(tracer.wait().count("schema"), 1);
+    assert!(!tracer.output().contains("secret") && tracer.messages().contains("secret\n"));
+}
 
-    fn the_end_of_the_duration_leaves_the_command_running_and_a_signal_reaches_it() {
-        let mut tracer = Tracer::spawn(&mut stallscope("trace --format json --duration 100ms -- sleep 300"));
-        wait_until("it waits for the command", || tracer.messages().contains("waiting for the command"));
-        assert_eq!(Report::parse(&tracer.output()).count("schema"), 1);
-        tracer.process.signal(Signal::TERM);
-        assert_eq!(tracer.exit_status().code(), Some(128 + 15));
-    }
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn the_end_of_the_duration_leaves_the_command_running_and_a_signal_reaches_it() {
+    let mut tracer =
+        Tracer::spawn(&mut stallscope("trace --format json --duration 100ms -- sleep 300"));
+    wait_until("it waits for the command", || {
+        tracer.messages().contains("waiting for the command")
+    });
+    assert_eq!(Report::parse(&tracer.output()).count("schema"), 1);
+    tracer.process.signal(Signal::TERM);
+    assert_eq!(tracer.exit_status().code(), Some(128 + 15));
 }

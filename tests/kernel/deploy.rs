@@ -73,40 +73,75 @@ impl Kubernetes {
     }
 }
 
-needing_root! {
-    fn kubernetes_accepts_the_daemon_set() {
-        let (cluster, manifest) = (Kubernetes::start(), fs::read_to_string(in_repository("deploy/kubernetes/daemonset.yaml")).unwrap());
-        let (namespace, daemon_set) = manifest.split_once("\n---\n").unwrap();
-        let create = |path: &str, yaml: &str| Report::parse(&cluster.call(&format!("{path}?fieldValidation=Strict"), Some(yaml)));
-        let path = "/apis/apps/v1/namespaces/stallscope/daemonsets";
-        assert_eq!(create("/api/v1/namespaces", namespace)["kind"], "Namespace");
-        assert_eq!(create(path, &daemon_set.replace("hostPID", "hostPid"))["status"], "Failure");
-        let created = create(path, daemon_set);
-        assert_eq!(created["kind"], "DaemonSet", "{created:?}");
-        // Its arguments have to be ones that `serve` takes.
-        let arguments = created.rows("spec/template/spec/containers/0/args");
-        run(stallscope("").args(arguments.iter().map(|argument| argument.0.as_str().unwrap())).arg("--help"));
-    }
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn kubernetes_accepts_the_daemon_set() {
+    let (cluster, manifest) = (
+        Kubernetes::start(),
+        fs::read_to_string(in_repository("deploy/kubernetes/daemonset.yaml")).unwrap(),
+    );
+    let (namespace, daemon_set) = manifest.split_once("\n---\n").unwrap();
+    let create = |path: &str, yaml: &str| {
+        Report::parse(&cluster.call(&format!("{path}?fieldValidation=Strict"), Some(yaml)))
+    };
+    let path = "/apis/apps/v1/namespaces/stallscope/daemonsets";
+    assert_eq!(create("/api/v1/namespaces", namespace)["kind"], "Namespace");
+    assert_eq!(create(path, &daemon_set.replace("hostPID", "hostPid"))["status"], "Failure");
+    let created = create(path, daemon_set);
+    assert_eq!(created["kind"], "DaemonSet", "{created:?}");
+    // Its arguments have to be ones that `serve` takes.
+    let arguments = created.rows("spec/template/spec/containers/0/args");
+    run(stallscope("")
+        .args(arguments.iter().map(|argument| argument.0.as_str().unwrap()))
+        .arg("--help"));
+}
 
-    fn systemd_verifies_the_unit_and_its_capabilities_are_enough() {
-        let (unit, folder) = (in_repository("deploy/systemd/stallscope.service"), TempDir::new().unwrap());
-        fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
-        fs::copy(stallscope("").get_program(), folder.path().join("stallscope")).unwrap();
-        let verify = r#"mount --bind "$0" /usr/local/bin; exec systemd-analyze verify --man=no "$1" 2>&1"#;
-        assert_eq!(run(Command::new("unshare").args(["-m", "sh", "-ec", verify]).arg(folder.path()).arg(&unit)), "");
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn systemd_verifies_the_unit_and_its_capabilities_are_enough() {
+    let (unit, folder) =
+        (in_repository("deploy/systemd/stallscope.service"), TempDir::new().unwrap());
+    fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
+    fs::copy(stallscope("").get_program(), folder.path().join("stallscope")).unwrap();
+    let verify =
+        r#"mount --bind "$0" /usr/local/bin; exec systemd-analyze verify --man=no "$1" 2>&1"#;
+    assert_eq!(
+        run(Command::new("unshare")
+            .args(["-m", "sh", "-ec", verify])
+            .arg(folder.path())
+            .arg(&unit)),
+        ""
+    );
 
-        let (disk, gpus, unit) = (SlowDisk::parallel(ms(10)), SimulatedGpus::new(json!({"gpus": 1})), fs::read_to_string(unit).unwrap());
-        let _job = Running::start(shell(gpus.loader(&disk, "")).env("RANK", "5"));
-        gpus.wait_for_first_step(0);
-        let granted = unit.lines().find_map(|line| line.strip_prefix("AmbientCapabilities=")).unwrap().to_lowercase().replace("cap_", "+").replace(' ', ",");
-        let limits = format!("--reuid=65534 --regid=65534 --clear-groups --no-new-privs --inh-caps=-all,{granted} --ambient-caps={granted} --bounding-set=-all,{granted}");
-        let mut command = Command::new("setpriv");
-        command.args(limits.split(' ')).args(["./stallscope", "serve", "-i", "1s", "--record-dir", "box", "--nvml-lib"]).arg(gpus.folder().join("libnvidia-ml.so.1"));
-        command.env("NVML_DOUBLE_DIR", gpus.folder()).current_dir(&folder);
-        let agent = Agent::start(command);
-        wait_until("the job is judged", || agent.sum("stall_seconds_total", &["storage"]) > Some(0.5));
-        agent.stop();
-        let report = Report::parse(&run(stallscope("report -f json").arg(folder.path().join("box"))));
-        assert_eq!((&report["verdict/cause"], &report["jobs/0/ranks/0/rank"]), (&json!("storage"), &json!(5)));
-    }
+    let (disk, gpus, unit) = (
+        SlowDisk::parallel(ms(10)),
+        SimulatedGpus::new(json!({"gpus": 1})),
+        fs::read_to_string(unit).unwrap(),
+    );
+    let _job = Running::start(shell(gpus.loader(&disk, "")).env("RANK", "5"));
+    gpus.wait_for_first_step(0);
+    let granted = unit
+        .lines()
+        .find_map(|line| line.strip_prefix("AmbientCapabilities="))
+        .unwrap()
+        .to_lowercase()
+        .replace("cap_", "+")
+        .replace(' ', ",");
+    let limits = format!(
+        "--reuid=65534 --regid=65534 --clear-groups --no-new-privs --inh-caps=-all,{granted} --ambient-caps={granted} --bounding-set=-all,{granted}"
+    );
+    let mut command = Command::new("setpriv");
+    command
+        .args(limits.split(' '))
+        .args(["./stallscope", "serve", "-i", "1s", "--record-dir", "box", "--nvml-lib"])
+        .arg(gpus.folder().join("libnvidia-ml.so.1"));
+    command.env("NVML_DOUBLE_DIR", gpus.folder()).current_dir(&folder);
+    let agent = Agent::start(command);
+    wait_until("the job is judged", || agent.sum("stall_seconds_total", &["storage"]) > Some(0.5));
+    agent.stop();
+    let report = Report::parse(&run(stallscope("report -f json").arg(folder.path().join("box"))));
+    assert_eq!(
+        (&report["verdict/cause"], &report["jobs/0/ranks/0/rank"]),
+        (&json!("storage"), &json!(5))
+    );
 }

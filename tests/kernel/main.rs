@@ -1,15 +1,5 @@
 //! The real binary on the running kernel, held against fio and /proc/diskstats.
 
-/// Declares tests that plain `cargo test` counts as ignored, with the reason.
-macro_rules! needing_root {
-    ($($(#[$attribute:meta])* fn $name:ident() $body:block)*) => {$(
-        $(#[$attribute])*
-        #[test]
-        #[ignore = "needs root: run `cargo xtask test`"]
-        fn $name() $body
-    )*};
-}
-
 mod accuracy;
 mod advice;
 mod agent;

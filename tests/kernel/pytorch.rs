@@ -49,14 +49,23 @@ fn assert_workers_are_tied(rank: u32, report: &Report, gpu: &Value) {
     assert_eq!(report.row("gpus", "index", gpu.clone())["pids"], json!([rank]));
 }
 
-needing_root! {
-    fn workers_by_each_start_method_are_under_their_ranks_gpu() {
-        for start_method in ["fork", "spawn", "forkserver"] {
-            let (rank, report) = trace_epochs(start_method, Some(&SimulatedGpus::new(json!({"gpus": 2}))));
-            assert_workers_are_tied(rank, &report, &json!(1));
-            let parents: BTreeSet<u64> = report.rows_with("processes", "gpu_tie", "descendant").iter().map(|row| row.count("ppid")).collect();
-            assert_eq!(parents.contains(&rank.into()), start_method != "forkserver", "{start_method}: {parents:?}");
-        }
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn workers_by_each_start_method_are_under_their_ranks_gpu() {
+    for start_method in ["fork", "spawn", "forkserver"] {
+        let (rank, report) =
+            trace_epochs(start_method, Some(&SimulatedGpus::new(json!({"gpus": 2}))));
+        assert_workers_are_tied(rank, &report, &json!(1));
+        let parents: BTreeSet<u64> = report
+            .rows_with("processes", "gpu_tie", "descendant")
+            .iter()
+            .map(|row| row.count("ppid"))
+            .collect();
+        assert_eq!(
+            parents.contains(&rank.into()),
+            start_method != "forkserver",
+            "{start_method}: {parents:?}"
+        );
     }
 }
 

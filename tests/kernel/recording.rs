@@ -9,77 +9,115 @@ fn notes(report: &Report) -> String {
     report["quality/notes"].to_string()
 }
 
-needing_root! {
-    fn the_report_equals_what_the_live_run_printed() {
-        let (disk, recordings) = (SlowDisk::parallel(ms(10)), Recordings::default());
-        let live = recordings.of_loader("run", &disk, "--steps-per-epoch 10", 3, || ());
-        assert!(live["verdict/cause"] == "storage" && live.rows("processes").len() > 4 && live.rows("slowest").len() == 20, "{live:?}");
-        assert_eq!(recordings.json("report run").0, live.0);
-    }
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn the_report_equals_what_the_live_run_printed() {
+    let (disk, recordings) = (SlowDisk::parallel(ms(10)), Recordings::default());
+    let live = recordings.of_loader("run", &disk, "--steps-per-epoch 10", 3, || ());
+    assert!(
+        live["verdict/cause"] == "storage"
+            && live.rows("processes").len() > 4
+            && live.rows("slowest").len() == 20,
+        "{live:?}"
+    );
+    assert_eq!(recordings.json("report run").0, live.0);
+}
 
-    fn nothing_is_overwritten_unasked() {
-        let recordings = Recordings::default();
-        recordings.of_script("run", "true");
-        let (first, now) = (fs::read(recordings.path("run")).unwrap(), || fs::read(recordings.path("run")).unwrap());
-        for (arguments, status, text) in [
-            ("trace -d 1ms --record run", 1, "pass --overwrite"),
-            ("trace -d 1ms --output run", 1, "is a recording"),
-            ("report run --output ./run", 1, "is a recording"),
-            ("trace --record run --overwrite -- /no/such/program", 127, "cannot run"),
-            ("trace --record new -- /no/such/program", 127, "cannot run"),
-            ("trace --record new --pid 2147483647", 1, "no such process"),
-            ("trace --record new --output ./new", 1, "a file each"),
-        ] {
-            let found = recordings.outcome(arguments);
-            assert!(found.0 == status && found.1.contains(text), "{arguments}: {found:?}");
-            assert!(now() == first && !recordings.path("new").exists(), "{arguments}");
-        }
-        let live = recordings.json("trace -d 100ms --record run --overwrite");
-        assert_eq!(recordings.json("report run").0, live.0);
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn nothing_is_overwritten_unasked() {
+    let recordings = Recordings::default();
+    recordings.of_script("run", "true");
+    let (first, now) =
+        (fs::read(recordings.path("run")).unwrap(), || fs::read(recordings.path("run")).unwrap());
+    for (arguments, status, text) in [
+        ("trace -d 1ms --record run", 1, "pass --overwrite"),
+        ("trace -d 1ms --output run", 1, "is a recording"),
+        ("report run --output ./run", 1, "is a recording"),
+        ("trace --record run --overwrite -- /no/such/program", 127, "cannot run"),
+        ("trace --record new -- /no/such/program", 127, "cannot run"),
+        ("trace --record new --pid 2147483647", 1, "no such process"),
+        ("trace --record new --output ./new", 1, "a file each"),
+    ] {
+        let found = recordings.outcome(arguments);
+        assert!(found.0 == status && found.1.contains(text), "{arguments}: {found:?}");
+        assert!(now() == first && !recordings.path("new").exists(), "{arguments}");
     }
+    let live = recordings.json("trace -d 100ms --record run --overwrite");
+    assert_eq!(recordings.json("report run").0, live.0);
+}
 
-    fn after_kill_9_all_but_the_last_second_opens() {
-        let recordings = Recordings::default();
-        let mut tracer = Tracer::spawn(&mut recordings.command("trace --format jsonl --record run"));
-        tracer.wait_for("three seconds have passed", |_| tracer.lines().len() >= 12);
-        assert!(notes(&recordings.json("report run")).contains("still being written"));
-        assert!(recordings.outcome("trace -d 1ms --record run --overwrite").1.contains("another trace"));
-        tracer.process.signal(Signal::KILL);
-        tracer.exit_status();
-        let traced_s: f64 = tracer.lines().iter().map(|line| line.number("duration_s")).sum();
-        let report = recordings.json("report run");
-        assert!(report.number("duration_s") > traced_s - 0.75 && notes(&report).contains("cut short"), "{traced_s}: {report:?}");
-    }
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn after_kill_9_all_but_the_last_second_opens() {
+    let recordings = Recordings::default();
+    let mut tracer = Tracer::spawn(&mut recordings.command("trace --format jsonl --record run"));
+    tracer.wait_for("three seconds have passed", |_| tracer.lines().len() >= 12);
+    assert!(notes(&recordings.json("report run")).contains("still being written"));
+    assert!(
+        recordings.outcome("trace -d 1ms --record run --overwrite").1.contains("another trace")
+    );
+    tracer.process.signal(Signal::KILL);
+    tracer.exit_status();
+    let traced_s: f64 = tracer.lines().iter().map(|line| line.number("duration_s")).sum();
+    let report = recordings.json("report run");
+    assert!(
+        report.number("duration_s") > traced_s - 0.75 && notes(&report).contains("cut short"),
+        "{traced_s}: {report:?}"
+    );
+}
 
-    fn a_full_disk_ends_the_recording_but_not_the_trace() {
-        let (disk, recordings) = (LoopDevice::in_memory(8), Recordings::default());
-        let mount = Mount::ext4(&disk);
-        let (folder, load) = (mount.0.path().display(), LoopDevice::in_memory(8));
-        let _reader = Running::start(&mut Fio::new(&load, "--thread --numjobs=4 --rate_iops=500 --time_based --runtime=60").command());
-        let mut tracer = Tracer::start(&format!("--format jsonl --record {folder}/run"));
-        tracer.wait_for("a second has passed", |_| tracer.lines().len() >= 5);
-        _ = shell(format!("dd if=/dev/zero of={folder}/filler bs=1k")).output();
-        let filled_s = 0.25 * tracer.lines().len() as f64;
-        let told = tracer.wait_for("the recording fails", |line| notes(line).contains("No space left"));
-        tracer.wait_for("tracing goes on", |line| line["started_at"].as_str() > told["started_at"].as_str());
-        tracer.process.signal(Signal::INT);
-        assert_eq!((tracer.exit_status().code(), &tracer.lines().last().unwrap()["type"]), (Some(1), &"summary".into()));
-        let report = recordings.json(&format!("report {folder}/run"));
-        assert!(report.number("duration_s") > filled_s - 1.0 && notes(&report).contains("cut short"), "{report:?}");
-    }
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_full_disk_ends_the_recording_but_not_the_trace() {
+    let (disk, recordings) = (LoopDevice::in_memory(8), Recordings::default());
+    let mount = Mount::ext4(&disk);
+    let (folder, load) = (mount.0.path().display(), LoopDevice::in_memory(8));
+    let _reader = Running::start(
+        &mut Fio::new(&load, "--thread --numjobs=4 --rate_iops=500 --time_based --runtime=60")
+            .command(),
+    );
+    let mut tracer = Tracer::start(&format!("--format jsonl --record {folder}/run"));
+    tracer.wait_for("a second has passed", |_| tracer.lines().len() >= 5);
+    _ = shell(format!("dd if=/dev/zero of={folder}/filler bs=1k")).output();
+    let filled_s = 0.25 * tracer.lines().len() as f64;
+    let told = tracer.wait_for("the recording fails", |line| notes(line).contains("No space left"));
+    tracer.wait_for("tracing goes on", |line| {
+        line["started_at"].as_str() > told["started_at"].as_str()
+    });
+    tracer.process.signal(Signal::INT);
+    assert_eq!(
+        (tracer.exit_status().code(), &tracer.lines().last().unwrap()["type"]),
+        (Some(1), &"summary".into())
+    );
+    let report = recordings.json(&format!("report {folder}/run"));
+    assert!(
+        report.number("duration_s") > filled_s - 1.0 && notes(&report).contains("cut short"),
+        "{report:?}"
+    );
+}
 
-    fn its_own_writes_stay_out_of_the_figures() {
-        let disk = LoopDevice::in_memory(32);
-        let (mount, cgroup) = (Mount::ext4(&disk), Cgroup::create());
-        let (folder, program) = (mount.0.path().display(), stallscope("").get_program().to_owned());
-        for selector in [String::new(), format!("--cgroup {}", cgroup.directory.display())] {
-            let script = format!("exec {} trace -f json {selector} --device {} --overwrite --record {folder}/run", program.display(), disk.name);
-            let (mut tracer, before) = (Tracer::spawn(&mut cgroup.shell(&script)), disk.stats());
-            wait_until("some frames are on the disk", || (disk.stats() - before).writes >= 5);
-            let report = tracer.stop();
-            let own = report.row("neighbours", "pid", tracer.process.pid());
-            assert!(own.count("write/ios") >= 2 && report.rows_with("processes", "pid", tracer.process.pid()).is_empty(), "{report:?}");
-            assert!(report.rows_with("kernel_io", "kind", "writeback").is_empty(), "{report:?}");
-        }
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn its_own_writes_stay_out_of_the_figures() {
+    let disk = LoopDevice::in_memory(32);
+    let (mount, cgroup) = (Mount::ext4(&disk), Cgroup::create());
+    let (folder, program) = (mount.0.path().display(), stallscope("").get_program().to_owned());
+    for selector in [String::new(), format!("--cgroup {}", cgroup.directory.display())] {
+        let script = format!(
+            "exec {} trace -f json {selector} --device {} --overwrite --record {folder}/run",
+            program.display(),
+            disk.name
+        );
+        let (mut tracer, before) = (Tracer::spawn(&mut cgroup.shell(&script)), disk.stats());
+        wait_until("some frames are on the disk", || (disk.stats() - before).writes >= 5);
+        let report = tracer.stop();
+        let own = report.row("neighbours", "pid", tracer.process.pid());
+        assert!(
+            own.count("write/ios") >= 2
+                && report.rows_with("processes", "pid", tracer.process.pid()).is_empty(),
+            "{report:?}"
+        );
+        assert!(report.rows_with("kernel_io", "kind", "writeback").is_empty(), "{report:?}");
     }
 }
