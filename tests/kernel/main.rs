@@ -1,7 +1,6 @@
 //! The real binary on the running kernel, held against fio and /proc/diskstats.
 
 mod accuracy;
-mod advice;
 mod agent;
 mod attribution;
 mod cluster;
@@ -13,6 +12,7 @@ mod errors;
 mod exports;
 mod gpus;
 mod identity;
+mod kubernetes;
 mod live_view;
 mod output;
 mod pytorch;
@@ -21,5 +21,4 @@ mod recording;
 mod safety;
 mod selection;
 mod serving;
-mod verdict;
 mod waits;

@@ -1,4 +1,9 @@
-//! Attaching to a real PyTorch DataLoader job that is already running.
+//! Attaching to a real PyTorch DataLoader job that is already running. Every test that needs
+//! PyTorch goes in or below this module, so that the filter `pytorch::` selects them all.
+
+mod advice;
+mod comparing;
+mod verdict;
 
 use std::{
     collections::BTreeSet,
