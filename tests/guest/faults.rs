@@ -9,7 +9,7 @@ const OPTIONS: &str = "/sys/bus/pseudo/drivers/scsi_debug";
 
 #[test]
 #[ignore = "needs a guest: run `cargo xtask test`"]
-fn a_medium_error_or_a_requeue_is_one_request_timed_to_its_end() {
+fn a_medium_error_or_a_requeue_is_one_request_timed_to_its_completion() {
     assert_in_guest();
     // Each command takes 50 ms. The bad sectors start at 0x1234, which is 26 KiB into this read.
     let disk = Device::scsi("ndelay=50000000");

@@ -16,7 +16,7 @@ pub struct Undo(pub String);
 
 impl Drop for Undo {
     fn drop(&mut self) {
-        // A tracer's hold on a module ends a moment after it exits.
+        // A tracer's reference to a module is dropped a moment after it exits.
         let script = format!(
             "set +e; for try in 1 2 3 4 5 6 7 8 9 10; do ({}) && exit; sleep 0.5; done; exit 1",
             self.0

@@ -42,13 +42,13 @@ fn a_cpu_goes_offline_and_the_wall_clock_steps() {
 
 #[test]
 #[ignore = "needs a guest: run `cargo xtask test`"]
-fn kill_9_leaves_no_hold_on_a_module() {
+fn kill_9_leaves_no_reference_to_a_module() {
     assert_in_guest();
     let disk = Device::nvme();
-    let holds = || sh("cat /sys/module/nvme_core/refcnt").parse::<u32>().unwrap();
-    let (before, mut tracer) = (holds(), Tracer::start(""));
+    let references = || sh("cat /sys/module/nvme_core/refcnt").parse::<u32>().unwrap();
+    let (before, mut tracer) = (references(), Tracer::start(""));
     read(&disk, 10);
-    assert!(holds() > before);
+    assert!(references() > before);
     tracer.process.signal(Signal::KILL);
-    wait_until("the module is let go", || holds() <= before);
+    wait_until("the module is released", || references() <= before);
 }

@@ -10,13 +10,13 @@ use crate::fixtures::*;
 /// The unit's default.
 const PORT: u16 = 9843;
 /// What the unit writes to or runs from, and the guest has read-only.
-const PLACES: &str = "/tmp /var/tmp /var/lib /usr/local/bin";
+const DIRECTORIES: &str = "/tmp /var/tmp /var/lib /usr/local/bin";
 const UNIT: &str = "/run/systemd/system/stallscope.service";
 
 fn install(gpus: &SimulatedGpus) -> Undo {
     let (folder, unit) =
         (gpus.folder().display(), in_repository("deploy/systemd/stallscope.service"));
-    // Copied first, since the checkout may be under one of those places, or a hidden home.
+    // Copied first, since the checkout may be under one of those directories, or a hidden home.
     run(shell(format!(
         r#"cp "$0" {folder}/stallscope; cp "$1" {folder}/nvml.so; cp "$2" {UNIT}; mkdir {UNIT}.d"#
     ))
@@ -28,11 +28,11 @@ fn install(gpus: &SimulatedGpus) -> Undo {
     fs::write(format!("{UNIT}.d/test.conf"), additions).unwrap();
     set_up(
         &format!(
-            "for place in {PLACES}; do mount -t tmpfs none $place; done
+            "for directory in {DIRECTORIES}; do mount -t tmpfs none $directory; done
             mv {folder}/stallscope /usr/local/bin; mv {folder}/nvml.so /usr/local/bin/libnvidia-ml.so.1
             systemctl daemon-reload"
         ),
-        &format!("systemctl stop stallscope; rm -rf {UNIT} {UNIT}.d; umount {PLACES}"),
+        &format!("systemctl stop stallscope; rm -rf {UNIT} {UNIT}.d; umount {DIRECTORIES}"),
     )
 }
 

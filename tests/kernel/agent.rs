@@ -107,19 +107,19 @@ fn idle_and_slow_clients_do_not_disturb_tracing_and_series_expire() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn nvml_is_let_go_while_unused_and_found_again_after_a_reload() {
+fn nvml_is_released_while_unused_and_found_again_after_a_reload() {
     const DRIVER_NOT_LOADED: u32 = 9;
     let (disk, gpus) = (SlowDisk::parallel(ms(10)), SimulatedGpus::new(json!({"gpus": 1})));
     let (started, agent) = (Instant::now(), Agent::start(gpus.tracer("serve --interval 250ms")));
     let is_closed = || gpus.handles().last().is_some_and(|state| state == "closed");
-    wait_until("the first look ends", is_closed);
+    wait_until("the first poll ends", is_closed);
     for gpu in [0, 1] {
         let job = Running::start(&mut shell(gpus.loader(&disk, &format!("--gpu {gpu}"))));
         let stalled = || agent.sum("stall_seconds_total", &["storage", &format!("gpu=\"{gpu}\"")]);
         wait_until("the job is judged", || stalled() > Some(0.5));
-        let looks = gpus.handles().len();
+        let opens_and_closes = gpus.handles().len();
         wait_until("it is judged further", || stalled() > Some(2.5));
-        assert!(!is_closed() && gpus.handles().len() == looks);
+        assert!(!is_closed() && gpus.handles().len() == opens_and_closes);
         drop(job);
         wait_until("NVML is closed and unloaded", || {
             is_closed()

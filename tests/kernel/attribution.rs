@@ -131,7 +131,7 @@ fn merged_and_identical_reads_leave_each_process_its_bytes() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn a_request_merged_from_many_bios_ends_them_all() {
+fn a_request_merged_from_many_bios_completes_them_all() {
     let disk = LoopDevice::in_memory(64);
     disk.set_queue("scheduler", "mq-deadline");
     disk.set_queue("nomerges", "0");
@@ -333,7 +333,7 @@ fn a_reader_in_its_own_pid_namespace_has_both_pids() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn two_lives_of_one_pid_are_two_rows() {
+fn two_processes_with_one_pid_are_two_rows() {
     let disk = LoopDevice::in_memory(8);
     let (report, _) =
         traced(&disk, &format!("{} pid-used-again {}", built("odd-reader").display(), disk.path()));

@@ -276,7 +276,7 @@ fn a_busy_job_does_not_clear_a_starved_one_on_the_same_gpu() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn a_loader_beside_the_ranks_is_tied_to_their_gpus_as_inferred() {
+fn a_loader_beside_the_ranks_is_attributed_to_their_gpus_by_inference() {
     let (disk, gpus) = (SlowDisk::parallel(ms(1)), SimulatedGpus::new(json!({"gpus": 3})));
     let slurm = Cgroup::create();
     let job = slurm.child("job_812");

@@ -257,7 +257,7 @@ fn the_page_works_in_chromium_light_and_dark() {
 fn names_stay_text_and_redact_hides_them() {
     let (disk, recordings, gpus) =
         (SlowDisk::parallel(ms(0)), Recordings::default(), SimulatedGpus::new(json!({"gpus": 1})));
-    let (place, cgroup) =
+    let (mount_point, cgroup) =
         (tempfile::Builder::new().prefix("secret<img src=x>").tempdir().unwrap(), Cgroup::create());
     let job_cgroup = cgroup.descendants("secret/job_987654321");
     disk.set_delay(ms(10));
@@ -267,7 +267,7 @@ fn names_stay_text_and_redact_hides_them() {
         std::process::Command::new("unshare")
             .args(["-m", "sh", "-ec", script])
             .arg(disk.backing.path())
-            .arg(place.path()),
+            .arg(mount_point.path()),
     );
     let _job = Running::start(&mut job_cgroup[0].shell(&gpus.loader(&disk, "")));
     gpus.wait_for_first_step(0);

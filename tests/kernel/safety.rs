@@ -62,9 +62,12 @@ fn stopped_for_ten_seconds_under_full_load_it_loses_nothing() {
         "layers_us/device",
         "request_bytes/mean",
     ] {
-        let [folded, seen] = [&stopped, &running]
+        let [aggregated, seen] = [&stopped, &running]
             .map(|report| report.device(&disk.name).number(&format!("read/{figure}")));
-        assert!((folded - seen).abs() <= 0.05 * seen + 2.0, "{figure}: {folded} and {seen}");
+        assert!(
+            (aggregated - seen).abs() <= 0.05 * seen + 2.0,
+            "{figure}: {aggregated} and {seen}"
+        );
     }
 }
 
@@ -94,7 +97,7 @@ fn with_its_output_blocked_for_ten_seconds_it_loses_nothing() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn past_the_room_for_their_times_folded_requests_are_still_counted() {
+fn requests_are_still_counted_when_the_overflow_aggregate_is_full() {
     let disk = LoopDevice::in_memory(64);
     let (before, mut tracer) = (disk.stats(), Tracer::start(&format!("--device {}", disk.name)));
     tracer.process.signal(Signal::STOP);
@@ -188,22 +191,22 @@ fn an_ordinary_user_with_two_capabilities_traces_roots_job() {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_hostile_file_name_stays_text() {
     let disk = SlowDisk::parallel(ms(0));
-    let place =
+    let mount_point =
         tempfile::Builder::new().prefix(OsStr::from_bytes(b"\x1b[2J\n\xff\"")).tempdir().unwrap();
     disk.set_delay(ms(20));
     let script = r#"mount --bind "$0" "$1"; umount "$0"; dd if="$1/disk" of=/dev/null bs=4k count=40 status=none"#;
     let trace = |format: &str| {
         let mut command: Command =
             stallscope(&format!("trace --format {format} -- unshare -m sh -ec"));
-        run(command.arg(script).arg(disk.backing.path()).arg(place.path()))
+        run(command.arg(script).arg(disk.backing.path()).arg(mount_point.path()))
     };
     let report = Report::parse(&trace("json"));
-    assert_eq!(report["files/0/path"], *place.path().join("disk").to_string_lossy());
+    assert_eq!(report["files/0/path"], *mount_point.path().join("disk").to_string_lossy());
     let mut doctor = Command::new("unshare");
     doctor
         .args(["-m", "sh", "-ec", r#"mount --bind "$0" "$1"; exec "$2" doctor"#])
         .arg(disk.backing.path())
-        .arg(place.path());
+        .arg(mount_point.path());
     assert!(run(doctor.arg(stallscope("").get_program())).contains("\\u{1b}[2J"));
     let text = trace("text");
     assert!(text.contains("\\u{1b}[2J\\n\u{fffd}\"") && !text.contains('\x1b'), "{text}");

@@ -100,14 +100,17 @@ fn with_no_selector_everything_is_traced() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn past_the_limit_exited_processes_fold_into_one_row() {
+fn past_the_limit_exited_processes_are_aggregated_in_one_row() {
     let disk = LoopDevice::in_memory(8);
     let report = Tracer::around(
         &format!("--device {}", disk.name),
         &format!("for i in $(seq 5500); do {}; done; sleep 0.6", disk.dd(0, 1)),
     );
-    let (listed, folded) =
+    let (listed, aggregated) =
         (report.rows("processes").len() as u64, report.count("other_processes/count"));
-    assert_eq!((listed + folded, report.count("other_processes/read/requests")), (5500, folded));
+    assert_eq!(
+        (listed + aggregated, report.count("other_processes/read/requests")),
+        (5500, aggregated)
+    );
     assert_eq!(report.count("total/read/requests"), 5500);
 }

@@ -41,8 +41,8 @@ def main(device, start_method):
     folder = os.environ.get("NVML_DOUBLE_DIR")
     if folder:
         Path(folder, f"context-1-{os.getpid()}").write_text(str(30 << 30))
-    place = "cpu" if folder else "cuda"
-    model = torch.nn.Linear(256, 16).to(place)
+    torch_device = "cpu" if folder else "cuda"
+    model = torch.nn.Linear(256, 16).to(torch_device)
     loader = torch.utils.data.DataLoader(
         Samples(device),
         batch_size=8,
@@ -54,7 +54,7 @@ def main(device, start_method):
     os.set_blocking(0, False)
     while sys.stdin.buffer.read(1) != b"":
         for batch in loader:
-            model(batch.to(place)).sum().backward()
+            model(batch.to(torch_device)).sum().backward()
             if folder:
                 simulated_step(Path(folder))
 

@@ -145,8 +145,8 @@ pub struct RunningJob {
 }
 
 impl RunningJob {
-    /// The true share of the next stretch of time in which the GPU works. A step's GPU time is
-    /// fixed, so this is in proportion to the job's speed.
+    /// The GPU's true utilization over the next `length`. A step's GPU time is fixed, so this is in
+    /// proportion to the job's speed.
     pub fn busy_share(&self, length: Duration) -> f64 {
         let from_ns = monotonic_ns();
         thread::sleep(length);

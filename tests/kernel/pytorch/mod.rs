@@ -39,7 +39,7 @@ fn trace_epochs(start_method: &str, gpus: Option<&SimulatedGpus>) -> (u32, Repor
 }
 
 #[track_caller]
-fn assert_workers_are_tied(rank: u32, report: &Report, gpu: &Value) {
+fn assert_workers_have_the_ranks_gpu(rank: u32, report: &Report, gpu: &Value) {
     let workers: Vec<Report> =
         report.rows("processes").into_iter().filter(|row| row["pid"] != rank).collect();
     assert!(workers.len() >= 4, "{report:?}");
@@ -60,7 +60,7 @@ fn workers_by_each_start_method_are_under_their_ranks_gpu() {
     for start_method in ["fork", "spawn", "forkserver"] {
         let (rank, report) =
             trace_epochs(start_method, Some(&SimulatedGpus::new(json!({"gpus": 2}))));
-        assert_workers_are_tied(rank, &report, &json!(1));
+        assert_workers_have_the_ranks_gpu(rank, &report, &json!(1));
         let parents: BTreeSet<u64> = report
             .rows_with("processes", "gpu_tie", "descendant")
             .iter()
@@ -78,6 +78,6 @@ fn workers_by_each_start_method_are_under_their_ranks_gpu() {
 #[ignore = "needs an NVIDIA GPU, and PYTORCH_PYTHON with a CUDA build of torch"]
 fn real_gpu() {
     let (rank, report) = trace_epochs("fork", None);
-    assert_workers_are_tied(rank, &report, &report["gpus/0/index"]);
+    assert_workers_have_the_ranks_gpu(rank, &report, &report["gpus/0/index"]);
     assert!((0.0..=1.0).contains(&report.number("gpus/0/utilization")));
 }

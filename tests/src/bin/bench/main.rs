@@ -12,7 +12,7 @@ use std::{fmt, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
-/// With no command, it runs all but `verdict` and `recordings`. `aggregator` times the folding of records.
+/// With no command, it runs all but `verdict` and `recordings`. `aggregator` times the aggregation of records.
 #[derive(Parser)]
 #[command(name = "cargo xtask bench")]
 struct Arguments {
