@@ -15,14 +15,12 @@ fn a_lost_path_fires_its_alert_and_shows_on_the_dashboard() {
     prometheus.wait_for("count(stallscope_nvme_path_up == 1) == 2");
     let reads = r#"stallscope_device_latency_seconds_count{device=~"nvme0c.n1",op="read"}"#;
     prometheus.wait_for(&format!("count({reads} >= 20) == 2"));
-    for query in Prometheus::dashboard_queries().iter().filter(|query| query.contains("nvme")) {
-        prometheus.wait_for(query);
-    }
+    prometheus.wait_for_dashboard(|query| query.contains("nvme"));
     fabric.set_port(2, false);
     prometheus
         .wait_for(r#"ALERTS{alertname="NvmePathDown",alertstate="firing",device="nvme0c1n1"}"#);
-    assert_eq!(agent.sum("nvme_path_up", &["nvme0c0n1"]), Some(1.0));
-    assert!(agent.sum("nvme_events_total", &[]) >= Some(1.0));
+    assert_eq!(agent.sum("nvme_path_up", &["nvme0c0n1"]), 1.0);
+    assert!(agent.sum("nvme_events_total", &[]) >= 1.0);
     fabric.set_port(2, true);
 }
 

@@ -92,7 +92,7 @@ fn multipath_over_tcp_and_rdma_names_the_namespace_and_each_paths_share() {
     assert!(
         report.count("health/tcp_segments") >= 200
             && report.number("health/io_pressure_some") > 0.0
-            && report.number("health/cpu_softirqs") >= 0.0,
+            && (0.0..=1.0).contains(&report.number("health/cpu_softirqs")),
         "{report:?}"
     );
 

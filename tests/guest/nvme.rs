@@ -53,7 +53,7 @@ fn admin_commands_are_kept_apart_from_reads_and_polled_reads_are_the_readers() {
     );
     let identity = Report::parse(&sh("nvme id-ctrl -o json /dev/nvme0"));
     for (ours, theirs) in [("model", "mn"), ("nvme/serial", "sn"), ("nvme/firmware", "fr")] {
-        assert_eq!(namespace[ours], identity[theirs].as_str().unwrap().trim());
+        assert_eq!(namespace[ours], identity.text(theirs).trim());
     }
     let kelvin = Report::parse(&sh("nvme smart-log -o json /dev/nvme0")).number("temperature");
     assert_close("temperature", namespace.number("nvme/temperature_c"), kelvin - 273.15, 0.01);

@@ -168,7 +168,7 @@ fn every_kind_of_stack_keeps_the_submitter_and_counts_its_bytes_once() {
         (&json!(["middle"]), &json!(["md2"]))
     );
     assert!(
-        report.rows("devices").iter().all(|device| device.count("in_flight") == 0),
+        report.nonempty_rows("devices").iter().all(|device| device.count("in_flight") == 0),
         "{report:?}"
     );
     assert!(
@@ -185,10 +185,7 @@ fn every_kind_of_stack_keeps_the_submitter_and_counts_its_bytes_once() {
         "device/lower/0/lower/0/name",
         "device/lower/0/lower/0/lower/1/lower/0/name",
     ];
-    assert_eq!(
-        names.map(|path| stack[path].as_str().unwrap()),
-        ["vg-data", "middle", "md2", &disks[1].name]
-    );
+    assert_eq!(names.map(|path| stack.text(path)), ["vg-data", "middle", "md2", &disks[1].name]);
 }
 
 #[test]

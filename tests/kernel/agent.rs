@@ -69,9 +69,7 @@ fn prometheus_counts_what_fio_does_and_a_stall_fires_the_alert() {
         [0];
     assert_close("the stall", share, 1.0 - gpus.busy_share(0, from_ns..monotonic_ns()), 0.1);
     // A guest runs the others, on real NVMe paths.
-    for query in Prometheus::dashboard_queries().iter().filter(|query| !query.contains("nvme")) {
-        prometheus.wait_for(query);
-    }
+    prometheus.wait_for_dashboard(|query| !query.contains("nvme"));
     let mut lint = Running::start(promtool().args(["check", "metrics"]).stdin(Stdio::piped()));
     lint.0.stdin.take().unwrap().write_all(agent.metrics().as_bytes()).unwrap();
     assert!(lint.wait().success() && !agent.metrics().contains("pid="));
@@ -92,12 +90,12 @@ fn idle_and_slow_clients_do_not_disturb_tracing_and_series_expire() {
         stream
     }));
     Fio::new(&disk, "--number_ios=10000").run();
-    wait_until("the reads are counted", || agent.sum("ios_total", &[&on(&disk)]) == Some(10_000.0));
+    agent.wait_for("ios_total", &[&on(&disk)], |ios| ios == 10_000.0);
     assert_eq!(
         [get(agent.port, "/healthz").unwrap().0, get(agent.port, "/").unwrap().0],
         [200, 404]
     );
-    assert_eq!(agent.sum("lost_total", &["requests"]), Some(0.0));
+    assert_eq!(agent.sum("lost_total", &["requests"]), 0.0);
     drop(clients);
     wait_until("the series expire", || !agent.metrics().contains(&on(&disk)));
     let (status, message) =
@@ -115,10 +113,10 @@ fn nvml_is_released_while_unused_and_found_again_after_a_reload() {
     wait_until("the first poll ends", is_closed);
     for gpu in [0, 1] {
         let job = Running::start(&mut shell(gpus.loader(&disk, &format!("--gpu {gpu}"))));
-        let stalled = || agent.sum("stall_seconds_total", &["storage", &format!("gpu=\"{gpu}\"")]);
-        wait_until("the job is judged", || stalled() > Some(0.5));
+        let labels = ["storage", &format!("gpu=\"{gpu}\"")];
+        agent.wait_for("stall_seconds_total", &labels, |stalled_s| stalled_s > 0.5);
         let opens_and_closes = gpus.handles().len();
-        wait_until("it is judged further", || stalled() > Some(2.5));
+        agent.wait_for("stall_seconds_total", &labels, |stalled_s| stalled_s > 2.5);
         assert!(!is_closed() && gpus.handles().len() == opens_and_closes);
         drop(job);
         wait_until("NVML is closed and unloaded", || {
@@ -136,10 +134,8 @@ fn nvml_is_released_while_unused_and_found_again_after_a_reload() {
         }
     }
     // Each new handle is given the driver's whole buffer of samples.
-    assert!(
-        agent.sum("gpu_measured_seconds_total", &["gpu=\"0\""])
-            <= Some(started.elapsed().as_secs_f64())
-    );
+    let measured_s = agent.sum("gpu_measured_seconds_total", &["gpu=\"0\""]);
+    assert!((2.5..=started.elapsed().as_secs_f64()).contains(&measured_s), "{measured_s}");
     agent.stop();
 }
 

@@ -259,12 +259,7 @@ fn buffered_writes_show_as_writeback_with_their_cgroup() {
         .unwrap_or_else(|| panic!("{report:?}"));
     // Version 1 charges all writeback to the root.
     assert_eq!(data["cgroup"], if cgroup.is_v2 { &cgroup.path } else { "/" });
-    assert!(
-        report
-            .rows("processes")
-            .iter()
-            .all(|row| !row["comm"].as_str().unwrap().starts_with("kworker"))
-    );
+    assert!(report.rows("processes").iter().all(|row| !row.text("comm").starts_with("kworker")));
     assert_eq!(
         report.device(&disk.name).count("write/bytes"),
         (disk.stats() - before).bytes_written
@@ -338,7 +333,7 @@ fn two_processes_with_one_pid_are_two_rows() {
     let (report, _) =
         traced(&disk, &format!("{} pid-used-again {}", built("odd-reader").display(), disk.path()));
     assert_eq!(reads_of(&report, "odd-reader", "requests"), [10, 20]);
-    assert_eq!(report["processes/0/pid"], report["processes/1/pid"]);
+    assert_eq!(report.count("processes/0/pid"), report.count("processes/1/pid"));
 }
 
 #[test]

@@ -75,8 +75,7 @@ fn the_slurm_recipe_gives_one_report_that_names_the_slow_node() {
         report.count("total/read/ios"),
         alone.iter().map(|own| own.count("total/read/ios")).sum::<u64>()
     );
-    let started =
-        |report: &Report| humantime::parse_rfc3339(report["started_at"].as_str().unwrap()).unwrap();
+    let started = |report: &Report| humantime::parse_rfc3339(report.text("started_at")).unwrap();
     let apart = started(&alone[2]).duration_since(started(&report)).unwrap().as_secs_f64();
     assert!(
         alone[0]["verdict/partial"] == true

@@ -47,7 +47,7 @@ fn systemd_verifies_the_unit_and_its_capabilities_are_enough() {
         .arg(gpus.folder().join("libnvidia-ml.so.1"));
     command.env("NVML_DOUBLE_DIR", gpus.folder()).current_dir(&folder);
     let agent = Agent::start(command);
-    wait_until("the job is judged", || agent.sum("stall_seconds_total", &["storage"]) > Some(0.5));
+    agent.wait_for("stall_seconds_total", &["storage"], |stalled_s| stalled_s > 0.5);
     agent.stop();
     let report = Report::parse(&run(stallscope("report -f json").arg(folder.path().join("box"))));
     assert_eq!(

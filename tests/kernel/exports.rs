@@ -156,7 +156,7 @@ fn perfetto_and_the_manuals_queries_give_the_reports_figures() {
         let tracks = trace.rows_with("tracks", "name", name);
         tracks
             .iter()
-            .find(|track| track["group"].as_str().unwrap().contains(group))
+            .find(|track| track.text("group").contains(group))
             .unwrap_or_else(|| panic!("{name} in {trace:?}"))
             .rows("events")
     };

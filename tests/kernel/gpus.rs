@@ -219,7 +219,7 @@ fn eight_ranks_with_stray_contexts_keep_their_own_gpus() {
     assert_eq!(one_rank["jobs/0/covered_by"], format!("--pid {}", training.job.pid()));
 
     let by_gpu = training
-        .tracer(&format!("--duration 1s --gpu 0 --gpu {}", report["gpus/5/uuid"].as_str().unwrap()))
+        .tracer(&format!("--duration 1s --gpu 0 --gpu {}", report.text("gpus/5/uuid")))
         .wait();
     let on = |gpu: u32| by_gpu.rows_with("processes", "gpus", json!([gpu])).len();
     assert!(

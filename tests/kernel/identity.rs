@@ -90,7 +90,7 @@ fn a_slurm_job_whose_cgroup_goes_by_its_sluid_is_found_by_its_number() {
             "{report:?}"
         );
         assert!(
-            report["verdict/sentence"].as_str().unwrap().starts_with("Storage costs job 4711"),
+            report.text("verdict/sentence").starts_with("Storage costs job 4711"),
             "{report:?}"
         );
     }
@@ -137,7 +137,7 @@ fn a_pod_is_waited_for_and_followed_through_a_restart() {
     let report = tracer.stop();
     assert!(
         report
-            .rows("processes")
+            .nonempty_rows("processes")
             .iter()
             .all(|row| row["pod"] == "ml/trainer-0" && row["container"] == "main"),
         "{report:?}"

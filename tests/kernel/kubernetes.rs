@@ -90,6 +90,7 @@ fn kubernetes_accepts_the_daemon_set() {
     assert_eq!(created["kind"], "DaemonSet", "{created:?}");
     // Its arguments have to be ones that `serve` takes.
     let arguments = created.rows("spec/template/spec/containers/0/args");
+    assert_eq!(arguments[0].0, "serve");
     run(stallscope("")
         .args(arguments.iter().map(|argument| argument.0.as_str().unwrap()))
         .arg("--help"));

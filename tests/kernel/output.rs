@@ -53,11 +53,11 @@ fn what_was_not_measured_is_null() {
         .for_each(|(field, value)| assert_eq!(&report[&format!("verdict/{field}")], value));
     let reader = report.row("processes", "comm", "dd");
     assert_eq!(
-        (&reader["write/latency_us"], &reader["gpus"], &reader["host"]),
-        (&json!(null), &json!([]), &report["hosts/0/name"])
+        (&reader["write/latency_us"], &reader["gpus"], reader.text("host")),
+        (&json!(null), &json!([]), report.text("hosts/0/name"))
     );
     assert_eq!(report["hosts/0/kernel"], run(&mut shell("uname -r")));
-    assert!(reader["started_at"].as_str() >= report["started_at"].as_str());
+    assert!(reader.text("started_at") >= report.text("started_at"));
 }
 
 #[test]

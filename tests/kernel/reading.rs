@@ -41,8 +41,7 @@ fn times_cut_a_recording_into_parts_that_add_up_and_check_judges_each() {
         parts.iter().map(|part| part.count("total/read/ios")).sum::<u64>(),
         whole.count("total/read/ios")
     );
-    let by_date =
-        recordings.json(&format!("report run --from {}", parts[2]["started_at"].as_str().unwrap()));
+    let by_date = recordings.json(&format!("report run --from {}", parts[2].text("started_at")));
     assert_eq!(by_date.0, parts[2].0);
     assert_outcome(
         &recordings,
@@ -229,14 +228,14 @@ fn the_page_works_in_chromium_light_and_dark() {
             ])
         );
         let expected = [
-            summary["verdict/sentence"].as_str().unwrap(),
+            summary.text("verdict/sentence"),
             "EUR a day",
             &disk.name,
-            &slowest["lba"].to_string(),
-            &slowest["ended_at"].as_str().unwrap()[11..23],
+            &slowest.count("lba").to_string(),
+            &slowest.text("ended_at")[11..23],
         ];
         assert!(
-            expected.iter().all(|text| seen["text"].as_str().unwrap().contains(text)),
+            expected.iter().all(|text| seen.text("text").contains(text)),
             "{expected:?} in {seen:?}"
         );
         let [all, dragged, reset, stall] =
@@ -275,10 +274,7 @@ fn names_stay_text_and_redact_hides_them() {
 
     recordings.text("report run --output page.html");
     let seen = recordings.python("page.py", &["page.html"]);
-    assert!(
-        seen["light/injected"] == 0
-            && seen["light/text"].as_str().unwrap().contains("secret<img src=x>")
-    );
+    assert!(seen["light/injected"] == 0 && seen.text("light/text").contains("secret<img src=x>"));
     for format in ["text", "json", "html"] {
         let [open, hidden] = ["", "--redact --job 987654321 --cgroup /"]
             .map(|option| recordings.text(&format!("report run --format {format} {option}")));
@@ -291,6 +287,6 @@ fn names_stay_text_and_redact_hides_them() {
     assert!(
         ["total", "verdict/storage_stall", "files/0/blocked_s", "slowest/0/lba"]
             .iter()
-            .all(|field| open[field] == hidden[field])
+            .all(|field| open.non_null(field) == &hidden[field])
     );
 }

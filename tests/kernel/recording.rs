@@ -82,9 +82,7 @@ fn a_full_disk_ends_the_recording_but_not_the_trace() {
     _ = shell(format!("dd if=/dev/zero of={folder}/filler bs=1k")).output();
     let filled_s = 0.25 * tracer.lines().len() as f64;
     let told = tracer.wait_for("the recording fails", |line| notes(line).contains("No space left"));
-    tracer.wait_for("tracing goes on", |line| {
-        line["started_at"].as_str() > told["started_at"].as_str()
-    });
+    tracer.wait_for("tracing goes on", |line| line.text("started_at") > told.text("started_at"));
     tracer.process.signal(Signal::INT);
     assert_eq!(
         (tracer.exit_status().code(), &tracer.lines().last().unwrap()["type"]),

@@ -14,10 +14,7 @@ fn mount_of(report: &Report, filesystem: &SlowFs) -> Report {
 
 fn odd_reader(arguments: &str) -> (Report, Report) {
     let report = Tracer::around("", &format!("exec {} {arguments}", built("odd-reader").display()));
-    (
-        report.rows_with("processes", "comm", "odd-reader").pop().unwrap_or(Report(json!(null))),
-        report,
-    )
+    (report.row("processes", "comm", "odd-reader"), report)
 }
 
 #[test]
@@ -147,10 +144,11 @@ fn the_page_caches_share_is_exact_or_null() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn io_uring_on_an_empty_pipe_is_not_storage() {
-    let (reader, report) = odd_reader("empty-pipe none");
-    assert!(report.number("duration_s") > 1.0);
+    let disk = LoopDevice::in_memory(8);
+    let (reader, report) = odd_reader(&format!("empty-pipe {}", disk.path()));
+    assert!(report.number("duration_s") > 1.0 && reader.count("time/sleeps") > 0, "{report:?}");
     // A guest loads the program itself from a slow mount.
-    let blocked_s = |field: &str| reader.0["time"][field].as_f64().unwrap_or(0.0);
+    let blocked_s = |field: &str| reader.number(&format!("time/{field}"));
     assert!(
         blocked_s("device_s") + blocked_s("filesystem_s") + blocked_s("socket_s") < 0.5,
         "{reader:?}"

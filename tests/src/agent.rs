@@ -9,7 +9,7 @@ use std::{
 
 use rustix::process::Signal;
 
-use crate::Tracer;
+use crate::{Tracer, wait_until};
 
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
@@ -48,8 +48,22 @@ impl Agent {
         page
     }
 
-    /// The sum of a metric's series that have all of `labels`. None if there is none.
-    pub fn sum(&self, metric: &str, labels: &[&str]) -> Option<f64> {
+    /// The sum of a metric's series that have all of `labels`. There must be one.
+    #[track_caller]
+    pub fn sum(&self, metric: &str, labels: &[&str]) -> f64 {
+        let sum = self.try_sum(metric, labels);
+        sum.unwrap_or_else(|| panic!("no {metric} with {labels:?} in {}", self.metrics()))
+    }
+
+    /// Waits until there is such a sum, and it passes `test`.
+    #[track_caller]
+    pub fn wait_for(&self, metric: &str, labels: &[&str], test: impl Fn(f64) -> bool) {
+        wait_until(&format!("{metric} with {labels:?} is as expected"), || {
+            self.try_sum(metric, labels).is_some_and(&test)
+        });
+    }
+
+    fn try_sum(&self, metric: &str, labels: &[&str]) -> Option<f64> {
         let page = self.metrics();
         let own = page
             .lines()

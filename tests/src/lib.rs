@@ -36,6 +36,8 @@ pub use usage::{cpu_ns, descriptor_fields, memory_mib};
 
 #[track_caller]
 pub fn assert_close(what: &str, found: f64, expected: f64, tolerance: f64) {
+    // Zero would match a figure that was never measured, and infinity any figure.
+    assert!(expected.is_finite() && expected > 0.0, "{what}: cannot compare with {expected}");
     assert!(
         (found - expected).abs() <= tolerance * expected,
         "{what}: {found}, expected {expected} within {tolerance}"

@@ -68,7 +68,7 @@ impl Prometheus {
         assert_eq!(status, 200, "{expression}: {answer}");
         let rows = Report::parse(&answer).rows("data/result");
         rows.iter()
-            .map(|row| row["value/1"].as_str().unwrap().parse().unwrap())
+            .map(|row| row.text("value/1").parse().unwrap())
             .filter(|value: &f64| value.is_finite())
             .collect()
     }
@@ -78,21 +78,30 @@ impl Prometheus {
         wait_until(&format!("{expression} gives data"), || !self.query(expression).is_empty());
     }
 
+    /// Waits until each of the dashboard's queries that `is_wanted` gives data.
+    #[track_caller]
+    pub fn wait_for_dashboard(&self, is_wanted: impl Fn(&str) -> bool) {
+        let mut queries = Self::dashboard_queries();
+        queries.retain(|query| is_wanted(query));
+        assert!(!queries.is_empty(), "the dashboard has no such query");
+        queries.iter().for_each(|query| self.wait_for(query));
+    }
+
     /// Those of the panels, and one for each variable, as Grafana would send them for "All".
-    pub fn dashboard_queries() -> Vec<String> {
+    fn dashboard_queries() -> Vec<String> {
         let dashboard = Report::parse(
             &fs::read_to_string(in_repository("deploy/grafana/dashboard.json")).unwrap(),
         );
         let targets = dashboard.rows("panels").into_iter().flat_map(|panel| panel.rows("targets"));
         let of_panels = targets.map(|target| {
-            let filled = target["expr"].as_str().unwrap().replace("$__rate_interval", "1m");
+            let filled = target.text("expr").replace("$__rate_interval", "1m");
             ["$node", "$job", "$pod"]
                 .iter()
                 .fold(filled, |text, variable| text.replace(variable, ".*"))
         });
         let of_variables =
             dashboard.rows_with("templating/list", "type", "query").into_iter().map(|variable| {
-                let query = variable["query"].as_str().unwrap();
+                let query = variable.text("query");
                 let (metric, label) = query
                     .trim_start_matches("label_values(")
                     .trim_end_matches(')')

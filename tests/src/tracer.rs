@@ -135,6 +135,14 @@ impl Report {
             .collect()
     }
 
+    /// For `all` and for loops, which an empty list would pass.
+    #[track_caller]
+    pub fn nonempty_rows(&self, list: &str) -> Vec<Self> {
+        let rows = self.rows(list);
+        assert!(!rows.is_empty(), "{list} is empty in {self:?}");
+        rows
+    }
+
     pub fn rows_with(&self, list: &str, field: &str, value: impl Into<Value>) -> Vec<Self> {
         let value = value.into();
         self.rows(list).into_iter().filter(|row| row[field] == value).collect()
@@ -161,6 +169,18 @@ impl Report {
     #[track_caller]
     pub fn number(&self, path: &str) -> f64 {
         self[path].as_f64().unwrap_or_else(|| panic!("{path} is no number in {self:?}"))
+    }
+
+    #[track_caller]
+    pub fn text(&self, path: &str) -> &str {
+        self[path].as_str().unwrap_or_else(|| panic!("{path} is no text in {self:?}"))
+    }
+
+    /// For comparing two fields, which two nulls would pass.
+    #[track_caller]
+    pub fn non_null(&self, path: &str) -> &Value {
+        assert!(!self[path].is_null(), "{path} is null in {self:?}");
+        &self[path]
     }
 
     #[track_caller]

@@ -29,7 +29,7 @@ fn a_storage_bound_job_is_found_faster_by_what_it_truly_gains() {
     assert_close("speed-up", pair.number("speedup/value"), truth, 0.05);
     assert_close("saving", pair.number("saved_per_day/value"), 48.0 * (1.0 - 1.0 / truth), 0.1);
     assert!(
-        pair.rows("differences").iter().all(|row| row["change/uncertainty"].is_number()),
+        pair.nonempty_rows("differences").iter().all(|row| row["change/uncertainty"].is_number()),
         "{pair:?}"
     );
 }

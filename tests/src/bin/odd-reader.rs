@@ -124,7 +124,11 @@ fn main() {
         "a-hundred-thousand-in-turn" => {
             (0..100_000).for_each(|index| _ = in_child(None, || read(device, index % 1000, 1)))
         }
-        "empty-pipe" => wait_on_empty_pipe(),
+        "empty-pipe" => {
+            wait_on_empty_pipe();
+            // A process with no I/O has no row in the report.
+            read(device, 0, 1);
+        }
         "http" => download(device, false),
         "http-by-epoll" => download(device, true),
         _ => panic!("unknown mode {mode}"),

@@ -115,6 +115,6 @@ pub fn run(options: &Options) -> bool {
         is_met &= taken.as_secs() < 60 && mebibytes < 1024.0;
     }
     let summary = Report::parse(&fs::read_to_string(path("nodes.json")).unwrap());
-    println!("{}", summary["cluster/sentence"].as_str().unwrap());
+    println!("{}", summary.text("cluster/sentence"));
     is_met && summary["cluster/stragglers/0/host"] == format!("generated-{SLOW_NODE:03}")
 }

@@ -86,8 +86,7 @@ pub fn run(options: &Options) -> bool {
             .map(|(cause, job)| (cause, (1.0 - busy / settled(&job).busy_share(RERUN)).max(0.0)))
             .collect();
         let (idle, (waited_on, truth)) = (1.0 - busy, savings[0]);
-        let (causes, cause) =
-            (true_causes(idle, &savings), report["verdict/cause"].as_str().unwrap());
+        let (causes, cause) = (true_causes(idle, &savings), report.text("verdict/cause"));
         let predicted =
             report[&format!("verdict/{waited_on}_stall")].as_f64().unwrap_or(f64::INFINITY);
         let (error, is_right) = (predicted - truth, causes.contains(&cause));
