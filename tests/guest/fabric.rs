@@ -151,7 +151,7 @@ fn a_slow_disk_in_the_target_is_not_blamed_on_the_fabric() {
     // With the target's probes off, this node is a host like any other.
     let alone = format!(
         "mount -t tmpfs none /sys/module/nvmet; echo going > /sys/module/nvmet/initstate; exec {} trace --device nvme0n1 -- {}",
-        built("stallscope").display(),
+        stallscope("").get_program().display(),
         Fabric::namespace().dd(0, 4)
     );
     let text = run(std::process::Command::new("unshare").args(["--mount", "sh", "-ec", &alone]));
@@ -200,7 +200,8 @@ fn a_failover_and_an_outage_are_events_and_no_read_is_invented() {
     wait_until("the load runs again", || (Fabric::path(0).stats() - resumed).reads > 16);
     tracer.wait_for("the outage's end is shown", |line| has_event(line, "outage_ended"));
     load.signal(Signal::INT);
-    load.wait();
+    // An interrupted fio still writes its results, whatever its status.
+    _ = load.wait();
     let report = tracer.stop();
 
     assert_eq!(

@@ -71,7 +71,7 @@ fn a_request_that_hangs_is_visible_with_its_age_and_owner() {
     let fields = ["pid", "comm", "device", "sector", "stage", "issued_to"]
         .map(|field| hung[&format!("hung/0/{field}")].clone());
     assert_eq!(json!(fields), json!([reader.pid(), "dd", "nullb0", 128, "issued", "nullb0"]));
-    reader.wait();
+    assert!(reader.wait().success());
     let report = tracer.stop();
     assert!(report.rows("hung").is_empty());
     assert_close("latency", report.number("total/read/latency_us/max"), 4e6, 0.1);

@@ -57,10 +57,8 @@ fn the_hardened_service_sees_the_fabric_the_gpu_and_the_rank() {
         .lines()
         .filter(|line| line.starts_with("stallscope_nvme_path_up{") && line.ends_with(" 1"));
     assert_eq!(paths.count(), 2, "{page}");
-    assert_eq!(
-        sh("ps -o user= -p $(systemctl show -P MainPID stallscope) | grep -cx root || :"),
-        "0"
-    );
+    let pid = sh("systemctl show -P MainPID stallscope").parse().unwrap();
+    assert_ne!(procfs::process::Process::new(pid).unwrap().status().unwrap().euid, 0);
     assert_eq!(sh("systemctl stop stallscope; systemctl show -P Result stallscope"), "success");
 
     let report = Report::parse(&sh("/usr/local/bin/stallscope report -f json /var/lib/stallscope"));

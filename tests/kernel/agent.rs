@@ -110,6 +110,8 @@ fn nvml_is_released_while_unused_and_found_again_after_a_reload() {
     let (disk, gpus) = (SlowDisk::parallel(ms(10)), SimulatedGpus::new(json!({"gpus": 1})));
     let (started, agent) = (Instant::now(), Agent::start(gpus.tracer("serve --interval 250ms")));
     let is_closed = || gpus.handles().last().is_some_and(|state| state == "closed");
+    let maps = format!("/proc/{}/maps", agent.tracer.process.pid());
+    let is_loaded = || fs::read_to_string(&maps).unwrap().contains("nvml_double");
     wait_until("the first poll ends", is_closed);
     for gpu in [0, 1] {
         let job = Running::start(&mut shell(gpus.loader(&disk, &format!("--gpu {gpu}"))));
@@ -117,14 +119,9 @@ fn nvml_is_released_while_unused_and_found_again_after_a_reload() {
         agent.wait_for("stall_seconds_total", &labels, |stalled_s| stalled_s > 0.5);
         let opens_and_closes = gpus.handles().len();
         agent.wait_for("stall_seconds_total", &labels, |stalled_s| stalled_s > 2.5);
-        assert!(!is_closed() && gpus.handles().len() == opens_and_closes);
+        assert!(is_loaded() && !is_closed() && gpus.handles().len() == opens_and_closes);
         drop(job);
-        wait_until("NVML is closed and unloaded", || {
-            is_closed()
-                && !fs::read_to_string(format!("/proc/{}/maps", agent.tracer.process.pid()))
-                    .unwrap()
-                    .contains("nvml_double")
-        });
+        wait_until("NVML is closed and unloaded", || is_closed() && !is_loaded());
         if gpu == 0 {
             gpus.set(json!({"init_error": DRIVER_NOT_LOADED}));
             wait_until("the driver is missed", || {
@@ -175,10 +172,11 @@ fn the_flight_recorder_keeps_a_past_stall_under_its_cap_and_removes_only_its_own
     let job = Running::start(&mut job_cgroup[0].shell(&gpus.loader(&disk, "")));
     gpus.wait_for_first_step(0);
     let agent = Agent::start(serve());
+    let second = serve().args(["--listen", "127.0.0.1:0"]).output().unwrap();
+    let message = String::from_utf8_lossy(&second.stderr);
     assert!(
-        String::from_utf8(serve().args(["--listen", "127.0.0.1:0"]).output().unwrap().stderr)
-            .unwrap()
-            .contains("another `stallscope serve`")
+        second.status.code() == Some(1) && message.contains("another `stallscope serve`"),
+        "{second:?}"
     );
     // The file with the job's first mention has to be left behind.
     wait_until("a second file begins", || own().len() > 1);

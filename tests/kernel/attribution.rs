@@ -280,7 +280,7 @@ fn requests_in_flight_at_the_attach_have_no_latency() {
         tracer.messages().contains(&format!("{} may hang: of 8 in flight", disk.name))
     });
     disk.set_delay(ms(0));
-    early.wait();
+    assert!(early.wait().success());
     let report = tracer.stop();
     let device = report.device(&disk.name);
     assert_eq!(
@@ -303,7 +303,8 @@ fn attaching_under_load_gives_no_latency_beyond_fios() {
     let report =
         Tracer::start(&format!("--pid {} --device {} --duration 1s", load.pid(), disk.name)).wait();
     load.signal(rustix::process::Signal::INT);
-    load.wait();
+    // An interrupted fio still writes its results, whatever its status.
+    _ = load.wait();
     assert!(
         report.count("total/read/requests") > 16
             && report.count("quality/unattributed_requests") <= 16,

@@ -85,7 +85,11 @@ fn kubernetes_accepts_the_daemon_set() {
     };
     let path = "/apis/apps/v1/namespaces/stallscope/daemonsets";
     assert_eq!(create("/api/v1/namespaces", namespace)["kind"], "Namespace");
-    assert_eq!(create(path, &daemon_set.replace("hostPID", "hostPid"))["status"], "Failure");
+    let misspelt = create(path, &daemon_set.replace("hostPID", "hostPid"));
+    assert!(
+        misspelt["status"] == "Failure" && misspelt.text("message").contains("hostPid"),
+        "{misspelt:?}"
+    );
     let created = create(path, daemon_set);
     assert_eq!(created["kind"], "DaemonSet", "{created:?}");
     // Its arguments have to be ones that `serve` takes.

@@ -135,15 +135,15 @@ fn selectors_narrow_a_recording_and_it_opens_without_root() {
         reads(&format!("--cgroup {} {} {}", cgroup.directory.display(), only(&one), only(&other))),
         [7]
     );
-    for selector in
-        ["--pid 1999999", "--gpu 3", "--job 7", "--pod a/b", "--device sdz", "--host elsewhere"]
-    {
-        assert_outcome(
-            &recordings,
-            &format!("report run {selector}"),
-            1,
-            &[selector.split(' ').nth(1).unwrap()],
-        );
+    for (selector, named) in [
+        ("--pid 1999999", "PID 1999999"),
+        ("--gpu 3", "GPU 3"),
+        ("--job 7", "job 7"),
+        ("--pod a/b", "pod a/b"),
+        ("--device sdz", "device sdz"),
+        ("--host elsewhere", "elsewhere"),
+    ] {
+        assert_outcome(&recordings, &format!("report run {selector}"), 1, &[named]);
     }
 
     fs::set_permissions(recordings.path(""), fs::Permissions::from_mode(0o755)).unwrap();

@@ -54,11 +54,10 @@ fn after_kill_9_all_but_the_last_second_opens() {
     let mut tracer = Tracer::spawn(&mut recordings.command("trace --format jsonl --record run"));
     tracer.wait_for("three seconds have passed", |_| tracer.lines().len() >= 12);
     assert!(notes(&recordings.json("report run")).contains("still being written"));
-    assert!(
-        recordings.outcome("trace -d 1ms --record run --overwrite").1.contains("another trace")
-    );
+    let (status, message) = recordings.outcome("trace -d 1ms --record run --overwrite");
+    assert!(status == 1 && message.contains("another trace"), "{message}");
     tracer.process.signal(Signal::KILL);
-    tracer.exit_status();
+    assert_eq!(tracer.exit_status().code(), None, "it had ended before the signal");
     let traced_s: f64 = tracer.lines().iter().map(|line| line.number("duration_s")).sum();
     let report = recordings.json("report run");
     assert!(

@@ -86,6 +86,7 @@ fn with_its_output_blocked_for_ten_seconds_it_loses_nothing() {
         .lines()
         .map(|line| Report::parse(&line.unwrap()))
         .collect();
+    assert!(tracer.wait().success());
     assert_equals_fio(&lines.pop().unwrap(), &disk, &fio, disk.stats() - before);
     let in_lines = lines
         .iter()
@@ -160,13 +161,18 @@ fn kill_9_leaves_no_program_and_no_map() {
     let [programs, maps] =
         ["prog_id", "map_id"].map(|id| descriptor_fields(tracer.process.pid(), [id]).concat());
     assert!(programs.len() > 15 && maps.len() > 15);
+    let are_loaded = || {
+        [
+            aya::programs::loaded_programs()
+                .flatten()
+                .any(|program| programs.contains(&program.id().into())),
+            aya::maps::loaded_maps().flatten().any(|map| maps.contains(&map.id().into())),
+        ]
+    };
+    // A listing that fails is empty too.
+    assert_eq!(are_loaded(), [true; 2]);
     tracer.process.signal(Signal::KILL);
-    wait_until("the kernel has freed them", || {
-        !aya::programs::loaded_programs()
-            .flatten()
-            .any(|program| programs.contains(&program.id().into()))
-            && !aya::maps::loaded_maps().flatten().any(|map| maps.contains(&map.id().into()))
-    });
+    wait_until("the kernel has freed them", || are_loaded() == [false; 2]);
 }
 
 #[test]
@@ -181,7 +187,7 @@ fn an_ordinary_user_with_two_capabilities_traces_roots_job() {
         folder.path().display()
     )));
     let mut reader = Running::start(&mut shell(format!("exec {}", disk.dd(0, 200))));
-    reader.wait();
+    assert!(reader.wait().success());
     let row = tracer.stop().row("processes", "pid", reader.pid());
     assert_eq!((row.count("read/requests"), &row["devices"]), (200, &json!([disk.name])));
     assert!(row.number("time/device_s") > 0.9 && row["cgroup"].is_string(), "{row:?}");

@@ -91,7 +91,7 @@ fn with_no_selector_everything_is_traced() {
     let disk = LoopDevice::in_memory(8);
     let mut tracer = Tracer::start("");
     let mut reader = Running::start(&mut shell(format!("exec {}", disk.dd(0, 5))));
-    reader.wait();
+    assert!(reader.wait().success());
     let report = tracer.stop();
     assert_eq!(report.device(&disk.name).count("read/requests"), 5);
     assert_eq!(report.row("processes", "pid", reader.pid())["exited"], true);

@@ -78,6 +78,7 @@ impl Running {
         }
     }
 
+    #[must_use]
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {
         wait_until("a child exits", || self.0.try_wait().unwrap().is_some());

@@ -65,7 +65,7 @@ impl Drop for SlowFs {
         self.set_delay(Duration::ZERO);
         self.set_metadata_delay(Duration::ZERO);
         self.server.0.stdin = None;
-        self.server.wait();
+        _ = self.server.wait();
     }
 }
 

@@ -110,6 +110,7 @@ impl Tracer {
         })
     }
 
+    #[must_use]
     #[track_caller]
     pub fn exit_status(&mut self) -> ExitStatus {
         self.process.wait()
