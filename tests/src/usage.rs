@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, fs};
 
+use procfs::process::Process;
+
 /// Some numeric fields of each of a process's descriptors that has them all.
 pub fn descriptor_fields<const N: usize>(pid: u32, fields: [&str; N]) -> Vec<[u64; N]> {
     let values = |info: String| {
@@ -15,6 +17,13 @@ pub fn descriptor_fields<const N: usize>(pid: u32, fields: [&str; N]) -> Vec<[u6
     descriptors.filter_map(|entry| values(fs::read_to_string(entry.path()).ok()?)).collect()
 }
 
+/// A zombie takes no memory and no time, and so would meet every target.
+fn alive(pid: u32) -> Process {
+    let process = Process::new(pid as i32).unwrap();
+    assert_ne!(process.stat().unwrap().state, 'Z', "process {pid} has exited");
+    process
+}
+
 /// Each object counts once, however many descriptors it has.
 fn sum_by_id(pid: u32, id: &str, field: &str) -> u64 {
     BTreeMap::from_iter(descriptor_fields(pid, [id, field]).into_iter().map(<(u64, u64)>::from))
@@ -24,6 +33,7 @@ fn sum_by_id(pid: u32, id: &str, field: &str) -> u64 {
 
 /// The time that its BPF programs have run while the statistics were on, and that it has itself.
 pub fn cpu_ns(pid: u32) -> [f64; 2] {
+    alive(pid);
     let (mut clock, mut time) = (0, libc::timespec::default());
     // SAFETY: both calls write to the variables that they are given.
     assert!(unsafe {
@@ -38,7 +48,7 @@ pub fn cpu_ns(pid: u32) -> [f64; 2] {
 
 /// Its resident memory, and that of its BPF maps, whether it has mapped them or not.
 pub fn memory_mib(pid: u32) -> f64 {
-    let mappings = procfs::process::Process::new(pid as i32).unwrap().smaps().unwrap();
+    let mappings = alive(pid).smaps().unwrap();
     let own =
         mappings.iter().filter(|mapping| !format!("{:?}", mapping.pathname).contains("bpf-map"));
     let resident: u64 = own.map(|mapping| mapping.extension.map["Rss"]).sum();

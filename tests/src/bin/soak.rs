@@ -21,6 +21,7 @@ fn odd_reader(mode: &str, disk: &Disk) -> Running {
 /// The first third is for the tables to fill.
 fn assert_flat(what: &str, mebibytes: &[f64]) {
     let third = mebibytes.len() / 3;
+    assert!(third > 0, "{what}: too few samples");
     let [middle, last] = [&mebibytes[third..2 * third], &mebibytes[2 * third..]]
         .map(|part| part.iter().copied().fold(0.0, f64::max));
     println!("{what}: at most {middle:.1} MiB in the second third, and {last:.1} MiB in the last");

@@ -160,6 +160,7 @@ fn beside(command: &mut Command, disk: &LoopDevice, load: &str) -> Result<Cost, 
 }
 
 pub fn run(options: &Options) -> bool {
+    assert!(LOADS.iter().any(|(name, _)| name.contains(&options.name)), "--name fits no load");
     // On only while the descriptor is open, unlike the sysctl.
     let _statistics =
         aya::sys::enable_stats(aya::sys::Stats::RunTime).expect("BPF statistics need root");
