@@ -20,21 +20,27 @@ fn shows_workers_under_their_gpu_and_follows_the_keys() {
         terminal.wait_for(text);
     }
     assert!(terminal.tmux(&["capture-pane", "-pe"]).contains("38;5;"));
-    let steps = [
-        ("Down", ""),
+    terminal.press_until("Down", "the large heatmap is a worker's", |screen| {
+        let above_figures = screen
+            .lines()
+            .zip(screen.lines().skip(1))
+            .find(|(_, next)| next.contains("reads in the last"));
+        above_figures.is_some_and(|(title, _)| title.contains("data_worker"))
+    });
+    for (key, text) in [
         ("Enter", "SLOWEST"),
         ("Escape", "PID NAME"),
         ("t", "queue time"),
         ("w", "writes ·"),
         ("Space", "PAUSED"),
         ("?", "Keys"),
-        ("x", "PID NAME"),
-        ("Tab", "BUSY"),
-    ];
-    for (key, text) in steps {
-        terminal.tmux(&["send-keys", key]);
-        terminal.wait_for(text);
+    ] {
+        terminal.press(key, text);
     }
+    terminal.press_until("x", "the help is closed", |screen| {
+        !screen.contains("Keys") && screen.contains("PID NAME")
+    });
+    terminal.press("Tab", "BUSY");
     for (width, height, text) in [("30", "5", "Needs 60x16"), ("140", "40", "BYTES")] {
         terminal.tmux(&["resize-window", "-x", width, "-y", height]);
         terminal.wait_for(text);

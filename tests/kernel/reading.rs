@@ -173,24 +173,24 @@ fn replay_seeks_zooms_and_goes_to_the_stall() {
         stallscope("").get_program().display(),
         recordings.path("run").display()
     ));
-    let steps = [
-        ("n", "Storage costs job"),
-        ("", "stall 1 of"),
+    terminal.wait_for("next stall");
+    terminal.press("n", "stall 1 of");
+    terminal.wait_for("Storage costs job");
+    for (key, text) in [
         ("3", "The GPU limits job"),
         ("Right", "0:05/0:09"),
         ("End", "0:09/0:09"),
         ("-", "per 500ms"),
         ("+", "per 250ms"),
         ("Space", "playing"),
-        ("", "0:02/0:09"),
-        ("?", "previous stall"),
-        ("x", "data_worker"),
-    ];
-    terminal.wait_for("next stall");
-    for (key, text) in steps {
-        terminal.tmux(&["send-keys", key]);
-        terminal.wait_for(text);
+    ] {
+        terminal.press(key, text);
     }
+    terminal.wait_for("0:02/0:09");
+    terminal.press("?", "previous stall");
+    terminal.press_until("x", "the help is closed", |screen| {
+        !screen.contains("previous stall") && screen.contains("data_worker")
+    });
     terminal.tmux(&["send-keys", "q"]);
     terminal.wait_for("status 0\n icanon");
 }

@@ -27,11 +27,32 @@ impl Terminal {
             .env_remove("NO_COLOR"))
     }
 
+    /// With the lines that have scrolled off it.
+    pub fn screen(&self) -> String {
+        self.tmux(&["capture-pane", "-p", "-S", "-100"])
+    }
+
     #[track_caller]
     pub fn wait_for(&self, text: &str) {
-        wait_until(&format!("the screen shows {text:?}"), || {
-            self.tmux(&["capture-pane", "-p", "-S", "-100"]).contains(text)
+        assert!(!text.is_empty(), "every screen shows the empty text");
+        wait_until(&format!("the screen shows {text:?}"), || self.screen().contains(text));
+    }
+
+    /// Presses a key, which must bring up `text`. Text that was there already would prove nothing.
+    #[track_caller]
+    pub fn press(&self, key: &str, text: &str) {
+        self.press_until(key, &format!("the screen shows {text:?}"), |screen| {
+            screen.contains(text)
         });
+    }
+
+    /// Presses a key, which must turn `test` of the screen from false to true.
+    #[track_caller]
+    pub fn press_until(&self, key: &str, what: &str, test: impl Fn(&str) -> bool) {
+        // The last key's frame may be only half drawn.
+        wait_until(&format!("it is false, before {key}, that {what}"), || !test(&self.screen()));
+        self.tmux(&["send-keys", key]);
+        wait_until(&format!("{what}, after {key}"), || test(&self.screen()));
     }
 
     #[track_caller]
