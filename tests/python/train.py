@@ -1,7 +1,7 @@
 """A real PyTorch DataLoader job, which reads a block device directly.
 
-Usage: train.py DEVICE START_METHOD. With NVML_DOUBLE_DIR set, its GPU is the
-simulated GPU 1; otherwise it is the first real one.
+Usage: train.py DEVICE START_METHOD STEP_MS. With NVML_DOUBLE_DIR set, its GPU is the
+simulated GPU 1; otherwise it is the first real one. Each step keeps it busy for STEP_MS.
 """
 
 import mmap
@@ -30,19 +30,39 @@ class Samples(torch.utils.data.Dataset):
         return torch.frombuffer(bytearray(buffer[:256]), dtype=torch.uint8).float()
 
 
-def simulated_step(folder):
+def simulated_step(folder, step_ns):
     start = time.monotonic_ns()
     with (folder / "busy-1").open("a") as log:
-        log.write(f"{start} {start + 20_000_000}\n")
-    time.sleep(0.02)
+        log.write(f"{start} {start + step_ns}\n")
+    time.sleep(step_ns / 1e9)
 
 
-def main(device, start_method):
-    folder = os.environ.get("NVML_DOUBLE_DIR")
+def real_step(step_ns):
+    """The products are large, so that the gaps between them do not count."""
+    end = time.monotonic_ns() + step_ns
+    matrix = torch.ones(4096, 4096, device="cuda")
+    while time.monotonic_ns() < end:
+        torch.mm(matrix, matrix)
+        torch.cuda.synchronize()
+
+
+def main(device, start_method, step_ms):
+    folder, step_ns = os.environ.get("NVML_DOUBLE_DIR"), int(step_ms) * 1_000_000
     if folder:
         Path(folder, f"context-1-{os.getpid()}").write_text(str(30 << 30))
     torch_device = "cpu" if folder else "cuda"
     model = torch.nn.Linear(256, 16).to(torch_device)
+
+    def step(batch):
+        model(batch.to(torch_device)).sum().backward()
+        if folder:
+            simulated_step(Path(folder), step_ns)
+        else:
+            real_step(step_ns)
+
+    # CUDA loads its kernels at their first use, and the GPU would idle in the trace.
+    if not folder:
+        step(torch.zeros(8, 256))
     loader = torch.utils.data.DataLoader(
         Samples(device),
         batch_size=8,
@@ -54,9 +74,7 @@ def main(device, start_method):
     os.set_blocking(0, False)
     while sys.stdin.buffer.read(1) != b"":
         for batch in loader:
-            model(batch.to(torch_device)).sum().backward()
-            if folder:
-                simulated_step(Path(folder))
+            step(batch)
 
 
 if __name__ == "__main__":

@@ -9,40 +9,59 @@ use std::{
     collections::BTreeSet,
     env,
     process::{Command, Stdio},
+    thread,
 };
 
 use serde_json::{Value, json};
 use stallscope_tests::*;
 
-/// Traces a job until a second epoch's workers have read, and returns its PID and the summary.
-fn trace_epochs(start_method: &str, gpus: Option<&SimulatedGpus>) -> (u32, Report) {
-    let disk = SlowDisk::parallel(ms(1));
-    let mut python = Command::new(
-        env::var_os("PYTORCH_PYTHON").expect("PYTORCH_PYTHON names a Python with torch"),
-    );
-    python
-        .args([concat!(env!("CARGO_MANIFEST_DIR"), "/python/train.py"), &disk.path(), start_method])
-        .stdin(Stdio::piped());
-    let before = disk.stats();
-    let mut job = Running::start(python.envs(gpus.map(|gpus| ("NVML_DOUBLE_DIR", gpus.folder()))));
-    wait_until("the job reads", || (disk.stats() - before).reads > 0);
+/// `train.py`, with two workers and 32 batches of 8 reads in an epoch. The fields drop in this order.
+struct Training<'a> {
+    job: Running,
+    disk: SlowDisk,
+    /// None for the real one.
+    gpus: Option<&'a SimulatedGpus>,
+}
 
-    let arguments = format!("trace --format json --pid {} --device {}", job.pid(), disk.name);
-    let mut tracer = Tracer::spawn(
-        &mut gpus.map_or_else(|| stallscope(&arguments), |gpus| gpus.tracer(&arguments)),
-    );
-    let attached = disk.stats();
-    wait_until("two more epochs are read", || (disk.stats() - attached).reads > 512);
-    job.0.stdin = None;
-    assert!(job.wait().success());
-    (job.pid(), tracer.wait())
+impl<'a> Training<'a> {
+    /// Returns once it reads.
+    fn start(start_method: &str, step_ms: u32, gpus: Option<&'a SimulatedGpus>) -> Self {
+        let disk = SlowDisk::parallel(ms(1));
+        let mut python = Command::new(
+            env::var_os("PYTORCH_PYTHON").expect("PYTORCH_PYTHON names a Python with torch"),
+        );
+        python
+            .arg(in_repository("tests/python/train.py"))
+            .args([&disk.path(), start_method, &step_ms.to_string()])
+            .stdin(Stdio::piped());
+        let before = disk.stats();
+        let job = Running::start(python.envs(gpus.map(|gpus| ("NVML_DOUBLE_DIR", gpus.folder()))));
+        wait_until("the job reads", || (disk.stats() - before).reads > 0);
+        Self { job, disk, gpus }
+    }
+
+    fn tracer(&self, options: &str) -> Tracer {
+        let (pid, device) = (self.job.pid(), &self.disk.name);
+        let arguments = format!("trace --format json --pid {pid} --device {device} {options}");
+        Tracer::spawn(
+            &mut self.gpus.map_or_else(|| stallscope(&arguments), |gpus| gpus.tracer(&arguments)),
+        )
+    }
+
+    /// Lets it end with its epoch.
+    fn finish(&mut self) {
+        self.disk.set_delay(ms(1));
+        self.job.0.stdin = None;
+        assert!(self.job.wait().success());
+    }
 }
 
 #[track_caller]
 fn assert_workers_have_the_ranks_gpu(rank: u32, report: &Report, gpu: &Value) {
     let workers: Vec<Report> =
         report.rows("processes").into_iter().filter(|row| row["pid"] != rank).collect();
-    assert!(workers.len() >= 4, "{report:?}");
+    let reads: u64 = workers.iter().map(|worker| worker.count("read/ios")).sum();
+    assert!(workers.len() >= 4 && reads > 256, "not more than an epoch: {report:?}");
     for worker in &workers {
         assert_eq!(
             (&worker["gpus"], &worker["gpu_tie"]),
@@ -58,8 +77,13 @@ fn assert_workers_have_the_ranks_gpu(rank: u32, report: &Report, gpu: &Value) {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn workers_by_each_start_method_are_under_their_ranks_gpu() {
     for start_method in ["fork", "spawn", "forkserver"] {
-        let (rank, report) =
-            trace_epochs(start_method, Some(&SimulatedGpus::new(json!({"gpus": 2}))));
+        let gpus = SimulatedGpus::new(json!({"gpus": 2}));
+        let mut training = Training::start(start_method, 20, Some(&gpus));
+        let mut tracer = training.tracer("");
+        let attached = training.disk.stats();
+        wait_until("two more epochs are read", || (training.disk.stats() - attached).reads > 512);
+        training.finish();
+        let (rank, report) = (training.job.pid(), tracer.wait());
         assert_workers_have_the_ranks_gpu(rank, &report, &json!(1));
         let parents: BTreeSet<u64> = report
             .rows_with("processes", "gpu_tie", "descendant")
@@ -74,10 +98,36 @@ fn workers_by_each_start_method_are_under_their_ranks_gpu() {
     }
 }
 
+/// The bounds follow from the job's timing, so they hold for any GPU that nothing else uses.
+fn assert_fed_then_starved(gpus: Option<&SimulatedGpus>) {
+    let mut training = Training::start("fork", 100, gpus);
+    let fed = training.tracer("--duration 10s").wait();
+    training.disk.set_delay(ms(150));
+    // The prefetched batches run out.
+    thread::sleep(ms(2000));
+    let starved = training.tracer("--duration 10s").wait();
+    training.finish();
+
+    assert_workers_have_the_ranks_gpu(training.job.pid(), &fed, &fed["gpus/0/index"]);
+    // It idles only while the workers are replaced, after each 3.2 s of steps.
+    assert!((0.7..=1.0).contains(&fed.number("gpus/0/utilization")), "{fed:?}");
+    // Each worker takes 1.2 s for a batch, so two steps of 100 ms in that time make 17%.
+    assert!((0.05..=0.35).contains(&starved.number("gpus/0/utilization")), "{starved:?}");
+    assert!(
+        starved["verdict/cause"] == "storage" && starved.number("verdict/storage_stall") > 0.5,
+        "{starved:?}"
+    );
+}
+
+/// Keeps the test below working where there is no GPU.
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_simulated_gpu_is_busy_when_fed_and_idle_when_starved() {
+    assert_fed_then_starved(Some(&SimulatedGpus::new(json!({"gpus": 2}))));
+}
+
 #[test]
 #[ignore = "needs an NVIDIA GPU, and PYTORCH_PYTHON with a CUDA build of torch"]
 fn real_gpu() {
-    let (rank, report) = trace_epochs("fork", None);
-    assert_workers_have_the_ranks_gpu(rank, &report, &report["gpus/0/index"]);
-    assert!((0.0..=1.0).contains(&report.number("gpus/0/utilization")));
+    assert_fed_then_starved(None);
 }
