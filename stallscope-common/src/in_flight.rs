@@ -6,7 +6,7 @@ use crate::{
 };
 
 with_cells! {
-    /// A slot of the in-entry table. It fills two cache lines, so CPUs never share one.
+    /// A slot of the in-flight table. It fills two cache lines, so CPUs never share one.
     pub struct InFlightEntry, InFlightCells {
         /// The address of the bio or request; 0 while the slot is free.
         pub key: u64,

@@ -6,7 +6,7 @@ pub const MAX_RINGS: u32 = 16;
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
-    /// The in-entry table's size, less one. The size is a power of two.
+    /// The in-flight table's size, less one. The size is a power of two.
     pub in_flight_mask: u32,
     /// The number of ring buffers in use, less one. The number is a power of two.
     pub ring_mask: u32,

@@ -1,4 +1,4 @@
-//! The table of bios and requests in entry, by address.
+//! The table of bios and requests in flight, by address.
 //!
 //! An address hashes to a few slots of an array, which costs a fraction of a hash map's lookup
 //! and takes no lock. What finds them all taken goes to a hash map, so a collision loses nothing.

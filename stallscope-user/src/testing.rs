@@ -1,4 +1,6 @@
-//! Builds intervals by hand, for the tests of the trace and the views.
+//! Builds intervals by hand, and opens the stored recordings, for the unit tests.
+
+use std::{collections::BTreeSet, env, ffi::OsString, fs, path::PathBuf};
 
 use proptest::test_runner::{Config, RngSeed};
 
@@ -25,6 +27,30 @@ pub fn read_recording(file: &[u8]) -> (Header, Vec<Interval>) {
     let mut reader = crate::recording::Reader::open(std::io::Cursor::new(file)).unwrap();
     let intervals = std::iter::from_fn(|| reader.next(0).unwrap()).collect();
     (reader.header, intervals)
+}
+
+/// A file of tests/stored. `STORED_CASES` names another folder, to try a change on more runs.
+pub fn stored_path(name: &str) -> PathBuf {
+    let own = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/stored");
+    env::var_os("STORED_CASES").map_or(PathBuf::from(own), PathBuf::from).join(name)
+}
+
+pub fn stored_names() -> BTreeSet<String> {
+    let files = fs::read_dir(stored_path("")).unwrap().map(|entry| entry.unwrap().file_name());
+    let name = |file: OsString| Some(file.to_str()?.strip_suffix(".jsonl.zst")?.to_owned());
+    let names = BTreeSet::from_iter(files.filter_map(name));
+    assert!(names.len() >= 25);
+    names
+}
+
+pub fn stored_recording(name: &str) -> (Header, Vec<Interval>) {
+    read_recording(&fs::read(stored_path(&format!("{name}.jsonl.zst"))).unwrap())
+}
+
+pub fn joined(intervals: &[Interval]) -> Interval {
+    let mut whole = intervals[0].clone();
+    intervals[1..].iter().for_each(|next| whole.merge(next.clone()));
+    whole
 }
 
 /// A trace in the making. Each call adds to the open interval, and `close` ends that.

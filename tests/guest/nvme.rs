@@ -121,3 +121,22 @@ fn a_module_without_btf_leaves_latency_and_paths() {
     );
     assert_eq!(report.row("target", "controller_id", 1).count("commands"), 100);
 }
+
+#[test]
+#[ignore = "needs a guest: run `cargo xtask test`"]
+fn reads_are_counted_with_the_nvme_source_off() {
+    assert_in_guest();
+    let disk = Device::nvme();
+    for (disabled, reason) in [
+        ("nvme_request.status", "lacks the field nvme_request.status"),
+        ("nvme_async_event", "attach to nvme_async_event"),
+    ] {
+        let mut tracer =
+            Tracer::spawn(stallscope("trace --format json").env("STALLSCOPE_DISABLE", disabled));
+        let reader = read(&disk, 50);
+        let report = tracer.stop();
+        assert_eq!(report.row("processes", "pid", reader).count("read/requests"), 50);
+        let notes = report["quality/notes"].to_string();
+        assert!(notes.contains("the nvme source is off") && notes.contains(reason), "{notes}");
+    }
+}

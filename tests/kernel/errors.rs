@@ -70,21 +70,39 @@ fn without_btf() {
     );
 }
 
+/// The tracer, on a kernel whose BTF lacks this name.
+fn without_in_btf(name: &str) -> (Command, NamedTempFile) {
+    let mut btf = fs::read("/sys/kernel/btf/vmlinux").unwrap();
+    let entry = format!("\0{name}\0");
+    let at = btf.windows(entry.len()).position(|window| window == entry.as_bytes()).unwrap();
+    btf[at + 1] = b'X';
+    let altered = NamedTempFile::new().unwrap();
+    fs::write(&altered, btf).unwrap();
+    let mounts = format!("mount --bind {} /sys/kernel/btf/vmlinux", altered.path().display());
+    (with_mounts(&mounts), altered)
+}
+
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn without_a_kernel_feature() {
+fn without_a_kernel_feature_that_every_source_needs() {
+    for (name, missing) in [
+        ("btf_trace_sched_process_fork", "tracepoint sched_process_fork"),
+        ("real_parent", "field task_struct.real_parent"),
+    ] {
+        assert_refused(&mut without_in_btf(name).0, 1, &[missing, "5.15"]);
+    }
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn without_a_kernel_feature_of_one_source_the_rest_run() {
     for (name, missing) in [
         ("btf_trace_block_rq_issue", "tracepoint block_rq_issue"),
         ("diskseq", "field gendisk.diskseq"),
     ] {
-        let mut btf = fs::read("/sys/kernel/btf/vmlinux").unwrap();
-        let entry = format!("\0{name}\0");
-        let at = btf.windows(entry.len()).position(|window| window == entry.as_bytes()).unwrap();
-        btf[at + 1] = b'X';
-        let altered = NamedTempFile::new().unwrap();
-        fs::write(&altered, btf).unwrap();
-        let mounts = format!("mount --bind {} /sys/kernel/btf/vmlinux", altered.path().display());
-        assert_refused(&mut with_mounts(&mounts), 1, &[missing, "5.15"]);
+        let text = run(&mut without_in_btf(name).0);
+        let parts = ["Traced all processes", "block source is off", missing, "5.15"];
+        assert!(parts.iter().all(|part| text.contains(part)), "{text}");
     }
 }
 

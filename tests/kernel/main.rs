@@ -21,4 +21,5 @@ mod recording;
 mod safety;
 mod selection;
 mod serving;
+mod sources;
 mod waits;

@@ -47,7 +47,8 @@ pub fn rebuild(sh: &Shell) -> Result<()> {
     Ok(sh.write_file(STAMP, serde_json::to_string_pretty(&stamp)? + "\n")?)
 }
 
-pub fn check(sh: &Shell) -> Result<()> {
+/// It needs no linker.
+pub fn check_stamp(sh: &Shell) -> Result<()> {
     let stamp: Stamp = serde_json::from_str(&sh.read_file(STAMP)?)?;
     let committed = sh.read_binary_file(OBJECT)?;
     ensure!(
@@ -55,7 +56,12 @@ pub fn check(sh: &Shell) -> Result<()> {
         "{OBJECT} is older than its sources: {STALE}"
     );
     ensure!(stamp.object_sha256 == sha256(&committed), "{OBJECT} is not the stamped one: {STALE}");
-    let tools = tool_versions(sh)?;
+    Ok(())
+}
+
+pub fn check_bytes(sh: &Shell) -> Result<()> {
+    let stamp: Stamp = serde_json::from_str(&sh.read_file(STAMP)?)?;
+    let (committed, tools) = (sh.read_binary_file(OBJECT)?, tool_versions(sh)?);
     if tools == stamp.tools {
         ensure!(build(sh)? == committed, "the sources do not build to {OBJECT}: {STALE}");
         println!("The eBPF object matches its sources, byte for byte.");

@@ -6,6 +6,7 @@ use std::{
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    thread,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -13,8 +14,9 @@ use xshell::{Shell, cmd};
 
 use crate::tools;
 
-/// Debian's packages that depend on its current 6.1 and 6.12 kernels.
-const DEBIAN_KERNELS: [&str; 2] = ["linux-image-amd64", "linux-image-6.12-amd64"];
+/// Debian's packages that depend on its current 6.1 and 6.12 kernels. The oldest comes first, since
+/// its verifier is the strictest.
+pub const DEBIAN_KERNELS: [&str; 2] = ["linux-image-amd64", "linux-image-6.12-amd64"];
 const PACKAGES: [&str; 14] = [
     "qemu-system-x86",
     "systemd",
@@ -53,24 +55,34 @@ pub fn install_tools(sh: &Shell) -> Result<()> {
     tools::debian_packages(sh, &PACKAGES)
 }
 
+/// All at once, since each guest takes one core.
+pub fn run_on_each(sh: &Shell, kernels: &[Kernel], script: &str) -> Result<()> {
+    thread::scope(|threads| {
+        let guests = Vec::from_iter(kernels.iter().map(|kernel| {
+            let sh = sh.clone();
+            threads.spawn(move || kernel.run(&sh, script))
+        }));
+        guests
+            .into_iter()
+            .try_for_each(|guest| guest.join().expect("a guest's thread does not panic"))
+    })
+}
+
 impl Kernel {
-    pub fn debians(sh: &Shell) -> Result<Vec<Self>> {
-        let unpacked = |name: &&str| {
-            let root = tools::install_once(sh, name, |root| {
-                tools::update_package_lists(sh)?;
-                let needs = cmd!(sh, "apt-cache depends {name}").read()?;
-                let package = needs
-                    .lines()
-                    .find_map(|line| line.trim().strip_prefix("Depends: "))
-                    .context("apt knows no such kernel")?;
-                let download = sh.create_temp_dir()?;
-                let _in_download = sh.push_dir(download.path());
-                cmd!(sh, "apt-get download -qq {package}").run()?;
-                unpack(sh, &sh.read_dir(".")?[0], root)
-            })?;
-            Self::under(sh, &root)
-        };
-        DEBIAN_KERNELS.iter().map(unpacked).collect()
+    pub fn from_debian(sh: &Shell, name: &str) -> Result<Self> {
+        let root = tools::install_once(sh, name, |root| {
+            tools::update_package_lists(sh)?;
+            let needs = cmd!(sh, "apt-cache depends {name}").read()?;
+            let package = needs
+                .lines()
+                .find_map(|line| line.trim().strip_prefix("Depends: "))
+                .context("apt knows no such kernel")?;
+            let download = sh.create_temp_dir()?;
+            let _in_download = sh.push_dir(download.path());
+            cmd!(sh, "apt-get download -qq {package}").run()?;
+            unpack(sh, &sh.read_dir(".")?[0], root)
+        })?;
+        Self::under(sh, &root)
     }
 
     /// Takes a Debian package, or a `boot/vmlinuz-VERSION` with `lib/modules/VERSION` beside it.

@@ -7,15 +7,13 @@ use xshell::{Shell, cmd};
 
 use crate::{
     dist::{self, OLDEST_GLIBC, VERSION},
-    tools,
-    workspace::{self, Profile},
+    tools, workspace,
 };
 
 /// It traces a job on a slow disk, records it, and holds the report against the live result.
 const TEST: &str = "recording::the_report_equals_what_the_live_run_printed";
 
 pub fn run(sh: &Shell) -> Result<()> {
-    workspace::build(sh, Profile::Dev)?;
     let (suite, packages, scratch) =
         (workspace::suite(sh, "kernel")?, dist::build(sh)?, sh.create_temp_dir()?);
     let place = |name: &str| sh.create_dir(scratch.path().join(name));

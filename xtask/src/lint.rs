@@ -7,11 +7,16 @@ use crate::{ebpf, layers, tools};
 
 const RUFF_VERSION: &str = "0.14.0";
 const TYPESCRIPT_VERSION: &str = "5.9.3";
+const ACTIONLINT_VERSION: &str = "1.7.12";
 const BIOME_VERSION: &str = "2.2.4";
 
-pub fn run(sh: &Shell) -> Result<()> {
+/// The checks that take only seconds.
+pub fn layout(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
-    layers::check(sh)?;
+    layers::check(sh)
+}
+
+pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
         .run()?;
     ebpf::lint(sh)?;
@@ -25,6 +30,9 @@ pub fn run(sh: &Shell) -> Result<()> {
     )?;
     cmd!(sh, "{bin}/ruff check --no-cache tests").run()?;
     cmd!(sh, "{bin}/ruff format --no-cache --check tests").run()?;
+    let actionlint = format!("actionlint={ACTIONLINT_VERSION}");
+    let root = tools::conda(sh, &actionlint.replace('=', "-"), &[&actionlint])?;
+    cmd!(sh, "{root}/bin/actionlint .github/workflows/ci.yml").run()?;
     page(sh)
 }
 

@@ -1,9 +1,6 @@
-//! Everything that has to pass.
+//! Everything that has to pass. What is slow and rarely breaks runs only with `--long`.
 
-use std::{
-    path::{Path, PathBuf},
-    thread,
-};
+use std::{path::PathBuf, thread, time::Instant};
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
@@ -11,9 +8,8 @@ use xshell::{Shell, cmd};
 
 use crate::{
     ebpf,
-    guest::{self, Kernel},
-    installs, lint, tools,
-    workspace::{self, Profile},
+    guest::{self, DEBIAN_KERNELS, Kernel},
+    installs, lint, tools, workspace,
 };
 
 const PACKAGES: [&str; 6] = ["fio", "tmux", "e2fsprogs", "procps", "util-linux", "bsdutils"];
@@ -28,11 +24,16 @@ const PYTHON_PACKAGES: [&str; 5] = [
     "perfetto==0.59.1",
 ];
 const REAL_GPU_TEST: &str = "pytorch::real_gpu";
+/// The parts of the `kernel` suite that run a real framework or scheduler.
+const LONG_MODULES: [&str; 2] = ["pytorch::", "kubernetes::"];
 /// The parts of the `kernel` suite that every guest runs too.
 const ON_EVERY_KERNEL: &str = "attribution:: waits::";
 
 #[derive(Args)]
 pub struct Options {
+    /// Also run PyTorch, Kubernetes, every guest kernel, each way of installing, and the eBPF build
+    #[arg(long)]
+    long: bool,
     /// Run only these parts
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
@@ -47,7 +48,7 @@ pub struct Options {
     real_gpu: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Part {
     /// The eBPF object's freshness, the formatters and the linters
     Lint,
@@ -60,71 +61,138 @@ enum Part {
     Installs,
 }
 
-pub fn run(sh: &Shell, options: &Options) -> Result<()> {
-    let wants = |part| {
-        if options.kernel.is_some() {
+impl Options {
+    fn wants(&self, part: Part) -> bool {
+        if self.kernel.is_some() {
             part == Part::Guests
+        } else if self.only.is_empty() {
+            part != Part::Installs || self.long && self.name.is_empty()
         } else {
-            options.only.is_empty() || options.only.contains(&part)
+            self.only.contains(&part)
         }
+    }
+
+    /// Runs `task` if its part is wanted, and says how long it took.
+    fn run(&self, part: Part, task: impl FnOnce() -> Result<()>) -> Result<()> {
+        let started = Instant::now();
+        if self.wants(part) {
+            task()?;
+            println!("{part:?} passed in {} s", started.elapsed().as_secs());
+        }
+        Ok(())
+    }
+}
+
+pub fn run(sh: &Shell, options: &Options) -> Result<()> {
+    if options.wants(Part::Lint) {
+        ebpf::check_stamp(sh)?;
+        lint::layout(sh)?;
+    }
+    let is_built =
+        [Part::Unit, Part::Host, Part::Guests, Part::Installs].map(|part| options.wants(part));
+    // Downloads leave the cores to the compiler.
+    side_by_side(
+        sh,
+        |sh| download(sh, options),
+        |sh| if is_built.contains(&true) { workspace::build_suites(sh) } else { Ok(()) },
+    )?;
+    // Alone and one at a time: these tests hold latencies against each other, on few cores.
+    options.run(Part::Host, || on_host(sh, options))?;
+    let on_the_other_core = |sh: &Shell| {
+        options.run(Part::Unit, || workspace::unit_tests(sh))?;
+        options.run(Part::Lint, || {
+            lint::run(sh)?;
+            if options.long { ebpf::check_bytes(sh) } else { Ok(()) }
+        })?;
+        Ok(())
     };
+    if options.wants(Part::Guests) {
+        let (kernels, script) = (kernels(sh, options)?, guest_script(sh, options)?);
+        let in_guests =
+            |sh: &Shell| options.run(Part::Guests, || guest::run_on_each(sh, &kernels, &script));
+        side_by_side(sh, in_guests, on_the_other_core)?;
+    } else {
+        on_the_other_core(sh)?;
+    }
+    options.run(Part::Installs, || installs::run(sh))
+}
+
+/// Runs both to their end. The second yields the CPU to the first.
+fn side_by_side(
+    sh: &Shell,
+    first: impl FnOnce(&Shell) -> Result<()>,
+    second: impl FnOnce(&Shell) -> Result<()> + Send,
+) -> Result<()> {
+    let own = sh.clone();
+    thread::scope(|threads| {
+        let second = threads.spawn(move || {
+            // On Linux this holds for the thread, and for the processes that it starts.
+            rustix::process::nice(19)?;
+            second(&own)
+        });
+        first(sh).and(second.join().expect("a task does not panic"))
+    })
+}
+
+/// The parts would fetch these anyway, but one after another.
+fn download(sh: &Shell, options: &Options) -> Result<()> {
     tools::debian_packages(sh, &PACKAGES)?;
-    if wants(Part::Lint) {
-        ebpf::check(sh)?;
-        lint::run(sh)?;
+    if options.wants(Part::Host) {
+        host_tools(sh, options)?;
     }
-    if wants(Part::Unit) {
-        cmd!(sh, "cargo test --locked --workspace --lib").run()?;
-    }
-    if wants(Part::Host) {
-        on_host(sh, options)?;
-    }
-    if wants(Part::Installs) && options.name.is_empty() {
-        installs::run(sh)?;
-    }
-    if wants(Part::Guests) {
-        in_guests(sh, options)?;
+    if options.wants(Part::Guests) {
+        kernels(sh, options)?;
     }
     Ok(())
 }
 
-fn on_host(sh: &Shell, options: &Options) -> Result<()> {
-    workspace::build(sh, Profile::Dev)?;
-    let suite = workspace::suite(sh, "kernel")?;
+/// Returns the environment variables through which the tests find them.
+fn host_tools(sh: &Shell, options: &Options) -> Result<Vec<String>> {
     tools::debian_packages(sh, &HOST_PACKAGES)?;
-    let readers = tools::python_packages(sh, "readers", &PYTHON_PACKAGES)?.join("python");
-    let kubernetes = tools::conda(sh, "kubernetes", &["kubernetes-server", "etcd"])?.join("bin");
-    let places = [
-        format!("READERS_PYTHON={}", readers.display()),
-        format!("KUBERNETES_BIN={}", kubernetes.display()),
-        format!("PROMETHEUS_BIN={}", tools::prometheus(sh)?.display()),
+    let mut paths = vec![
+        ("READERS_PYTHON", tools::python_packages(sh, "readers", &PYTHON_PACKAGES)?.join("python")),
+        ("PROMETHEUS_BIN", tools::prometheus(sh)?),
     ];
-    // One at a time: the tests hold latencies against each other, on few cores.
-    let with_python = |python: &Path| {
-        tools::with_python(sh, python, Path::new("env"))
-            .args(&places)
-            .arg(&suite)
-            .arg("--test-threads=1")
-    };
-    with_python(&tools::pytorch(sh)?)
-        .args(["--ignored", "--skip", REAL_GPU_TEST])
+    if options.long {
+        let kubernetes = tools::conda(sh, "kubernetes", &["kubernetes-server", "etcd"])?;
+        paths.extend([
+            ("KUBERNETES_BIN", kubernetes.join("bin")),
+            ("PYTORCH_PYTHON", tools::pytorch(sh)?),
+        ]);
+    }
+    Ok(paths.iter().map(|(name, path)| format!("{name}={}", path.display())).collect())
+}
+
+fn on_host(sh: &Shell, options: &Options) -> Result<()> {
+    let (suite, variables) = (workspace::suite(sh, "kernel")?, host_tools(sh, options)?);
+    let skipped: &[&str] = if options.long { &[REAL_GPU_TEST] } else { &LONG_MODULES };
+    tools::as_root(sh, "env")
+        .args(&variables)
+        .arg(&suite)
+        .args(["--test-threads=1", "--ignored"])
+        .args(skipped.iter().flat_map(|name| ["--skip", name]))
         .args(&options.name)
         .run()?;
     match &options.real_gpu {
-        Some(python) => with_python(python).args(["--ignored", REAL_GPU_TEST]).run()?,
+        Some(python) => {
+            tools::with_python(sh, python, &suite).args(["--ignored", REAL_GPU_TEST]).run()?
+        }
         // Counts it as ignored, with its reason.
         None => cmd!(sh, "{suite} {REAL_GPU_TEST}").run()?,
     }
     Ok(())
 }
 
-fn in_guests(sh: &Shell, options: &Options) -> Result<()> {
+fn kernels(sh: &Shell, options: &Options) -> Result<Vec<Kernel>> {
     guest::install_tools(sh)?;
-    let kernels = match &options.kernel {
-        Some(path) => vec![Kernel::at(sh, &std::env::current_dir()?.join(path))?],
-        None => Kernel::debians(sh)?,
-    };
-    workspace::build(sh, Profile::Dev)?;
+    if let Some(path) = &options.kernel {
+        return Ok(vec![Kernel::at(sh, &std::env::current_dir()?.join(path))?]);
+    }
+    let packages = if options.long { &DEBIAN_KERNELS[..] } else { &DEBIAN_KERNELS[..1] };
+    packages.iter().map(|package| Kernel::from_debian(sh, package)).collect()
+}
+
+fn guest_script(sh: &Shell, options: &Options) -> Result<String> {
     let names = options.name.join(" ");
     let run = |suite, default_names| -> Result<String> {
         let names = if names.is_empty() { default_names } else { names.as_str() };
@@ -133,22 +201,10 @@ fn in_guests(sh: &Shell, options: &Options) -> Result<()> {
             workspace::suite(sh, suite)?.display()
         ))
     };
-    let script = format!(
+    Ok(format!(
         "export PROMETHEUS_BIN='{}'; failed=0; {}; {}; exit $failed",
         tools::prometheus(sh)?.display(),
         run("kernel", ON_EVERY_KERNEL)?,
         run("guest", "")?
-    );
-
-    let outcomes = thread::scope(|threads| {
-        let boot = |kernel| {
-            let (sh, script) = (sh.clone(), &script);
-            threads.spawn(move || Kernel::run(kernel, &sh, script))
-        };
-        Vec::from_iter(kernels.iter().map(boot))
-            .into_iter()
-            .map(|guest| guest.join().expect("a guest's thread does not panic"))
-            .collect::<Vec<_>>()
-    });
-    outcomes.into_iter().collect()
+    ))
 }

@@ -18,15 +18,31 @@ pub fn build(sh: &Shell, profile: Profile) -> Result<PathBuf> {
         Profile::Dev => &[],
         Profile::Release => &["--release"],
     };
-    let mut binary =
-        executable(cmd!(sh, "cargo build --locked --workspace {flags...}"), "stallscope")?;
+    let mut binary = executable(cmd!(sh, "cargo build {PACKAGES...} {flags...}"), "stallscope")?;
     binary.pop();
     Ok(binary)
 }
 
-/// Builds one of the suites in `tests`.
+/// xtask is running, and is built with other features of its dependencies.
+const PACKAGES: [&str; 4] = ["--locked", "--workspace", "--exclude", "xtask"];
+
+/// Builds all that the kernel tests need. In one command, Cargo builds each dependency only once.
+pub fn build_suites(sh: &Shell) -> Result<()> {
+    Ok(all_suites(sh).run()?)
+}
+
+fn all_suites(sh: &Shell) -> Cmd<'_> {
+    cmd!(sh, "cargo build {PACKAGES...} --lib --bins --test kernel --test guest")
+}
+
+/// Builds one of the suites in `tests`, and the binaries that it runs.
 pub fn suite(sh: &Shell, name: &str) -> Result<PathBuf> {
-    executable(cmd!(sh, "cargo test --locked --workspace --no-run --test {name}"), name)
+    executable(all_suites(sh), name)
+}
+
+pub fn unit_tests(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo test {PACKAGES...} --lib").run()?;
+    Ok(cmd!(sh, "cargo test --locked --package xtask").run()?)
 }
 
 pub fn executable(cargo: Cmd, target: &str) -> Result<PathBuf> {

@@ -229,7 +229,7 @@ pub fn add_part(front: u64, whole_key: u64, queued_ns: u64) -> u32 {
     part.top.set(whole.top.get());
     part.parent.set(whole_key);
     if whole.flags.get() & SPLIT == 0 {
-        // No part is in entry yet, so nothing races with this.
+        // No part is in flight yet, so nothing races with this.
         whole.parts.set(1);
         whole.flags.set_flags(SPLIT);
     }

@@ -23,7 +23,7 @@ pub struct GpuContext {
     pub seen_working: bool,
 }
 
-/// A signal's mean over a stretch of time. Samples of one signal never overlap.
+/// A signal's mean over a time range. Samples of one signal never overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuSample {
     pub gpu: u32,

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use stallscope_common::DeviceId;
 
-/// What a counter gained over a stretch of time, or what a gauge read at its end.
+/// What a counter gained over a time range, or what a gauge read at its end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     pub signal: Signal,

@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use super::*;
 use crate::{
     model::{DeviceId, Selection},
-    testing::{DISK, Scene, id},
+    testing::{DISK, Scene, id, joined},
 };
 
 const VOLUME: DeviceId = DeviceId::new(2, 0);
@@ -131,11 +131,8 @@ fn time_without_samples_is_not_idle_time() {
 #[test]
 fn merging_intervals_changes_no_figure() {
     let scene = Scene::training(2, 2);
-    let mut merged = scene.closed[0].clone();
-    scene.closed[1..].iter().for_each(|interval| merged.merge(interval.clone()));
-
     let mut trace = Trace::new(scene.trace.header().clone());
-    trace.absorb(&merged);
+    trace.absorb(&joined(&scene.closed));
     // Phases and episodes need the intervals apart.
     let figures = |trace: &Trace| {
         let mut summary = trace.summary();

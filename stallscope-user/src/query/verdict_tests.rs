@@ -1,6 +1,6 @@
 //! The model, on the recordings of real jobs that `cargo xtask bench verdict --store` kept.
 
-use std::{env, fs, path::PathBuf};
+use std::fs;
 
 use serde_json::Value;
 
@@ -8,40 +8,22 @@ use super::{rows::jobs::JobRow, summary::Summary, trace::Trace};
 use crate::{
     diagnose::Cause,
     model::{Activity, ThreadId},
-    testing::{INTERVAL_NS, Scene, id, read_recording},
+    testing::{INTERVAL_NS, Scene, id, joined, stored_names, stored_path, stored_recording},
 };
 
-/// `STORED_CASES` names another folder, to try a change of the model on more runs.
-fn folder() -> PathBuf {
-    let own = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/stored");
-    env::var_os("STORED_CASES").map_or(own.into(), PathBuf::from)
-}
-
 /// Its truth, and its summary with so many intervals joined into one.
-fn stored(name: &str, joined: usize) -> (Value, Summary) {
-    let file = fs::read(folder().join(format!("{name}.jsonl.zst"))).unwrap();
-    let (header, intervals) = read_recording(&file);
+fn stored(name: &str, at_once: usize) -> (Value, Summary) {
+    let (header, intervals) = stored_recording(name);
     let mut trace = Trace::new(header);
-    for chunk in intervals.chunks(joined) {
-        let mut whole = chunk[0].clone();
-        chunk[1..].iter().for_each(|next| whole.merge(next.clone()));
-        trace.absorb(&whole);
-    }
-    let truth = fs::read(folder().join(format!("{name}.truth.json"))).unwrap();
+    intervals.chunks(at_once).for_each(|chunk| trace.absorb(&joined(chunk)));
+    let truth = fs::read(stored_path(&format!("{name}.truth.json"))).unwrap();
     (serde_json::from_slice(&truth).unwrap(), trace.summary())
 }
 
-fn assert_predictions_hold(joined: usize) {
-    let mut names: Vec<String> = fs::read_dir(folder())
-        .unwrap()
-        .filter_map(|entry| {
-            Some(entry.unwrap().file_name().to_str()?.strip_suffix(".jsonl.zst")?.to_owned())
-        })
-        .collect();
-    names.sort();
+fn assert_predictions_hold(at_once: usize) {
     let (mut errors, mut wrong) = (Vec::new(), Vec::new());
-    for name in &names {
-        let (truth, Summary { verdict, .. }) = stored(name, joined);
+    for name in stored_names() {
+        let (truth, Summary { verdict, .. }) = stored(&name, at_once);
         let error = match truth["network_stall"].as_f64() {
             Some(stall) => verdict.network_stall.unwrap() - stall,
             None => verdict.storage_stall.unwrap() - truth["storage_stall"].as_f64().unwrap(),
@@ -54,7 +36,7 @@ fn assert_predictions_hold(joined: usize) {
         }
         errors.push(error.abs());
     }
-    assert!(names.len() >= 25 && wrong.is_empty(), "{wrong:?}");
+    assert!(wrong.is_empty(), "{wrong:?}");
     assert!(errors.iter().sum::<f64>() / errors.len() as f64 <= 0.05);
 }
 

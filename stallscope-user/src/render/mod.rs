@@ -1,6 +1,8 @@
 //! Sentences, tables, the live view, HTML, metrics and exports. It lays out `query`'s results, and
 //! computes no figure of its own.
 
+#[cfg(test)]
+mod agreement_tests;
 mod block_io;
 pub mod comparison;
 pub mod doctor;

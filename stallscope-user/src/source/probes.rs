@@ -219,7 +219,7 @@ impl Probes {
         drain(&mut self.process_changes, |entry| handle(as_pod(entry)));
     }
 
-    /// Looks at what is in entry. Whatever turns out to have ended unseen goes to the rings.
+    /// Looks at what is in flight. Whatever turns out to have ended unseen goes to the rings.
     pub fn in_flight(&self, clock: Clock) -> Option<InFlight> {
         // Busy only while probes are being attached to a new module.
         let ebpf = self.ebpf.try_lock().ok().filter(|_| !self.off.has(Source::Block))?;

@@ -28,10 +28,10 @@ impl Tally {
         std::mem::take(&mut self.histogram)
     }
 
-    /// Adds it to what has been folded.
+    /// Adds it to what has been summed.
     pub fn move_into(&mut self, histogram: &mut Histogram) {
-        let folded = std::mem::replace(histogram, self.take());
-        histogram.merge(&folded);
+        let earlier = std::mem::replace(histogram, self.take());
+        histogram.merge(&earlier);
     }
 
     fn count_batch(&mut self) {

@@ -1,4 +1,4 @@
-//! `stallscope trace`: attribution the collector, the COMMAND and a view together.
+//! `stallscope trace`: runs the sources, the COMMAND and a view.
 
 mod command;
 mod invoker;

@@ -1,4 +1,4 @@
-//! The stretches in which a job's GPU idled.
+//! The time ranges in which a job's GPU idled.
 
 use std::collections::VecDeque;
 

@@ -8,7 +8,7 @@ const SHORTEST_S: f64 = 2.0;
 const SHORTEST_CHECKPOINT_S: f64 = 1.0;
 /// Neighbours whose idle shares differ by less are one phase.
 const DISTINCT: f64 = 0.2;
-/// The stretch between two checkpoints starts as at most this many pieces.
+/// The time between two checkpoints starts as at most this many pieces.
 const PIECES: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

@@ -1,4 +1,4 @@
-//! What is kept of a job for a stretch of time. All of it is in seconds, and adds up.
+//! What is kept of a job for a time range. All of it is in seconds, and adds up.
 
 use crate::model::{Access, Activity, OwnerId, WaitTarget};
 

@@ -119,7 +119,7 @@ fn remainder(spent: &Spent) -> Delays {
     }
 }
 
-/// `feeders` are the threads of the rank and of the processes tied to it, each with whether it
+/// `feeders` are the threads of the rank and of the processes attributed to it, each with whether it
 /// descends from the rank. `long_waits` is their time in waits that can drain a prefetch queue.
 pub fn rank_time<'a>(
     histories: &ThreadHistories,

@@ -3,7 +3,6 @@ use super::{
     estimate::Estimate,
     pairs::{Comparison, Pair},
     run::ComparedRun,
-    *,
 };
 use crate::{
     query::cost::Price,

@@ -49,7 +49,7 @@ pub fn row(store: &Store, totals: &Totals, id: DeviceId, device: &Device) -> Opt
     let facts = device.nvme.clone()?;
     let controller = store.catalog().controller_of(id);
     let mean = |signal: fn(DeviceId) -> Signal| totals.reading(&signal(controller?))?.mean();
-    // Temperatures are read too seldom for a short stretch to have one.
+    // Temperatures are read too seldom for a short time range to have one.
     let millikelvin = controller
         .and_then(|id| store.totals().reading(&Signal::TemperatureMillikelvin(id)))
         .map(|reading| reading.last)

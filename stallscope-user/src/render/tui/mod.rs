@@ -8,9 +8,9 @@ pub mod live;
 mod node;
 mod overview;
 pub mod replay;
-pub mod rows;
+mod rows;
 mod terminal;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod theme;
 mod view;

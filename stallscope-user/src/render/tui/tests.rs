@@ -6,7 +6,11 @@ use proptest::{collection::vec, prelude::*, sample::select};
 use ratatui::{buffer::Buffer, layout::Rect, style::Color};
 
 use super::{app::App, theme::Theme, *};
-use crate::testing::{DISK, INTERVAL_NS, Scene, seeded};
+use crate::{
+    model::Interval,
+    query::Trace,
+    testing::{DISK, INTERVAL_NS, Scene, seeded},
+};
 
 /// The screen after each key has been pressed on the screen before it.
 fn screen(
@@ -34,6 +38,15 @@ fn text(buffer: &Buffer) -> String {
             String::from_iter(cells.iter().map(|cell| cell.symbol())).trim_end().to_owned() + "\n"
         })
         .collect()
+}
+
+/// Wide enough that no sentence wraps.
+pub fn wide_screen(trace: &Trace, interval: &Interval) -> String {
+    let mut app = App::new(trace.header().interval_ns, Theme::new(false));
+    app.push(interval.clone());
+    let mut buffer = Buffer::empty(Rect::new(0, 0, 300, 40));
+    draw::draw(&mut buffer, &mut app, trace);
+    text(&buffer)
 }
 
 fn plain(scene: &Scene, keys: &[KeyCode]) -> String {
@@ -119,10 +132,10 @@ proptest! {
         keys in vec(select(&[Up, Down, PageDown, Enter, Esc, Tab, Left, Right, Home, Char('s'), Char('t'), Char('w'), Char('-'), Char(' '), Char('?')][..]), 0..12),
     ) {
         let scene = match ranks {
- 0 => Scene::new(Default::default()),
- 3 => Scene::fabric(),
- _ => Scene::training(ranks, 3),
-};
+            0 => Scene::new(Default::default()),
+            3 => Scene::fabric(),
+            _ => Scene::training(ranks, 3),
+        };
         prop_assert!(text(&screen(&scene, size, has_colour, &keys)).contains("quit"));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, thread, time::Duration};
 
-/// Each disk with requests in entry: how many, and how many it has ever finished.
+/// Each disk with requests in flight: how many, and how many it has ever finished.
 fn busy_disks() -> BTreeMap<String, (u64, u64)> {
     let busy =
         procfs::diskstats().unwrap_or_default().into_iter().filter(|disk| disk.in_progress != 0);
@@ -20,7 +20,7 @@ pub fn since_before_the_attach() -> Vec<String> {
         let (requests, _) =
             before.get(&name).filter(|(_, finished_before)| *finished_before == finished)?;
         Some(format!(
-            "{name} may hang: of {requests} in entry at the attach, whose owners are unknown, none ended in the next second"
+            "{name} may hang: of {requests} in flight at the attach, whose owners are unknown, none ended in the next second"
         ))
     };
     busy_disks().into_iter().filter_map(note).collect()
