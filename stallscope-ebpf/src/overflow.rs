@@ -15,7 +15,7 @@ use stallscope_common::{
     record_flags::{BIO, REQUEST, TIMED, UNSEEN},
 };
 
-use crate::memory::{add_atomically, cells, passed, passed_ref};
+use crate::memory::{add_atomically, cells, passed_ref};
 
 #[map]
 static OVERFLOW: HashMap<OverflowKey, Aggregate> = HashMap::with_max_entries(OVERFLOW_ENTRIES, 0);
@@ -133,18 +133,16 @@ fn new_key<T: Kind>(owner: OwnerId) -> OverflowKey {
 #[inline(always)]
 fn add_total(key: &mut OverflowKey, value: u64) -> Option<&'static AggregateCells> {
     key.measure = TOTALS;
-    if add_to_bucket(key, value, ROOM_FOR_OWNERS) == 0 {
+    add_to_bucket(key, value, ROOM_FOR_OWNERS).or_else(|| {
         key.owner = OwnerId::UNKNOWN;
-        add_to_bucket(key, value, u64::MAX);
-    }
-    find(key)
+        add_to_bucket(key, value, u64::MAX)
+    })
 }
 
 #[inline(always)]
 fn add_time(key: &mut OverflowKey, measure: u8, ns: u64) -> Option<&'static AggregateCells> {
     key.measure = measure;
-    add_to_bucket(key, ns, ROOM_FOR_TIMES);
-    find(key)
+    add_to_bucket(key, ns, ROOM_FOR_TIMES)
 }
 
 #[inline(always)]
@@ -152,14 +150,18 @@ fn find(key: &OverflowKey) -> Option<&'static AggregateCells> {
     cells(OVERFLOW.get_ptr_mut(key))
 }
 
-/// Sets the key's bucket. Returns 0 if its entry would be new and the map has `room` entries already.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub fn add_to_bucket(key: *mut OverflowKey, value: u64, room: u64) -> u32 {
-    let (Some(key), Some(control)) = (passed(key), cells(OVERFLOW_CONTROL.get_ptr_mut(0))) else {
-        return 0;
-    };
-    key.bucket = bucket::index(value);
+pub fn bucket_of(value: u64) -> u32 {
+    bucket::index(value).into()
+}
+
+/// Sets the key's bucket. None if its entry would be new and the map has `room` entries already.
+/// It is no global function, since older verifiers do not take such a one's argument as a map's key.
+#[inline(never)]
+fn add_to_bucket(key: &mut OverflowKey, value: u64, room: u64) -> Option<&'static AggregateCells> {
+    let control = cells(OVERFLOW_CONTROL.get_ptr_mut(0))?;
+    key.bucket = bucket_of(value) as u16;
 
     let entry = find(key).or_else(|| {
         // The other epoch's entries take room until user space has taken them out.
@@ -169,11 +171,10 @@ pub fn add_to_bucket(key: *mut OverflowKey, value: u64, room: u64) -> u32 {
             add_atomically(control.entries[usize::from(key.epoch & 1)].as_ptr(), 1);
         }
         find(key)
-    });
-    let Some(entry) = entry else { return 0 };
+    })?;
     add_atomically(entry.count.as_ptr(), 1);
     add_atomically(entry.sum.as_ptr(), value as i64);
     // A race can only lose it to another value of the same bucket.
     entry.max.set(entry.max.get().max(value));
-    1
+    Some(entry)
 }
