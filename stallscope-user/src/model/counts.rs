@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use stallscope_common::DeviceId;
 
 use super::{
     histogram::Histogram,
     io::{Cell, IoStats},
-    maps::merge_maps,
+    maps::{counters, merge_maps},
     nvme::{Failure, TargetCell, TargetStats},
     wait::{FilesystemId, RpcStats, WaitCell, WaitStats},
 };
@@ -50,35 +50,23 @@ impl Counts {
         merge_maps(&mut self.commands, &other.commands, add);
         merge_maps(&mut self.target, &other.target, TargetStats::merge);
         merge_maps(&mut self.waits, &other.waits, WaitStats::merge);
-        merge_maps(&mut self.rpc, &other.rpc, |sum, more| {
-            *sum = sum.zip(*more, u64::saturating_add)
-        });
+        merge_maps(&mut self.rpc, &other.rpc, RpcStats::merge);
         merge_maps(&mut self.gpu_throttles, &other.gpu_throttles, |all, more| *all |= more);
-        self.losses = self.losses.zip(other.losses, u64::saturating_add);
+        self.losses.merge(&other.losses);
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Losses {
-    pub requests: u64,
-    pub bios: u64,
-    /// The kernel skips a probe that would interrupt itself.
-    pub skipped_probe_runs: u64,
-    pub waits: u64,
-    /// Of threads that found no room in their table.
-    pub switches: u64,
-}
-
-impl Losses {
-    pub fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
-        Self {
-            requests: combine(self.requests, other.requests),
-            bios: combine(self.bios, other.bios),
-            skipped_probe_runs: combine(self.skipped_probe_runs, other.skipped_probe_runs),
-            waits: combine(self.waits, other.waits),
-            switches: combine(self.switches, other.switches),
-        }
+counters! {
+    #[derive(Serialize, Deserialize)]
+    #[serde(default)]
+    Losses {
+        requests,
+        bios,
+        /// The kernel skips a probe that would interrupt itself.
+        skipped_probe_runs,
+        waits,
+        /// Of threads that found no room in their table.
+        switches,
     }
 }
 
@@ -86,19 +74,21 @@ impl Losses {
 mod pairs {
     use super::*;
 
-    pub fn serialize<K: Serialize, V: Serialize, S: serde::Serializer>(
+    pub fn serialize<K: Serialize, V: Serialize, S: Serializer>(
         map: &BTreeMap<K, V>,
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(map)
     }
 
-    pub fn deserialize<'de, K, V, D>(deserializer: D) -> Result<BTreeMap<K, V>, D::Error>
-    where
+    pub fn deserialize<
+        'de,
         K: Deserialize<'de> + Ord,
         V: Deserialize<'de>,
-        D: serde::Deserializer<'de>,
-    {
+        D: Deserializer<'de>,
+    >(
+        deserializer: D,
+    ) -> Result<BTreeMap<K, V>, D::Error> {
         Ok(Vec::deserialize(deserializer)?.into_iter().collect())
     }
 }

@@ -1,6 +1,6 @@
 //! What holds for a whole trace.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 use stallscope_common::DeviceId;
@@ -47,6 +47,20 @@ pub enum Source {
     NvmeTarget,
     Gpu,
     Node,
+}
+
+/// The processes and devices that a user asks for, of a live trace or of a recording.
+#[derive(Clone, Default)]
+pub struct Selectors {
+    pub pids: Vec<u32>,
+    pub cgroups: Vec<PathBuf>,
+    pub gpus: Vec<String>,
+    pub jobs: Vec<String>,
+    pub pods: Vec<String>,
+    pub containers: Vec<String>,
+    pub devices: Vec<String>,
+    /// They are for several runs, each with its own job or device, so not all need to fit.
+    pub one_suffices: bool,
 }
 
 /// The selectors that depend on conclusions. The others are in `ProcessFacts::selected`.

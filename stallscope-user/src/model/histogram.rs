@@ -55,11 +55,8 @@ impl FromIterator<u64> for Histogram {
     fn from_iter<I: IntoIterator<Item = u64>>(values: I) -> Self {
         let mut histogram = Self::default();
         for value in values {
-            histogram.merge(&Self {
-                buckets: vec![(bucket::index(value), 1)],
-                sum: value,
-                max: value,
-            });
+            let buckets = vec![(bucket::index(value), 1)];
+            histogram.merge(&Self { buckets, sum: value, max: value });
         }
         histogram
     }

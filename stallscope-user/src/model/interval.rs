@@ -106,9 +106,8 @@ impl Interval {
         let slowest = self.counts.io.values_mut().flat_map(|stats| &mut stats.slowest);
         let sampled = self.sampled.iter_mut().map(|sampled| &mut sampled.io);
         times.extend(slowest.chain(sampled).map(|io| &mut io.ended_ns));
-        times.extend(
-            self.gpu_samples.iter_mut().flat_map(|one| [&mut one.start_ns, &mut one.end_ns]),
-        );
+        let of_gpus = self.gpu_samples.iter_mut();
+        times.extend(of_gpus.flat_map(|one| [&mut one.start_ns, &mut one.end_ns]));
         times.extend(self.samples.iter_mut().flat_map(|one| [&mut one.start_ns, &mut one.end_ns]));
         times.extend(self.events.iter_mut().map(|event| &mut event.at_ns));
         times.extend(self.gpu_contexts.iter_mut().map(|context| &mut context.seen_ns));

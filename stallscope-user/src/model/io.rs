@@ -92,12 +92,9 @@ impl IoStats {
         self.device_ns.merge(&other.device_ns);
     }
 
-    fn is_among_slowest(&self, latency_ns: u64) -> bool {
-        self.slowest.get(Self::SLOWEST_KEPT - 1).is_none_or(|last| latency_ns > last.latency_ns)
-    }
-
     pub fn offer_slow(&mut self, io: SlowIo) {
-        if self.is_among_slowest(io.latency_ns) {
+        let last = self.slowest.get(Self::SLOWEST_KEPT - 1);
+        if last.is_none_or(|last| io.latency_ns > last.latency_ns) {
             self.slowest.truncate(Self::SLOWEST_KEPT - 1);
             let place = self.slowest.partition_point(|kept| kept.latency_ns >= io.latency_ns);
             self.slowest.insert(place, io);

@@ -1,4 +1,4 @@
-//! Sums of ordered maps.
+//! Sums of ordered maps, and of structs of counters.
 
 use std::collections::BTreeMap;
 
@@ -21,3 +21,24 @@ pub fn rekey<K: Ord, V: Default>(
         add(map.entry(new_key(&key).unwrap_or(key)).or_default(), &value);
     }
 }
+
+/// Declares a struct whose fields are all `pub u64`.
+macro_rules! counters {
+    ($(#[$attribute:meta])* $name:ident { $($(#[$doc:meta])* $field:ident,)* }) => {
+        #[derive(Clone, Copy, Debug, Default, PartialEq)]
+        $(#[$attribute])*
+        pub struct $name { $($(#[$doc])* pub $field: u64,)* }
+
+        impl $name {
+            /// Combines each field with the same one of `other`.
+            pub fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
+                Self { $($field: combine(self.$field, other.$field),)* }
+            }
+
+            pub fn merge(&mut self, other: &Self) {
+                *self = self.zip(*other, u64::saturating_add);
+            }
+        }
+    };
+}
+pub(super) use counters;

@@ -14,7 +14,6 @@ mod maps;
 mod node;
 mod nvme;
 mod owner;
-mod selectors;
 mod shrink;
 mod text;
 mod thread;
@@ -25,7 +24,7 @@ pub use self::{
     counts::{Counts, Losses},
     device::{Device, DeviceKind, QueueSettings},
     gpu::{Gpu, GpuContext, GpuSample, GpuSignal},
-    header::{Header, Selection, Source},
+    header::{Header, Selection, Selectors, Source},
     health::{LinkSignal, Sample, Signal},
     histogram::Histogram,
     interval::Interval,
@@ -37,7 +36,6 @@ pub use self::{
         controller_named,
     },
     owner::{Owner, ProcessFacts},
-    selectors::Selectors,
     shrink::{OTHER_NEIGHBOURS, OTHER_SELECTED, merge_owners},
     text::{SECOND_NS, some_of, timestamp},
     thread::{Activity, CpuPool, ThreadId},

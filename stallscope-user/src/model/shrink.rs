@@ -19,21 +19,12 @@ pub fn merge_owners(
     files: &mut Files,
     merged_into: impl Fn(OwnerId) -> Option<OwnerId>,
 ) {
-    rekey(
-        &mut counts.io,
-        |cell| Some(Cell { owner: merged_into(cell.owner)?, ..*cell }),
-        IoStats::merge,
-    );
-    rekey(
-        &mut counts.waits,
-        |cell| Some(WaitCell { owner: merged_into(cell.owner)?, ..*cell }),
-        WaitStats::merge,
-    );
-    rekey(
-        files,
-        |key| Some(FileKey { owner: merged_into(key.owner)?, ..key.clone() }),
-        FileCost::merge,
-    );
+    let io = |cell: &Cell| Some(Cell { owner: merged_into(cell.owner)?, ..*cell });
+    let wait = |cell: &WaitCell| Some(WaitCell { owner: merged_into(cell.owner)?, ..*cell });
+    let file = |key: &FileKey| Some(FileKey { owner: merged_into(key.owner)?, ..key.clone() });
+    rekey(&mut counts.io, io, IoStats::merge);
+    rekey(&mut counts.waits, wait, WaitStats::merge);
+    rekey(files, file, FileCost::merge);
 }
 
 impl Interval {
@@ -58,17 +49,12 @@ impl Interval {
             self.merge_short_lived(start_unix_ns);
         }
         if self.threads.len() > 4 * KEPT {
-            let ended: BTreeSet<ThreadId> = self
-                .threads
-                .iter()
-                .filter(|(id, activity)| activity.exits != 0 && id.tid != 0 && !id.is_main())
-                .map(|(id, _)| *id)
-                .collect();
-            rekey(
-                &mut self.threads,
-                |id| ended.contains(id).then_some(ThreadId { tid: 0, ..*id }),
-                Activity::merge,
-            );
+            let has_ended = |id: &ThreadId, activity: &mut Activity| {
+                activity.exits != 0 && id.tid != 0 && !id.is_main()
+            };
+            for (id, activity) in Vec::from_iter(self.threads.extract_if(.., has_ended)) {
+                self.threads.entry(ThreadId { tid: 0, ..id }).or_default().merge(&activity);
+            }
         }
     }
 
@@ -89,18 +75,14 @@ impl Interval {
     fn halve_gpu_samples(&mut self) {
         let length_ns = |sample: &GpuSample| sample.end_ns - sample.start_ns;
         self.gpu_samples.sort_by_key(|sample| (sample.gpu, sample.signal, sample.start_ns));
-        let series = self
-            .gpu_samples
-            .chunk_by(|one, other| (one.gpu, one.signal) == (other.gpu, other.signal));
+        let key = |sample: &GpuSample| (sample.gpu, sample.signal);
+        let series = self.gpu_samples.chunk_by(|one, other| key(one) == key(other));
         let joined = series.flat_map(|series| series.chunks(2)).map(|pair| {
             let covered_ns: u64 = pair.iter().map(length_ns).sum();
             let weighted: f64 =
                 pair.iter().map(|sample| sample.value as f64 * length_ns(sample) as f64).sum();
-            GpuSample {
-                end_ns: pair[0].start_ns + covered_ns,
-                value: (weighted / covered_ns as f64).round() as u64,
-                ..pair[0]
-            }
+            let value = (weighted / covered_ns as f64).round() as u64;
+            GpuSample { end_ns: pair[0].start_ns + covered_ns, value, ..pair[0] }
         });
         self.gpu_samples = joined.collect();
     }
@@ -114,42 +96,30 @@ impl Interval {
             processes().map(|(_, facts)| facts.parent).chain(holders).collect();
         // Under `--gpu`, or with no selector, being watched is all that shows a selection here.
         let watched: BTreeSet<OwnerId> = self.threads.keys().map(|id| id.owner).collect();
-        let merged: BTreeMap<OwnerId, OwnerId> = processes()
-            .filter(|(id, facts)| facts.started_unix_ns > start_unix_ns && !needed.contains(id))
-            .filter(|(_, facts)| {
-                facts.exited_ns.is_some_and(|at_ns| at_ns + LATE_IO_NS < self.end_ns)
-            })
-            .map(|(id, facts)| {
-                (
-                    id,
-                    if facts.selected || watched.contains(&id) {
-                        OTHER_SELECTED
-                    } else {
-                        OTHER_NEIGHBOURS
-                    },
-                )
-            })
-            .collect();
+        let mut merged = BTreeMap::new();
+        for (id, facts) in processes().filter(|(id, _)| !needed.contains(id)) {
+            let is_over = facts.exited_ns.is_some_and(|at_ns| at_ns + LATE_IO_NS < self.end_ns);
+            if is_over && facts.started_unix_ns > start_unix_ns {
+                let is_selected = facts.selected || watched.contains(&id);
+                merged.insert(id, if is_selected { OTHER_SELECTED } else { OTHER_NEIGHBOURS });
+            }
+        }
         let in_io =
             self.counts.io.iter().map(|(cell, stats)| (cell.owner, (stats.ios(), cell.top)));
         let in_waits = self.counts.waits.keys().map(|cell| (cell.owner, (0, DeviceId::NONE)));
         let mut most_used: BTreeMap<OwnerId, (u64, DeviceId)> = BTreeMap::new();
-        for (id, used) in
-            in_io.chain(in_waits).filter(|(id, _)| merged.get(id) == Some(&OTHER_SELECTED))
-        {
+        let is_selected = |id: &OwnerId| merged.get(id) == Some(&OTHER_SELECTED);
+        for (id, used) in in_io.chain(in_waits).filter(|(id, _)| is_selected(id)) {
             let most = most_used.entry(id).or_default();
             *most = used.max(*most);
         }
-        most_used
-            .into_values()
-            .for_each(|(_, device)| *self.merged_processes.entry(device).or_default() += 1);
+        for (_, device) in most_used.into_values() {
+            *self.merged_processes.entry(device).or_default() += 1;
+        }
         self.owners.retain(|id, _| !merged.contains_key(id));
         merge_owners(&mut self.counts, &mut self.files, |id| merged.get(&id).copied());
-        rekey(
-            &mut self.threads,
-            |id| Some(ThreadId { owner: *merged.get(&id.owner)?, tid: 0 }),
-            Activity::merge,
-        );
+        let thread = |id: &ThreadId| Some(ThreadId { owner: *merged.get(&id.owner)?, tid: 0 });
+        rekey(&mut self.threads, thread, Activity::merge);
     }
 }
 
@@ -172,32 +142,20 @@ mod tests {
             scene.read(1000 + tick, &[DISK], 1, 1000);
             scene.hold(100, 0, 30_000);
             scene.busy(0, if tick % 4 == 0 { 20 } else { 60 });
-            let next = Interval {
-                start_ns: end_ns,
-                end_ns: end_ns + SECOND_NS / 4,
-                ..Interval::default()
-            };
+            let (start_ns, end_ns) = (end_ns, end_ns + SECOND_NS / 4);
+            let next = Interval { start_ns, end_ns, ..Interval::default() };
             backlog.merge(std::mem::replace(&mut scene.open, next));
             backlog.shrink(0);
         }
-        assert!(
-            backlog
-                .counts
-                .io
-                .len()
-                .max(backlog.gpu_contexts.len())
-                .max(backlog.gpu_samples.len() / 4)
-                <= KEPT + 1
-        );
+        let Interval { counts, gpu_contexts, gpu_samples, .. } = &backlog;
+        assert!(counts.io.len().max(gpu_contexts.len()).max(gpu_samples.len() / 4) <= KEPT + 1);
         let mut trace = Trace::new(scene.trace.header().clone());
         trace.absorb(&backlog);
         let summary = trace.summary();
         let (listed, others) =
             (summary.processes.len() as u64 - 1, summary.other_processes.unwrap());
         assert_eq!((listed + others.count.unwrap(), summary.total.read.requests), (20_000, 20_000));
-        assert_eq!(
-            (others.io.read.requests, summary.gpus[0].utilization),
-            (others.count.unwrap(), Some(0.5))
-        );
+        assert_eq!(others.io.read.requests, others.count.unwrap());
+        assert_eq!(summary.gpus[0].utilization, Some(0.5));
     }
 }

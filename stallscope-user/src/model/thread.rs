@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use stallscope_common::OwnerId;
 
+use super::maps::counters;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ThreadId {
     pub owner: OwnerId,
@@ -15,50 +17,30 @@ impl ThreadId {
     }
 }
 
-macro_rules! activity {
-    ($($(#[$doc:meta])* $field:ident,)*) => {
-        /// One thread's sums; the rest of its time was idle. A sleep that turns out to be for a
-        /// socket or io_uring counts in full when it ends, so the times can exceed their interval.
-        #[derive(Clone, Copy, Debug, Default, PartialEq)]
-        pub struct Activity {
-            $($(#[$doc])* pub $field: u64,)*
-        }
-
-        impl Activity {
-            /// Combines each field with the same one of `other`.
-            pub fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
-                Self { $($field: combine(self.$field, other.$field),)* }
-            }
-        }
-    };
-}
-
 // `stallscope_common::Thread` and its `State` describe the fields.
-activity! {
-    running_ns,
-    queued_ns,
-    device_ns,
-    filesystem_ns,
-    socket_ns,
-    unknown_ns,
-    paused_ns,
-    helped_ns,
-    /// Part of `device_ns` and `filesystem_ns`.
-    writing_ns,
-    asked_bytes,
-    fetched_bytes,
-    /// The part of `fetched_bytes` that went into the page cache.
-    filled_bytes,
-    sleeps,
-    preemptions,
-    deliveries,
-    /// 1 in the interval in which the thread ends.
-    exits,
-}
-
-impl Activity {
-    pub fn merge(&mut self, other: &Self) {
-        *self = self.zip(*other, u64::saturating_add);
+counters! {
+    /// One thread's sums; the rest of its time was idle. A sleep that turns out to be for a
+    /// socket or io_uring counts in full when it ends, so the times can exceed their interval.
+    Activity {
+        running_ns,
+        queued_ns,
+        device_ns,
+        filesystem_ns,
+        socket_ns,
+        unknown_ns,
+        paused_ns,
+        helped_ns,
+        /// Part of `device_ns` and `filesystem_ns`.
+        writing_ns,
+        asked_bytes,
+        fetched_bytes,
+        /// The part of `fetched_bytes` that went into the page cache.
+        filled_bytes,
+        sleeps,
+        preemptions,
+        deliveries,
+        /// 1 in the interval in which the thread ends.
+        exits,
     }
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::SocketAddr};
 use serde::{Deserialize, Serialize};
 use stallscope_common::{Access, DeviceId, OwnerId};
 
-use super::histogram::Histogram;
+use super::{histogram::Histogram, maps::counters};
 
 /// A filesystem's device number, as the kernel keeps it. 0 is none, or an unknown one.
 pub type FilesystemId = u32;
@@ -149,31 +149,18 @@ pub struct Blocked {
     pub is_older: bool,
 }
 
-/// The NFS client's counts for one operation on one mount.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct RpcStats {
-    pub calls: u64,
-    pub retransmits: u64,
-    pub timeouts: u64,
-    pub received_bytes: u64,
-    pub sent_bytes: u64,
-    pub queue_ms: u64,
-    pub round_trip_ms: u64,
-    pub total_ms: u64,
-}
-
-impl RpcStats {
-    pub fn zip(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
-        Self {
-            calls: combine(self.calls, other.calls),
-            retransmits: combine(self.retransmits, other.retransmits),
-            timeouts: combine(self.timeouts, other.timeouts),
-            received_bytes: combine(self.received_bytes, other.received_bytes),
-            sent_bytes: combine(self.sent_bytes, other.sent_bytes),
-            queue_ms: combine(self.queue_ms, other.queue_ms),
-            round_trip_ms: combine(self.round_trip_ms, other.round_trip_ms),
-            total_ms: combine(self.total_ms, other.total_ms),
-        }
+counters! {
+    /// The NFS client's counts for one operation on one mount.
+    #[derive(Serialize, Deserialize)]
+    #[serde(default)]
+    RpcStats {
+        calls,
+        retransmits,
+        timeouts,
+        received_bytes,
+        sent_bytes,
+        queue_ms,
+        round_trip_ms,
+        total_ms,
     }
 }

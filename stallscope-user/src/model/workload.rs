@@ -81,17 +81,12 @@ mod tests {
         for (paths, uid) in [(&in_pod[..], Some(UID)), (&alone, None)] {
             for path in paths {
                 let found = Workload::of(path);
-                assert_eq!(
-                    (found.pod_uid.as_deref(), found.container_id),
-                    (uid, Some(id.as_str())),
-                    "{path}"
-                );
+                assert_eq!(found.pod_uid.as_deref(), uid, "{path}");
+                assert_eq!(found.container_id, Some(id.as_str()), "{path}");
             }
         }
-        assert_eq!(
-            Workload::of(&format!("/kubepods/pod{UID}/crio-conmon-{id}.scope")).container_id,
-            None
-        );
+        let monitor = format!("/kubepods/pod{UID}/crio-conmon-{id}.scope");
+        assert_eq!(Workload::of(&monitor).container_id, None);
     }
 
     #[test]
