@@ -11,6 +11,7 @@ use super::{
 };
 use crate::model::{Histogram, Interval};
 
+#[derive(Default)]
 pub struct Aggregator {
     clock: Clock,
     block: BlockAggregator,
@@ -20,8 +21,7 @@ pub struct Aggregator {
 
 impl Aggregator {
     pub fn new(clock: Clock) -> Self {
-        let (nvme, waits) = Default::default();
-        Self { clock, block: BlockAggregator::new(clock), nvme, waits }
+        Self { clock, ..Self::default() }
     }
 
     /// The fixed flags let the compiler leave out most of the branches.
@@ -47,7 +47,7 @@ impl Aggregator {
         if record.flags & REQUEST != 0 {
             self.nvme.add_request(record);
         }
-        self.block.add(record);
+        self.block.add(record, self.clock);
     }
 
     /// Adds one entry of the overflow map. A record's totals have to come before its times.
@@ -81,6 +81,6 @@ impl Aggregator {
     pub fn move_into(&mut self, interval: &mut Interval) {
         self.nvme.move_into(interval);
         self.waits.move_into(interval);
-        self.block.move_into(interval);
+        self.block.move_into(interval, self.clock);
     }
 }

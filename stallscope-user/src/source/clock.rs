@@ -20,7 +20,7 @@ pub fn wall_clock_error_ns() -> Option<u64> {
 }
 
 /// The start of a trace, on each of the kernel's clocks.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Clock {
     pub monotonic_ns: u64,
     pub boot_ns: u64,
@@ -28,12 +28,6 @@ pub struct Clock {
 }
 
 impl Clock {
-    /// A gauge's reading as of now.
-    pub fn gauge(self, signal: Signal, value: u64) -> Sample {
-        let end_ns = self.elapsed_ns();
-        Sample { signal, start_ns: end_ns.saturating_sub(SECOND_NS), end_ns, value }
-    }
-
     pub fn now() -> Self {
         Self {
             monotonic_ns: read_ns(ClockId::Monotonic),
@@ -49,6 +43,12 @@ impl Clock {
     #[inline]
     pub fn since_start(self, monotonic_ns: u64) -> u64 {
         monotonic_ns.saturating_sub(self.monotonic_ns)
+    }
+
+    /// A gauge's reading as of now.
+    pub fn gauge(self, signal: Signal, value: u64) -> Sample {
+        let end_ns = self.elapsed_ns();
+        Sample { signal, start_ns: end_ns.saturating_sub(SECOND_NS), end_ns, value }
     }
 
     pub fn step_ms(self) -> i64 {

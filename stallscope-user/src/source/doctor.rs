@@ -15,7 +15,7 @@ use super::{
     sources::{KERNEL_SOURCES, SourcesOff},
     sysfs::{self, host_and_kernel},
 };
-use crate::model::{Check, CheckStatus, Examination, Source};
+use crate::model::{Check, CheckStatus, DeviceId, Examination, Mount, Source};
 
 const NVML_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -24,44 +24,24 @@ pub fn examine(nvml_library: Option<PathBuf>) -> Result<Examination, Error> {
     thread::spawn(move || sender.send(library::count(nvml_library.as_deref())));
     let (mut checks, off) = tracing_checks();
     checks.extend(off.iter().flat_map(|off| KERNEL_SOURCES.map(|needs| source_check(needs, off))));
-    let gpus = gpus
-        .recv_timeout(NVML_PATIENCE)
-        .unwrap_or(Err("NVML does not answer. Try `nvidia-smi`".into()));
-    checks.push(match gpus {
-        Ok(count) => passed("GPUs", format!("NVML sees {count}")),
-        Err(reason) => explained(
-            "GPUs",
-            CheckStatus::Missing,
-            &reason,
-            "GPU activity, and which GPU a process feeds",
-        ),
-    });
-    checks.push(match IoPressure::current() {
-        Ok(_) => passed("I/O pressure", "/proc/pressure/io is readable"),
-        Err(_) => explained(
-            "I/O pressure",
-            CheckStatus::Missing,
-            "PSI is off. Boot with `psi=1`",
-            "I/O pressure",
-        ),
-    });
+    let silence = "NVML does not answer. Try `nvidia-smi`";
+    let gpus = gpus.recv_timeout(NVML_PATIENCE).unwrap_or(Err(silence.into()));
+    let gpus = gpus.map(|count| format!("NVML sees {count}"));
+    checks.push(optional("GPUs", gpus, "GPU activity, and which GPU a process feeds"));
+    let pressure = match IoPressure::current() {
+        Ok(_) => Ok("/proc/pressure/io is readable".into()),
+        Err(_) => Err("PSI is off. Boot with `psi=1`".into()),
+    };
+    checks.push(optional("I/O pressure", pressure, "I/O pressure"));
 
     let names = devices::kernel_names();
-    let devices = names
-        .keys()
-        .filter_map(|id| Some((*id, devices::describe(*id, names.get(&id.disk())?))))
-        .collect();
-    let mounts = sysfs::of_process::<MountInfos>("self", "mountinfo")?
-        .into_iter()
-        .map(|info| mounts::describe(&info));
+    let describe = |id: &DeviceId| Some((*id, devices::describe(*id, names.get(&id.disk())?)));
+    let devices = names.keys().filter_map(describe).collect();
+    let infos = sysfs::of_process::<MountInfos>("self", "mountinfo")?;
+    let mut mounts: Vec<Mount> = infos.iter().map(mounts::describe).collect();
+    mounts.retain(|mount| mount.device.is_some() || mount.is_remote());
     let (host, kernel) = host_and_kernel();
-    Ok(Examination {
-        host,
-        kernel,
-        checks,
-        mounts: mounts.filter(|mount| mount.device.is_some() || mount.is_remote()).collect(),
-        devices,
-    })
+    Ok(Examination { host, kernel, checks, mounts, devices })
 }
 
 fn passed(name: &'static str, finding: impl Into<String>) -> Check {
@@ -70,10 +50,17 @@ fn passed(name: &'static str, finding: impl Into<String>) -> Check {
 
 /// `message` is a cause, then a fix in a sentence of its own, as every error here is.
 fn explained(name: &'static str, status: CheckStatus, message: &str, cost: &'static str) -> Check {
-    let (finding, fix) = message
-        .split_once(". ")
-        .map_or((message, None), |(finding, fix)| (finding, Some(fix.to_owned())));
-    Check { name, status, finding: finding.to_owned(), cost: Some(cost), fix }
+    let (finding, fix) = message.split_once(". ").unzip();
+    let (finding, fix) = (finding.unwrap_or(message).to_owned(), fix.map(str::to_owned));
+    Check { name, status, finding, cost: Some(cost), fix }
+}
+
+/// Of something that tracing works without.
+fn optional(name: &'static str, finding: Result<String, String>, cost: &'static str) -> Check {
+    match finding {
+        Ok(finding) => passed(name, finding),
+        Err(problem) => explained(name, CheckStatus::Missing, &problem, cost),
+    }
 }
 
 /// Also gives the sources that are off, unless the kernel cannot be traced at all.
@@ -83,14 +70,11 @@ fn tracing_checks() -> (Vec<Check>, Option<SourcesOff>) {
         Some(error) => explained(name, CheckStatus::Failed, &error.to_string(), "all tracing"),
     };
     let by_btf = Btf::kernel().and_then(|btf| SourcesOff::by_btf(&btf));
+    let (namespace, lockdown) = (preflight::pid_namespace().err(), preflight::lockdown().err());
     let mut checks = vec![
         required("Kernel", by_btf.as_ref().err(), "has BTF, and all that tracking processes needs"),
-        required("PID namespace", preflight::pid_namespace().err().as_ref(), "the host's"),
-        required(
-            "Lockdown",
-            preflight::lockdown().err().as_ref(),
-            "no confidentiality lockdown is in sight",
-        ),
+        required("PID namespace", namespace.as_ref(), "the host's"),
+        required("Lockdown", lockdown.as_ref(), "no confidentiality lockdown is in sight"),
     ];
     let mut off = by_btf.ok().map(|(off, _)| off);
     if let Err(error) = preflight::privileges() {
@@ -114,10 +98,7 @@ fn source_check(needs: &Needs, off: &SourcesOff) -> Check {
         (None, Some(driver)) => driver_finding(driver),
         (None, None) => Ok(format!("the kernel has all that the {} source needs", needs.source)),
     };
-    match finding {
-        Ok(finding) => passed(needs.title, finding),
-        Err(problem) => explained(needs.title, CheckStatus::Missing, &problem, needs.cost),
-    }
+    optional(needs.title, finding, needs.cost)
 }
 
 fn driver_finding(driver: Driver) -> Result<String, String> {

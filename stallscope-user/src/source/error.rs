@@ -104,14 +104,10 @@ impl Error {
             }
             // A verifier's log is long, and its last lines give the reason.
             let text = format!("{error:#}");
-            let is_statistic = |line: &str| {
-                ["subprog ", "stack depth", "processed ", "verification time"]
-                    .iter()
-                    .any(|start| line.starts_with(start))
-            };
-            let last_lines: Vec<&str> =
-                text.lines().rev().filter(|line| !is_statistic(line)).take(3).collect();
-            let reason = last_lines.into_iter().rev().collect::<Vec<_>>().join(" / ");
+            let statistics = ["subprog ", "stack depth", "processed ", "verification time"];
+            let is_statistic = |line: &str| statistics.iter().any(|start| line.starts_with(start));
+            let lines: Vec<&str> = text.lines().filter(|line| !is_statistic(line)).collect();
+            let reason = lines[lines.len().saturating_sub(3)..].join(" / ");
             Self::Bpf { action: action.into(), reason }
         }
     }

@@ -1,27 +1,73 @@
-//! The intervals of a live trace, as the output thread takes them.
+//! The intervals of a live trace, as the output thread takes them. Each gains what /proc and /sys
+//! know here. Those can block, so the reader never does this.
 
-use std::{collections::BTreeSet, task::Poll};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::mpsc::Sender,
+    task::Poll,
+};
 
-use tokio::sync::mpsc::{self, error::TryRecvError};
+use procfs::process::{Process, Status};
+use tokio::sync::mpsc::{Receiver, error::TryRecvError};
 
-use super::describe::Describer;
-use crate::model::{Interval, OwnerId};
+use super::{
+    block::devices,
+    pollers::Pollers,
+    process::{
+        cgroups::{self, Cgroups},
+        workloads::Namer,
+    },
+    sched::mounts::Mounts,
+    sysfs::of_process,
+};
+use crate::model::{CpuPool, Device, DeviceId, Interval, Owner, OwnerId, ProcessFacts};
 
 /// Dropping it ends the trace.
 pub struct Feed {
-    intervals: mpsc::Receiver<Interval>,
-    describer: Describer,
-    watcher: std::sync::mpsc::Sender<OwnerId>,
+    intervals: Receiver<Interval>,
+    watcher: Sender<OwnerId>,
     watched: BTreeSet<OwnerId>,
+    cgroups: Cgroups,
+    devices: BTreeSet<DeviceId>,
+    /// Devices to describe though they may see no I/O.
+    wanted_devices: Vec<DeviceId>,
+    mounts: Mounts,
+    namer: Namer,
+    pollers: Pollers,
+    /// For the first interval.
+    notes: Vec<String>,
+}
+
+impl Iterator for Feed {
+    type Item = Interval;
+
+    fn next(&mut self) -> Option<Interval> {
+        let interval = self.intervals.blocking_recv()?;
+        Some(self.described(interval))
+    }
 }
 
 impl Feed {
     pub(super) fn new(
-        intervals: mpsc::Receiver<Interval>,
-        describer: Describer,
-        watcher: std::sync::mpsc::Sender<OwnerId>,
+        intervals: Receiver<Interval>,
+        watcher: Sender<OwnerId>,
+        cgroups: Cgroups,
+        wanted_devices: Vec<DeviceId>,
+        pollers: Pollers,
+        notes: Vec<String>,
     ) -> Self {
-        Self { intervals, describer, watcher, watched: BTreeSet::new() }
+        Self {
+            intervals,
+            watcher,
+            watched: BTreeSet::new(),
+            cgroups,
+            devices: BTreeSet::new(),
+            wanted_devices,
+            mounts: Mounts::default(),
+            namer: Namer::default(),
+            pollers,
+            notes,
+        }
     }
 
     /// Has the threads of these processes watched. Which ones feed a GPU is a conclusion, and to
@@ -41,16 +87,73 @@ impl Feed {
     }
 
     fn described(&mut self, mut interval: Interval) -> Interval {
-        self.describer.describe(&mut interval);
+        for owner in interval.owners.values_mut() {
+            if let Owner::Process(facts) = owner
+                && facts.exited_ns.is_none()
+            {
+                describe_process(facts, &self.cgroups);
+            }
+        }
+        self.describe_kernel_owners(&mut interval);
+        self.namer.describe(&mut interval);
+        self.mounts.describe(&mut interval);
+        // The poller of NVMe devices knows better about those that have changed or gone.
+        let named = std::mem::take(&mut interval.devices);
+        self.pollers.collect(&mut interval);
+        self.devices.extend(interval.devices.keys());
+        self.describe_devices(named, &mut interval);
+        interval.notes.append(&mut self.notes);
         interval
+    }
+
+    /// Each time, since nothing tells when one is gone, and the store has to be able to forget it.
+    fn describe_kernel_owners(&mut self, interval: &mut Interval) {
+        let hung = interval.in_flight.iter().flat_map(|seen| &seen.hung).map(|io| io.owner);
+        for id in interval.counts.io.keys().map(|cell| cell.owner).chain(hung) {
+            let Some((work, cgroup_id)) = id.kernel_work() else { continue };
+            if interval.owners.contains_key(&id) {
+                continue;
+            }
+            let path = self.cgroups.io_path(cgroup_id);
+            let selected = path.as_ref().is_some_and(|path| self.cgroups.is_selected(path));
+            let cgroup = path.map(|path| path.to_string_lossy().into_owned());
+            interval.owners.insert(id, Owner::Kernel { work, cgroup, selected });
+        }
+    }
+
+    /// The reader lists each new device under the name of its disk. Those below are added here.
+    fn describe_devices(&mut self, named: BTreeMap<DeviceId, Device>, interval: &mut Interval) {
+        let mut pending: Vec<DeviceId> = named.keys().copied().collect();
+        pending.append(&mut self.wanted_devices);
+        if pending.is_empty() {
+            return;
+        }
+        let mut disk_names = devices::kernel_names();
+        disk_names.extend(named.into_iter().map(|(id, device)| (id.disk(), device.kernel_name)));
+        while let Some(id) = pending.pop() {
+            if let Some(disk_name) = disk_names.get(&id.disk())
+                && self.devices.insert(id)
+            {
+                let device = devices::describe(id, disk_name);
+                pending.extend(&device.lower);
+                interval.devices.insert(id, device);
+            }
+        }
     }
 }
 
-impl Iterator for Feed {
-    type Item = Interval;
-
-    fn next(&mut self) -> Option<Interval> {
-        let interval = self.intervals.blocking_recv()?;
-        Some(self.described(interval))
-    }
+fn describe_process(facts: &mut ProcessFacts, cgroups: &Cgroups) -> Option<()> {
+    let process = Process::new(facts.pid as i32).ok()?;
+    let memberships = cgroups.of_process(facts.pid)?;
+    facts.cgroup = cgroups::most_telling(&memberships);
+    let paths = memberships.iter().map(|membership| &membership.pathname);
+    let others = paths.filter(|path| *path != "/" && Some(*path) != facts.cgroup.as_ref());
+    facts.other_cgroups = BTreeSet::from_iter(others.cloned()).into_iter().collect();
+    let affinity =
+        of_process::<Status>(facts.pid, "status").ok()?.cpus_allowed_list.map(CpuPool::Affinity);
+    facts.cpu_pools = affinity.into_iter().chain(cgroups.quota(&memberships)).collect();
+    let own = process.stat().ok()?;
+    let parent = Process::new(own.ppid).ok()?.stat().ok()?;
+    facts.is_shell_job = own.session == parent.session && own.pgrp != parent.pgrp;
+    Some(())
 }

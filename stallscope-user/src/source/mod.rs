@@ -4,7 +4,6 @@ mod aggregator;
 mod block;
 mod bpf;
 mod clock;
-mod describe;
 mod doctor;
 mod error;
 mod feed;
@@ -26,8 +25,8 @@ mod tally;
 pub use self::{
     doctor::examine,
     feed::Feed,
-    node::usage::own_usage,
     start::{Settings, start_trace},
+    sysfs::own_usage,
 };
 
 #[cfg(feature = "internals")]

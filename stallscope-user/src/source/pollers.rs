@@ -12,7 +12,10 @@ use super::{
     block::stuck,
     clock::Clock,
     node::{health::Health, nfs::Nfs},
-    nvme::{drivers::NvmeProbes, paths::PathWatcher, temperature::read_temperatures},
+    nvme::{
+        drivers::NvmeProbes,
+        paths::{PathWatcher, read_temperatures},
+    },
     process::ranks,
     sources::SourcesOff,
 };
@@ -40,9 +43,8 @@ impl Pollers {
         // Each reading is a command to the drive.
         every(Duration::from_secs(10), &sender, move |found| read_temperatures(found, clock));
         thread::spawn(move || {
-            sender
-                .send(Interval { notes: stuck::since_before_the_attach(), ..Interval::default() })
-                .ok()
+            let notes = stuck::since_before_the_attach();
+            _ = sender.send(Interval { notes, ..Interval::default() });
         });
         Self { findings, new_holders, holders: BTreeSet::new() }
     }
@@ -58,12 +60,9 @@ impl Pollers {
                 self.holders.remove(id);
             }
         }
+        let Interval { end_ns, clock_step_ms, .. } = *interval;
         for found in self.findings.try_iter() {
-            interval.merge(Interval {
-                end_ns: interval.end_ns,
-                clock_step_ms: interval.clock_step_ms,
-                ..found
-            });
+            interval.merge(Interval { end_ns, clock_step_ms, ..found });
         }
         interval.events.sort_by_key(|event| event.at_ns);
     }

@@ -52,7 +52,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/stallscope.bpf.o"
 pub struct Probes {
     /// Shared with the thread that attaches to modules as they appear.
     ebpf: Arc<Mutex<Ebpf>>,
-    /// The block and scheduler programs, whose skipped runs are counted.
+    /// The block and scheduler tracepoints, whose skipped runs are counted.
     counted_programs: Vec<(&'static str, RawFd)>,
     logger: EbpfLogger<&'static dyn log::Log>,
     rings: Vec<RingBuf<MapData>>,
@@ -88,9 +88,10 @@ impl Probes {
             [Probe::ModuleTracepoint(_), ..] => Ok(()),
             all => attach_all(&mut ebpf, all, &btf, &aya_btf).map_err(|error| error.to_string()),
         });
-        let names = BLOCK.probes.iter().chain(SCHED.probes).map(|probe| probe.name());
+        let both = BLOCK.probes.iter().chain(SCHED.probes);
+        let counted = both.filter(|probe| matches!(probe, Probe::Tracepoint(_)));
         let loaded = |name| Some((name, ebpf.program(name)?.fd().ok()?.as_fd().as_raw_fd()));
-        probes.counted_programs = names.filter_map(loaded).collect();
+        probes.counted_programs = counted.map(|probe| probe.name()).filter_map(loaded).collect();
         drop(ebpf);
         probes.run_on_tasks(LIST_PROCESSES)?;
         probes.list_existing_threads()?;
@@ -124,7 +125,7 @@ impl Probes {
 
     pub fn nvme(&self) -> NvmeProbes {
         let drivers = Driver::ALL.into_iter().filter(|driver| !self.off.has(driver.needs().source));
-        NvmeProbes::new(Arc::downgrade(&self.ebpf), drivers.collect())
+        NvmeProbes { ebpf: Arc::downgrade(&self.ebpf), waiting: drivers.collect() }
     }
 
     fn load(layout: Layout, cgroups: &[CgroupKey], watches_all: bool) -> Result<Self, Error> {
@@ -164,9 +165,7 @@ impl Probes {
 
         let selected = ebpf.map_mut("SELECTED_CGROUPS").expect("the object has this map");
         HashMap::<_, CgroupKey, u8>::try_from(selected)
-            .and_then(|mut selected| {
-                cgroups.iter().try_for_each(|key| selected.insert(key, 1u8, 0))
-            })
+            .and_then(|mut map| cgroups.iter().try_for_each(|key| map.insert(key, 1u8, 0)))
             .map_err(Error::bpf("select the cgroups"))?;
         Ok(Self {
             logger: EbpfLogger::init(&mut ebpf)
@@ -227,10 +226,8 @@ impl Probes {
         Some(self.in_flight.poll(clock, |arguments| {
             let mut options = RawTracePointRunOptions::new();
             options.args[..3].copy_from_slice(&arguments);
-            check
-                .test_run(options)
-                .inspect_err(|error| log::debug!("{error}"))
-                .is_ok_and(|run| run.return_value == 1)
+            let run = check.test_run(options).inspect_err(|error| log::debug!("{error}"));
+            run.is_ok_and(|run| run.return_value == 1)
         }))
     }
 
@@ -265,18 +262,20 @@ impl Probes {
 
     /// Since the attach.
     pub fn losses(&self) -> Losses {
-        let skipped = Vec::from_iter(
-            self.counted_programs.iter().map(|(name, fd)| (*name, skipped_runs(*fd).unwrap_or(0))),
-        );
-        // A skipped end is made up for later, without its times. A skipped submission is not.
-        let submissions = skipped.iter().filter(|(name, _)| *name == SUBMISSION);
-        Losses {
+        let mut losses = Losses {
             requests: self.counter(Counter::LostRequests),
-            bios: self.counter(Counter::LostBios) + submissions.map(|(_, runs)| runs).sum::<u64>(),
-            skipped_probe_runs: skipped.iter().map(|(_, runs)| runs).sum(),
+            bios: self.counter(Counter::LostBios),
+            skipped_probe_runs: 0,
             waits: self.counter(Counter::LostWaits),
             switches: self.counter(Counter::LostSwitches),
+        };
+        for &(name, program) in &self.counted_programs {
+            let runs = skipped_runs(program).unwrap_or(0);
+            losses.skipped_probe_runs += runs;
+            // A skipped end is made up for later, without its times. A skipped submission is not.
+            losses.bios += if name == SUBMISSION { runs } else { 0 };
         }
+        losses
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use stallscope_common::{Counter, Record, process_flags::EXITED};
+use stallscope_common::{Counter, Process, Record, process_flags::EXITED};
 use tokio::{
     sync::mpsc::Sender,
     time::{Instant, sleep_until},
@@ -48,6 +48,7 @@ pub struct Reader {
     closed_ns: u64,
     polled_ns: u64,
     to_watch: Option<Receiver<OwnerId>>,
+    /// A pod or a job is selected by its name. A pod can come back, so no exit ends the trace.
     follows_names: bool,
     sender: Sender<Interval>,
     /// What the queue had no room for.
@@ -111,13 +112,9 @@ impl Reader {
         Ok(())
     }
 
-    /// For a pod or a job that is selected by its name. A pod can come back, so no exit ends the trace.
-    pub(super) fn follow_names(&mut self) {
-        self.follows_names = true;
-    }
-
-    /// Where to send the processes that turn out to feed a selected GPU, or to have such a name.
-    pub(super) fn watcher(&mut self) -> mpsc::Sender<OwnerId> {
+    /// Where to send the processes that turn out to feed a selected GPU, or to have a selected name.
+    pub(super) fn watcher(&mut self, follows_names: bool) -> mpsc::Sender<OwnerId> {
+        self.follows_names = follows_names;
         let (sender, to_watch) = mpsc::channel();
         if self.gpus.has_selection() || self.follows_names {
             self.to_watch = Some(to_watch);
@@ -127,11 +124,8 @@ impl Reader {
     }
 
     fn watch_feeders(&mut self) {
-        let alive = self
-            .to_watch
-            .iter()
-            .flat_map(Receiver::try_iter)
-            .filter(|id| self.processes.is_alive(*id));
+        let Some(to_watch) = &self.to_watch else { return };
+        let alive = to_watch.try_iter().filter(|id| self.processes.is_alive(*id));
         let newly_watched =
             alive.filter_map(OwnerId::pid).filter(|pid| self.probes.threads.watch(*pid)).count();
         if newly_watched != 0 {
@@ -174,18 +168,14 @@ impl Reader {
             }
         }
         self.close(true);
+        let mut last = self.backlog.take().expect("an interval has just been closed");
         if self.duration_ns != u64::MAX && self.selection_has_exited() {
             let note = "the trace ended before its duration, when the last selected process exited";
-            self.backlog
-                .as_mut()
-                .expect("an interval has just been closed")
-                .notes
-                .push(note.into());
+            last.notes.push(note.into());
         }
-        let Self { sender, backlog, probes, gpus, .. } = self;
+        let Self { sender, probes, gpus, .. } = self;
         // Detaching takes a while, and a blocked output must not keep the probes attached.
         drop(gpus);
-        let last = backlog.expect("an interval has just been closed");
         let (_, ()) = tokio::join!(async move { sender.send(last).await }, async { drop(probes) });
     }
 
@@ -202,24 +192,21 @@ impl Reader {
             self.probes.cpu_rings.drain(|compact| self.aggregator.add_compact(compact));
         let fullness =
             self.probes.drain_records(|record| self.aggregator.add(record)).max(in_cpu_rings);
-        self.probes.drain_names(|name| self.aggregator.waits.add_name(name));
+        self.probes.drain_names(|name| self.aggregator.waits.names.add(name));
         self.aggregator.waits.bound_memory();
         let now_ns = self.clock.elapsed_ns();
+        let if_exited = |process: &Process| (process.flags & EXITED != 0).then_some(process.id);
         let (mut exited, mut any_changed) = (Vec::new(), false);
         self.probes.drain_process_changes(|process| {
             any_changed = true;
             self.processes.update(process, now_ns);
-            exited.extend((process.flags & EXITED != 0).then_some(process.id));
+            exited.extend(if_exited(process));
         });
         if any_changed {
             let missed = self.probes.counter(Counter::MissedProcessChanges);
             if std::mem::replace(&mut self.missed_process_changes, missed) != missed {
                 let all = self.probes.all_processes();
-                exited.extend(
-                    all.iter()
-                        .filter(|process| process.flags & EXITED != 0)
-                        .map(|process| process.id),
-                );
+                exited.extend(all.iter().filter_map(if_exited));
                 self.processes.update_all(all, now_ns);
             }
         }
@@ -242,11 +229,8 @@ impl Reader {
         let is_long_gone = |id| !self.processes.knows(id);
         let mut long_waits = self.probes.threads.read(&mut self.threads, is_long_gone);
         long_waits.sort_by_key(|long| std::cmp::Reverse(long.age_ns));
-        long_waits
-            .iter()
-            .take(BLOCKED_LISTED)
-            .map(|long| self.aggregator.waits.blocked(long))
-            .collect()
+        long_waits.truncate(BLOCKED_LISTED);
+        long_waits.iter().map(|long| self.aggregator.waits.blocked(long)).collect()
     }
 
     fn close(&mut self, is_last: bool) {
@@ -266,8 +250,9 @@ impl Reader {
         self.gpus.collect(&mut interval, &self.processes, self.clock);
         if polls {
             self.polled_ns = end_ns;
-            interval.counts.losses =
-                interval.counts.losses.zip(self.new_losses(), u64::saturating_add);
+            let now = self.probes.losses();
+            let before = std::mem::replace(&mut self.losses, now);
+            interval.counts.losses.merge(&now.zip(before, u64::saturating_sub));
         }
         self.name_owners_and_devices(&mut interval);
         if polls {
@@ -284,11 +269,6 @@ impl Reader {
         }
     }
 
-    fn new_losses(&mut self) -> Losses {
-        let now = self.probes.losses();
-        now.zip(std::mem::replace(&mut self.losses, now), u64::saturating_sub)
-    }
-
     fn name_owners_and_devices(&mut self, interval: &mut Interval) {
         let cells = interval.counts.io.keys();
         let hung = interval.in_flight.iter().flat_map(|seen| &seen.hung);
@@ -301,9 +281,8 @@ impl Reader {
 
         for key in interval.counts.target.keys().map(|cell| cell.controller) {
             if self.named_target_controllers.insert(key) {
-                interval
-                    .target_controllers
-                    .extend(self.probes.target_controller(key).map(|names| (key, names)));
+                let names = self.probes.target_controller(key);
+                interval.target_controllers.extend(names.map(|names| (key, names)));
             }
         }
         let others =

@@ -44,9 +44,9 @@ impl SourcesOff {
             .map_err(Error::MissingFeature)?;
         off.try_each(|needs| {
             check_enabled(needs.source.into())?;
-            needs
-                .check(btf, &mut layout)
-                .map_err(|missing| format!("this kernel lacks {missing}. {NEWER_KERNEL}"))
+            let found = check_tracepoints(needs.probes, btf);
+            let found = found.and_then(|()| (needs.fields)(btf, &mut layout));
+            found.map_err(|missing| format!("this kernel lacks {missing}. {NEWER_KERNEL}"))
         });
         Ok((off, layout))
     }
@@ -76,10 +76,8 @@ impl SourcesOff {
     }
 
     pub fn notes(&self) -> Vec<String> {
-        KERNEL_SOURCES
-            .iter()
-            .filter_map(|needs| Some(needs.note_off(self.reason(needs.source)?)))
-            .collect()
+        let note = |needs: &Needs| Some(needs.note_off(self.reason(needs.source)?));
+        KERNEL_SOURCES.into_iter().filter_map(note).collect()
     }
 }
 

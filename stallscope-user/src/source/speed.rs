@@ -49,15 +49,11 @@ pub fn records_per_second() -> f64 {
                 .add_compact(&CompactRecord { ended_ns: compact.ended_ns + offset_ns, ..*compact });
         }
         if (turn + 1).is_multiple_of(RINGS_PER_INTERVAL) {
-            let mut interval = Interval {
-                end_ns: (turn + 1) / RINGS_PER_INTERVAL * SECOND_NS / 4,
-                ..Interval::default()
-            };
+            let end_ns = (turn + 1) / RINGS_PER_INTERVAL * SECOND_NS / 4;
+            let mut interval = Interval { end_ns, ..Interval::default() };
             aggregator.move_into(&mut interval);
-            assert_eq!(
-                interval.counts.io.values().map(|stats| stats.requests()).sum::<u64>(),
-                RING * RINGS_PER_INTERVAL
-            );
+            let requests: u64 = interval.counts.io.values().map(|stats| stats.requests()).sum();
+            assert_eq!(requests, RING * RINGS_PER_INTERVAL);
         }
     }
     (INTERVALS * RINGS_PER_INTERVAL * RING) as f64 / started.elapsed().as_secs_f64()

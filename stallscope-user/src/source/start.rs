@@ -9,7 +9,6 @@ use super::{
     block::devices,
     bpf::preflight,
     clock::{self, Clock},
-    describe::Describer,
     error::Error,
     feed::Feed,
     gpu::feed::GpuFeed,
@@ -55,14 +54,10 @@ pub fn start_trace(settings: Settings) -> Result<(Header, Reader, Feed), Error> 
     }
     let mut gpu_feed = GpuFeed::start(settings.nvml_library, settings.releases_gpus);
     let gpus = gpu_feed.select(&selectors.gpus)?;
-    let every_process = pids.is_empty()
-        && cgroup_keys.is_empty()
-        && gpus.is_empty()
-        && !is_by_name
-        && !settings.has_command;
+    let is_by_id = !(pids.is_empty() && cgroup_keys.is_empty() && gpus.is_empty());
+    let every_process = !(is_by_id || is_by_name || settings.has_command);
     let probes = Probes::attach(&cgroup_keys, every_process)?;
-    let off = probes.off.clone();
-    let mut nvme = probes.nvme();
+    let (off, mut nvme) = (probes.off.clone(), probes.nvme());
     let mut notes = off.notes();
     notes.extend(nvme.attach_new());
     notes.extend(nvme.note_waiting());
@@ -73,17 +68,10 @@ pub fn start_trace(settings: Settings) -> Result<(Header, Reader, Feed), Error> 
     let (sender, intervals) = mpsc::channel(QUEUED_INTERVALS);
     let mut reader =
         Reader::new(probes, gpu_feed, clock, settings.interval, settings.duration, sender);
-    if is_by_name {
-        reader.follow_names();
-    }
     reader.select_trees(&pids)?;
-    let watcher = reader.watcher();
-    let describer = Describer::new(
-        cgroups,
-        devices.iter().copied().collect(),
-        Pollers::start(nvme, clock, &off),
-        notes,
-    );
+    let (watcher, pollers) = (reader.watcher(is_by_name), Pollers::start(nvme, clock, &off));
+    let feed =
+        Feed::new(intervals, watcher, cgroups, Vec::from_iter(devices.clone()), pollers, notes);
     let (host, kernel) = host_and_kernel();
     let header = Header {
         host,
@@ -105,7 +93,7 @@ pub fn start_trace(settings: Settings) -> Result<(Header, Reader, Feed), Error> 
             description: settings.description,
         },
     };
-    Ok((header, reader, Feed::new(intervals, describer, watcher)))
+    Ok((header, reader, feed))
 }
 
 /// Parsing BTF takes tens of megabytes for a moment, which glibc would keep.

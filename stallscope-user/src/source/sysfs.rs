@@ -7,7 +7,11 @@ use std::{
     str::FromStr,
 };
 
-use procfs::{FromRead, ProcResult};
+use procfs::{FromRead, ProcResult, process::StatM};
+use rustix::time::ClockId;
+
+use super::clock::read_ns;
+use crate::model::Usage;
 
 pub fn attribute(directory: &Path, name: &str) -> Option<String> {
     let bytes = fs::read(directory.join(name)).ok()?;
@@ -19,11 +23,11 @@ pub fn number<T: FromStr>(directory: &Path, name: &str) -> Option<T> {
 }
 
 /// In order of name.
-pub fn children(directory: &Path) -> Vec<PathBuf> {
+pub fn children(directory: impl AsRef<Path>) -> std::vec::IntoIter<PathBuf> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
     paths.sort();
-    paths
+    paths.into_iter()
 }
 
 pub fn file_name(path: &Path) -> String {
@@ -40,8 +44,13 @@ pub fn host_and_kernel() -> (String, String) {
     let system = rustix::system::uname();
     // A pod's own host name is not its node's.
     let chosen = std::env::var("STALLSCOPE_HOST").ok().filter(|name| !name.is_empty());
-    (
-        chosen.unwrap_or_else(|| system.nodename().to_string_lossy().into_owned()),
-        system.release().to_string_lossy().into_owned(),
-    )
+    let host = chosen.unwrap_or_else(|| system.nodename().to_string_lossy().into_owned());
+    (host, system.release().to_string_lossy().into_owned())
+}
+
+/// What this process takes of the node.
+pub fn own_usage() -> Usage {
+    let memory = of_process::<StatM>("self", "statm").ok();
+    let resident_bytes = memory.map(|memory| memory.resident * procfs::page_size());
+    Usage { cpu_ns: read_ns(ClockId::ProcessCPUTime), resident_bytes }
 }

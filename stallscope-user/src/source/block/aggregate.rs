@@ -28,11 +28,10 @@ const IDLE_CELLS_KEPT: usize = 2048;
 /// Longer than any request should hang. Disks come and go.
 const IDLE_DISK_NS: u64 = 600 * SECOND_NS;
 
+#[derive(Default)]
 pub struct BlockAggregator {
-    clock: Clock,
     cells: FxHashMap<Cell, Box<OpenCell>>,
     disks: FxHashMap<DeviceId, BusyTime>,
-
     sampler: Sampler,
 }
 
@@ -51,29 +50,18 @@ struct OpenCell {
 }
 
 impl BlockAggregator {
-    pub fn new(clock: Clock) -> Self {
-        Self {
-            clock,
-            cells: FxHashMap::default(),
-            disks: FxHashMap::default(),
-
-            sampler: Sampler::default(),
-        }
-    }
-
     #[inline(always)]
-    pub fn add(&mut self, record: &BlockRecord) {
+    pub fn add(&mut self, record: &BlockRecord, clock: Clock) {
         let has = |flag: u8| record.flags & flag != 0;
-
         if has(REQUEST) && has(TIMED) {
             let issued_ns = record.ended_ns.saturating_sub(record.device_ns);
             self.disks.entry(record.request_device).or_default().add(issued_ns, record.ended_ns);
         }
         if has(BIO) {
             let cell = self.cells.entry(bio_cell(record)).or_default();
-            cell.add_bio(record, self.clock);
+            cell.add_bio(record, clock);
             if record.flags & UNSEEN == 0 && self.sampler.takes_next() {
-                self.sampler.add(bio_cell(record), example(record, self.clock));
+                self.sampler.add(bio_cell(record), example(record, clock));
             }
             if has(REQUEST) && is_with_its_bio(record) {
                 return cell.add_request(record);
@@ -130,7 +118,7 @@ impl BlockAggregator {
     }
 
     /// Moves what has been added since the last call into a new interval.
-    pub fn move_into(&mut self, interval: &mut Interval) {
+    pub fn move_into(&mut self, interval: &mut Interval, clock: Clock) {
         let (counts, now_ns) = (&mut interval.counts, interval.end_ns);
         interval.sampled = self.sampler.take();
         let keeps_idle = self.cells.len() <= IDLE_CELLS_KEPT;
@@ -151,7 +139,7 @@ impl BlockAggregator {
             if let busy_ns @ 1.. = busy.take_ns() {
                 counts.busy_ns.insert(*disk, busy_ns);
             }
-            now_ns < self.clock.since_start(busy.last_end_ns()) + IDLE_DISK_NS
+            now_ns < clock.since_start(busy.last_end_ns()) + IDLE_DISK_NS
         });
     }
 }
@@ -173,9 +161,8 @@ impl OpenCell {
             return;
         }
         self.latency_ns.add(record.latency_ns);
-        let layers =
-            (record.flags & TIMED != 0).then(|| layers(record.latency_ns, record.layers_ns()));
-        if let Some(layers) = layers {
+        if record.flags & TIMED != 0 {
+            let layers = layers(record.latency_ns, record.layers_ns());
             self.queue_ns.add(record.latency_ns - layers.device_ns);
             stats.layers.add(layers);
         }

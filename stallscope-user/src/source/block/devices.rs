@@ -1,7 +1,7 @@
 //! Describes block devices from sysfs.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
     os::unix::fs::{FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
@@ -23,31 +23,23 @@ fn directory(kernel_name: &str) -> PathBuf {
 }
 
 /// Every device that is present, with its sysfs directory.
-fn present() -> Vec<(DeviceId, PathBuf)> {
-    children(Path::new(ALL_DEVICES))
-        .into_iter()
-        .filter_map(|path| Some((id_of(&path)?, path)))
-        .collect()
+fn present() -> impl Iterator<Item = (DeviceId, PathBuf)> {
+    children(ALL_DEVICES).filter_map(|path| Some((id_of(&path)?, path)))
 }
 
 pub fn kernel_names() -> BTreeMap<DeviceId, String> {
-    present().into_iter().map(|(id, path)| (id, file_name(&path))).collect()
+    present().map(|(id, path)| (id, file_name(&path))).collect()
 }
 
-pub fn controllers() -> Vec<(DeviceId, PathBuf)> {
-    children(Path::new(CONTROLLERS))
-        .into_iter()
-        .filter_map(|path| Some((controller_named(&file_name(&path))?, path)))
-        .collect()
+pub fn controllers() -> impl Iterator<Item = (DeviceId, PathBuf)> {
+    children(CONTROLLERS).filter_map(|path| Some((controller_named(&file_name(&path))?, path)))
 }
 
 /// Every NVMe controller, namespace and path, with its name and directory.
 pub fn nvme() -> Vec<(DeviceId, String, PathBuf)> {
-    let disks = children(Path::new("/sys/block"))
-        .into_iter()
-        .filter(|path| file_name(path).starts_with("nvme"));
+    let disks = children("/sys/block").filter(|path| file_name(path).starts_with("nvme"));
     let disks = disks.filter_map(|path| Some((id_of(&path)?, path)));
-    controllers().into_iter().chain(disks).map(|(id, path)| (id, file_name(&path), path)).collect()
+    controllers().chain(disks).map(|(id, path)| (id, file_name(&path), path)).collect()
 }
 
 /// A multipath namespace has none of its own.
@@ -64,11 +56,9 @@ pub fn live_address(controller: &Path) -> Option<String> {
 /// `parent` is a controller or, for a multipath namespace, a subsystem.
 fn nvme_facts(own: &Path, parent: &Path) -> NvmeFacts {
     let state = attribute(parent, "state");
+    let controller = fs::canonicalize(parent).ok().filter(|_| state.is_some());
     NvmeFacts {
-        controller: fs::canonicalize(parent)
-            .ok()
-            .filter(|_| state.is_some())
-            .map(|path| file_name(&path)),
+        controller: controller.map(|path| file_name(&path)),
         controller_id: number(parent, "cntlid"),
         nsid: number(own, "nsid"),
         serial: attribute(parent, "serial"),
@@ -89,10 +79,9 @@ fn describe_controller(name: &str) -> Device {
         kernel_name: name.to_owned(),
         kind: DeviceKind::Controller,
         transport: attribute(&directory, "transport"),
-        lower: Vec::new(),
         model: attribute(&directory, "model"),
         nvme: Some(nvme_facts(&directory, &directory)),
-        settings: QueueSettings::default(),
+        ..Device::default()
     }
 }
 
@@ -110,7 +99,7 @@ pub fn find(name: &str) -> Result<DeviceId, Error> {
         let (major, minor) = (rustix::fs::major(node.rdev()), rustix::fs::minor(node.rdev()));
         id_of(Path::new(&format!("/sys/dev/block/{major}:{minor}")))
     });
-    let present = [present(), controllers()].concat();
+    let present = Vec::from_iter(present().chain(controllers()));
     let by_name =
         present.iter().find(|(_, path)| file_name(path) == name || lsblk_name(path) == name);
     by_number.or(by_name.map(|(id, _)| *id)).ok_or_else(|| {
@@ -153,10 +142,9 @@ pub fn describe(id: DeviceId, disk_name: &str) -> Device {
         device.settings = queue_settings(&disk.join("queue"));
         device.nvme =
             disk_name.starts_with("nvme").then(|| nvme_facts(&disk, &disk.join("device")));
-        let below = if device.kind == DeviceKind::Namespace {
-            paths(disk_name)
-        } else {
-            children(&disk.join("slaves"))
+        let below = match device.kind {
+            DeviceKind::Namespace => paths(disk_name),
+            _ => children(disk.join("slaves")).collect(),
         };
         device.lower = below.iter().filter_map(|path| id_of(path)).collect();
     }
@@ -197,19 +185,15 @@ fn namespace_of_path(name: &str) -> Option<String> {
 }
 
 fn paths(namespace: &str) -> Vec<PathBuf> {
-    let mut paths = children(Path::new("/sys/block"));
-    paths.retain(|path| namespace_of_path(&file_name(path)).is_some_and(|name| name == namespace));
-    paths
+    let is_its = |path: &PathBuf| namespace_of_path(&file_name(path)).as_deref() == Some(namespace);
+    children("/sys/block").filter(is_its).collect()
 }
 
 fn transport(disk_name: &str, disk: &Path) -> Option<String> {
     if disk_name.starts_with("nvme") {
         let own_and_paths = paths(disk_name).into_iter().chain([disk.to_owned()]);
-        let mut transports: Vec<String> =
-            own_and_paths.filter_map(|path| attribute(&path, "device/transport")).collect();
-        transports.sort();
-        transports.dedup();
-        return Some(transports.join("+")).filter(|joined| !joined.is_empty());
+        let transports = own_and_paths.filter_map(|path| attribute(&path, "device/transport"));
+        return BTreeSet::from_iter(transports).into_iter().reduce(|all, next| all + "+" + &next);
     }
     if disk_name.starts_with("loop") {
         return Some("loop".into());

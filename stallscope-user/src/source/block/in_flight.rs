@@ -41,12 +41,8 @@ impl InFlightTable {
         let now_ns = clock.elapsed_ns();
         let age_ns =
             |entry: &InFlightEntry| now_ns.saturating_sub(clock.since_start(entry.started_ns));
-        let spilled = self
-            .spilled
-            .iter()
-            .take(SYSTEM_CALLS)
-            .flatten()
-            .map(|(key, entry)| InFlightEntry { key, ..entry });
+        let spilled = self.spilled.iter().take(SYSTEM_CALLS).flatten();
+        let spilled = spilled.map(|(key, entry)| InFlightEntry { key, ..entry });
         let entries = (0..self.slots.len()).filter_map(|index| self.slot(index));
         let mut entries: Vec<InFlightEntry> =
             entries.chain(spilled.filter(|entry| entry.started_ns != 0)).collect();

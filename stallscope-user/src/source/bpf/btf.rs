@@ -77,13 +77,8 @@ impl Btf {
             STRUCT | UNION | 15 | 19 => 3 * count,
             _ => return None,
         };
-        Some(Type {
-            name,
-            kind,
-            has_bitfields: info >> 31 == 1,
-            size_or_type,
-            items: rest.get(..length)?,
-        })
+        let (has_bitfields, items) = (info >> 31 == 1, rest.get(..length)?);
+        Some(Type { name, kind, has_bitfields, size_or_type, items })
     }
 
     fn of_kind(&self, kind: u32) -> impl Iterator<Item = Type<'_>> {

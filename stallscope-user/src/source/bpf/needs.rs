@@ -67,24 +67,16 @@ impl Btf {
 }
 
 impl Needs {
-    /// Takes no privileges. The error names what the kernel lacks.
-    pub fn check(&self, btf: &Btf, layout: &mut Layout) -> Result<(), String> {
-        check_tracepoints(self.probes, btf)?;
-        (self.fields)(btf, layout)
-    }
-
     pub fn note_off(&self, reason: &str) -> String {
         format!("the {} source is off, so this trace lacks {}: {reason}", self.source, self.cost)
     }
 }
 
 pub fn check_tracepoints(probes: &[Probe], btf: &Btf) -> Result<(), String> {
-    probes.iter().try_for_each(|probe| match probe {
-        Probe::Tracepoint(name) if !btf.has_tracepoint(name) => {
-            Err(format!("the tracepoint {name}"))
-        }
-        _ => Ok(()),
-    })
+    let is_missing =
+        |probe: &&Probe| matches!(probe, Probe::Tracepoint(name) if !btf.has_tracepoint(name));
+    let missing = probes.iter().find(is_missing);
+    missing.map_or(Ok(()), |probe| Err(format!("the tracepoint {}", probe.name())))
 }
 
 impl Probe {

@@ -34,12 +34,8 @@ impl OverflowMap {
         if membarrier(MembarrierCommand::Global).is_err() {
             thread::sleep(Duration::from_millis(20));
         }
-        let mut taken: Vec<_> = self
-            .entries
-            .iter()
-            .flatten()
-            .filter(|(key, _)| u64::from(key.epoch) == epoch)
-            .collect();
+        let mut taken: Vec<_> = self.entries.iter().flatten().collect();
+        taken.retain(|(key, _)| u64::from(key.epoch) == epoch);
         taken.iter().for_each(|(key, _)| _ = self.entries.remove(key));
         // SAFETY: as above, and nothing else writes this count until the next flip.
         unsafe { used.write_volatile(0) };

@@ -1,6 +1,6 @@
 //! How large the kernel side's tables are on this node.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use stallscope_common::MAX_RINGS;
 
@@ -25,16 +25,13 @@ pub struct Sizes {
 
 impl Sizes {
     pub fn of_this_node() -> Self {
-        let depth = |disk: &Path| -> u32 {
-            let is_used = number(disk, "size") != Some(0u64);
-            let queues = children(&disk.join("mq"));
-            let tags = queues
-                .first()
-                .filter(|_| is_used)
-                .and_then(|queue| number::<u32>(queue, "nr_tags"));
-            tags.unwrap_or(0).saturating_mul(queues.len() as u32)
+        let depth = |disk: PathBuf| -> Option<u32> {
+            let mut queues = children(disk.join("mq"));
+            let count = queues.len() as u32;
+            Some(number::<u32>(&queues.next()?, "nr_tags")?.saturating_mul(count))
         };
-        let depths = children(Path::new("/sys/block")).into_iter().map(|disk| depth(&disk));
+        let in_use = children("/sys/block").filter(|disk| number(disk, "size") != Some(0u64));
+        let depths = in_use.filter_map(depth);
         Self::new(aya::util::nr_cpus().unwrap_or(1) as u32, depths.fold(0, u32::saturating_add))
     }
 

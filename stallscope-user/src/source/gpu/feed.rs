@@ -79,9 +79,9 @@ impl GpuFeed {
                 0 => "none".into(),
                 count => format!("0 to {}", count - 1),
             };
-            self.selected.insert(
-                *found.ok_or_else(|| Error::NoGpu { name: name.clone(), known: known() })?.0,
-            );
+            let (index, _) =
+                found.ok_or_else(|| Error::NoGpu { name: name.clone(), known: known() })?;
+            self.selected.insert(*index);
         }
         self.first = Some(Report::Inventory(gpus));
         Ok(self.selected.clone())
@@ -129,10 +129,8 @@ impl GpuFeed {
     ) {
         for sample in reading.samples {
             let covered_ns = self.covered_until_ns.entry((index, sample.signal)).or_default();
-            let (start_ns, end_ns) = (
-                clock.since_start(sample.start_ns).max(*covered_ns),
-                clock.since_start(sample.end_ns),
-            );
+            let start_ns = clock.since_start(sample.start_ns).max(*covered_ns);
+            let end_ns = clock.since_start(sample.end_ns);
             if end_ns > start_ns {
                 *covered_ns = end_ns;
                 interval.gpu_samples.push(GpuSample { start_ns, end_ns, ..sample });
@@ -148,11 +146,8 @@ impl GpuFeed {
                 holders.retain(|holder| processes.is_alive(*holder));
                 holders.insert(owner);
             }
-            interval.gpu_contexts.push(GpuContext {
-                owner,
-                seen_ns: clock.since_start(context.seen_ns),
-                ..context
-            });
+            let seen_ns = clock.since_start(context.seen_ns);
+            interval.gpu_contexts.push(GpuContext { owner, seen_ns, ..context });
         }
         if let Some(reasons) = reading.throttle_reasons {
             *interval.counts.gpu_throttles.entry(index).or_default() |= reasons;
@@ -169,13 +164,8 @@ impl GpuFeed {
         }
         let is_silent =
             |watched: &Watched| watched.heard_at.is_some_and(|at| at.elapsed() > CALL_PATIENCE);
-        let silent: Vec<u32> = self
-            .gpus
-            .iter()
-            .filter(|(_, watched)| is_silent(watched))
-            .map(|(index, _)| *index)
-            .collect();
-        for index in silent {
+        let silent = self.gpus.iter().filter(|(_, watched)| is_silent(watched));
+        for index in Vec::from_iter(silent.map(|(index, _)| *index)) {
             self.set_state(interval, index, Some("an NVML call hangs".into()), None);
         }
     }

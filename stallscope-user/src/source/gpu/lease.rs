@@ -22,7 +22,7 @@ pub struct Lease {
 }
 
 struct State {
-    /// By GPU, while its thread runs. None before its first poll.
+    /// By GPU, while its thread runs. None before its first look.
     looked: BTreeMap<u32, Option<Instant>>,
     used: Option<Instant>,
     has_ended: bool,
@@ -51,11 +51,9 @@ impl Lease {
     /// Once it has, some threads may have gone, so it stays ended.
     pub fn has_ended(&self) -> bool {
         let mut state = self.state();
+        let is_fresh = |looked: &Option<Instant>| looked.is_some_and(|at| at.elapsed() < FRESH_FOR);
         let is_unused = state.used.is_none_or(|at| at.elapsed() > AFTER_LAST_USE)
-            && state
-                .looked
-                .values()
-                .all(|looked| looked.is_some_and(|at| at.elapsed() < FRESH_FOR));
+            && state.looked.values().all(is_fresh);
         state.has_ended |= self.can_end && is_unused;
         state.has_ended
     }

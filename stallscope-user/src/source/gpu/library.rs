@@ -9,9 +9,8 @@ use std::{
 use nvml_wrapper::{Nvml, error::NvmlError};
 
 use super::{
-    errors::explain,
     lease::{Driver, Lease},
-    report::{Reading, Report},
+    report::{Reading, Report, explain},
     sampler,
 };
 use crate::{
@@ -55,24 +54,16 @@ pub fn run(chosen: Option<&Path>, releases: bool, reports: &SyncSender<Report>) 
 /// Returns when every GPU's thread has.
 fn sample(nvml: &Nvml, count: u32, lease: &Lease, reports: &SyncSender<Report>) {
     let describe = |index: u32| {
-        let device = nvml.device_by_index(index).ok();
-        let device = device.as_ref();
-        Gpu {
-            uuid: device.and_then(|gpu| gpu.uuid().ok()),
-            name: device.and_then(|gpu| gpu.name().ok()),
-            problem: None,
-        }
+        let Ok(device) = nvml.device_by_index(index) else { return Gpu::default() };
+        Gpu { uuid: device.uuid().ok(), name: device.name().ok(), problem: None }
     };
     _ = reports.send(Report::Inventory((0..count).map(|index| (index, describe(index))).collect()));
     thread::scope(|threads| {
         for index in 0..count {
             threads.spawn(move || {
                 if let Err(error) = sampler::run(nvml, index, lease, reports) {
-                    let last = Reading {
-                        problem: Some(explain(&error)),
-                        is_last: true,
-                        ..Reading::default()
-                    };
+                    let problem = Some(explain(&error));
+                    let last = Reading { problem, is_last: true, ..Reading::default() };
                     _ = reports.send(Report::Reading(index, last));
                 }
                 lease.leave(index);

@@ -1,6 +1,5 @@
 //! The `gpu` source: utilization, and the processes that hold each GPU, from NVML.
 
-mod errors;
 pub mod feed;
 pub mod lease;
 pub mod library;

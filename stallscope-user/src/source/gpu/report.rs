@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use nvml_wrapper::error::NvmlError;
+
 use crate::model::{Gpu, GpuContext, GpuSample};
 
 /// Times are on `CLOCK_MONOTONIC`.
@@ -24,4 +26,23 @@ pub struct Reading {
     pub notes: Vec<String>,
     /// No more readings will follow.
     pub is_last: bool,
+}
+
+/// One of NVML's errors in words.
+pub fn explain(error: &NvmlError) -> String {
+    match error {
+        NvmlError::DriverNotLoaded => "NVIDIA's kernel driver is not loaded".into(),
+        NvmlError::LibRmVersionMismatch => {
+            "driver and library version mismatch. Reboot, or pass the matching --nvml-lib".into()
+        }
+        NvmlError::FailedToLoadSymbol(symbol) => {
+            format!("the NVML library lacks a symbol ({symbol})")
+        }
+        NvmlError::GpuLost => "the GPU is lost; see dmesg for an Xid".into(),
+        NvmlError::NoPermission => "no permission to open /dev/nvidia*".into(),
+        NvmlError::NotSupported => {
+            "the driver does not report it for this GPU, as under MIG".into()
+        }
+        other => format!("NVML says: {other}"),
+    }
 }

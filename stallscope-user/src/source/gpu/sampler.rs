@@ -21,9 +21,8 @@ use nvml_wrapper::{
 };
 
 use super::{
-    errors::explain,
     lease::Lease,
-    report::{Reading, Report},
+    report::{Reading, Report, explain},
     series::{Series, place},
 };
 use crate::{
@@ -152,18 +151,16 @@ impl<'nvml> Sampler<'nvml> {
             Ok(holders) => holders,
             Err(NvmlError::GpuLost) => return,
             Err(error) => {
-                return reading
-                    .notes
-                    .push(format!("no process can be attributed to a GPU: {}", explain(&error)));
+                let note = format!("no process can be attributed to a GPU: {}", explain(&error));
+                return reading.notes.push(note);
             }
         };
         let hints = self.device.process_utilization_stats(None).unwrap_or_default();
         let now = Clock::now();
         let is_working = |pid: u32| {
-            hints.iter().any(|hint| {
-                hint.pid == pid
-                    && (5..=100).contains(&hint.sm_util)
-                    && place(hint.timestamp, now).is_some()
+            let mut own = hints.iter().filter(|hint| hint.pid == pid);
+            own.any(|hint| {
+                (5..=100).contains(&hint.sm_util) && place(hint.timestamp, now).is_some()
             })
         };
         self.mig_instances = holders.iter().filter_map(|holder| holder.gpu_instance_id).collect();
@@ -188,21 +185,15 @@ impl<'nvml> Sampler<'nvml> {
             let field = self.device.field_values_for(&[FieldId(direction.field)]).ok();
             let total = field.and_then(|mut values| values.pop()?.ok()?.value.ok());
             let now_ns = Clock::now().monotonic_ns;
-            let bytes_per_second = match total {
-                Some(SampleValue::U64(total)) => {
-                    direction.last.replace((now_ns, total)).and_then(|(then_ns, before)| {
-                        Some(
-                            (total.checked_sub(before)? as f64 * 1e9 / (now_ns - then_ns) as f64)
-                                as u64,
-                        )
-                    })
-                }
+            let bytes_per_second = if let Some(SampleValue::U64(total)) = total {
+                direction.last.replace((now_ns, total)).and_then(|(then_ns, before)| {
+                    let bytes = total.checked_sub(before)?;
+                    Some((bytes as f64 * 1e9 / (now_ns - then_ns) as f64) as u64)
+                })
+            } else {
                 // A narrower counter would wrap between polls. This call measures for 20 ms.
-                _ => self
-                    .device
-                    .pcie_throughput(direction.counter)
-                    .ok()
-                    .map(|kilobytes| u64::from(kilobytes) * 1024),
+                let kilobytes = self.device.pcie_throughput(direction.counter).ok();
+                kilobytes.map(|kilobytes| u64::from(kilobytes) * 1024)
             };
             samples.extend(bytes_per_second.and_then(|rate| direction.series.add(now_ns, rate)));
         }
@@ -228,10 +219,8 @@ impl<'nvml> Sampler<'nvml> {
         let percents: Vec<f64> = latest.iter().filter_map(percent).collect();
         let now_ns = Clock::now().monotonic_ns;
         if !percents.is_empty() {
-            samples.extend(
-                self.sm_activity
-                    .add_percent(now_ns, percents.iter().sum::<f64>() / percents.len() as f64),
-            );
+            let mean = percents.iter().sum::<f64>() / percents.len() as f64;
+            samples.extend(self.sm_activity.add_percent(now_ns, mean));
         }
         self.sm_activity.covered_until_ns = now_ns;
         self.gpm_samples = latest;

@@ -35,9 +35,8 @@ impl Series {
     }
 
     pub fn add_percent(&mut self, end_ns: u64, percent: f64) -> Option<GpuSample> {
-        (0.0..=100.0)
-            .contains(&percent)
-            .then(|| self.add(end_ns, (percent * 10.0).round() as u64))?
+        let is_sound = (0.0..=100.0).contains(&percent);
+        is_sound.then(|| self.add(end_ns, (percent * 10.0).round() as u64))?
     }
 
     /// Takes the driver's buffer of timestamps and percentages, in any order.
@@ -49,10 +48,7 @@ impl Series {
         let mut placed: Vec<(u64, f64)> =
             buffer.filter_map(|(at_us, percent)| Some((place(at_us, now)?, percent))).collect();
         placed.sort_by_key(|(end_ns, _)| *end_ns);
-        placed
-            .into_iter()
-            .filter_map(|(end_ns, percent)| self.add_percent(end_ns, percent))
-            .collect()
+        placed.iter().filter_map(|&(end_ns, percent)| self.add_percent(end_ns, percent)).collect()
     }
 }
 
@@ -60,9 +56,8 @@ impl Series {
 /// recent on neither clock is junk.
 pub fn place(timestamp_us: u64, now: Clock) -> Option<u64> {
     let timestamp_ns = timestamp_us.checked_mul(1000).filter(|&at| at != 0)?;
-    let mut ages = [now.unix_ns, now.monotonic_ns, now.boot_ns]
-        .into_iter()
-        .filter_map(|now_ns| now_ns.checked_sub(timestamp_ns));
+    let clocks = [now.unix_ns, now.monotonic_ns, now.boot_ns];
+    let mut ages = clocks.into_iter().filter_map(|now_ns| now_ns.checked_sub(timestamp_ns));
     now.monotonic_ns.checked_sub(ages.find(|&age_ns| age_ns < OLDEST_NS)?)
 }
 
@@ -82,10 +77,7 @@ mod tests {
 
     fn spans(samples: &[GpuSample]) -> Vec<(u64, u64, u64)> {
         let ago_ms = |at_ns: u64| (NOW.monotonic_ns - at_ns) / 1_000_000;
-        samples
-            .iter()
-            .map(|sample| (ago_ms(sample.start_ns), ago_ms(sample.end_ns), sample.value))
-            .collect()
+        samples.iter().map(|one| (ago_ms(one.start_ns), ago_ms(one.end_ns), one.value)).collect()
     }
 
     #[test]
@@ -110,10 +102,8 @@ mod tests {
             (ago_us(NOW.unix_ns, 50), 4e9),
             (ago_us(NOW.unix_ns, 60), f64::NAN),
         ];
-        assert_eq!(
-            spans(&series.add_buffered(junk.into_iter().chain([good]), NOW)),
-            [(1500, 500, 500)]
-        );
+        let samples = series.add_buffered(junk.into_iter().chain([good]), NOW);
+        assert_eq!(spans(&samples), [(1500, 500, 500)]);
         let later = [good, (ago_us(NOW.unix_ns, 300), 90.0)];
         assert_eq!(spans(&series.add_buffered(later.into_iter(), NOW)), [(500, 300, 900)]);
     }

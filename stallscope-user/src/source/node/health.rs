@@ -13,7 +13,7 @@ use crate::{
     source::{
         block::devices,
         clock::Clock,
-        nvme::round_trips::address_field,
+        nvme::round_trips::source_address,
         sysfs::{attribute, children, file_name, number},
     },
 };
@@ -61,18 +61,12 @@ impl Health {
         read_host(&mut counters);
         read_links(&mut counters, &self.links);
         read_rdma_ports(&mut counters, &mut speeds);
+        let start_ns = self.read_ns;
         for (signal, now) in &counters {
             // A counter that went back was reset.
-            if let Some(value) =
-                self.counters.get(signal).and_then(|before| now.checked_sub(*before))
-            {
-                found.samples.push(Sample {
-                    signal: signal.clone(),
-                    start_ns: self.read_ns,
-                    end_ns,
-                    value,
-                });
-            }
+            let gained = self.counters.get(signal).and_then(|before| now.checked_sub(*before));
+            let sample = |value| Sample { signal: signal.clone(), start_ns, end_ns, value };
+            found.samples.extend(gained.map(sample));
         }
         let speeds = speeds.into_iter().filter_map(|(name, speed)| {
             Some(clock.gauge(Signal::Link(name, LinkSignal::MegabitsPerSecond), speed?))
@@ -96,10 +90,8 @@ fn read_host(counters: &mut Counters) {
         counters.insert(Signal::FullIoPressureNs, pressure.full.total.saturating_mul(1000));
     }
     if let Ok(snmp) = procfs::net::snmp() {
-        counters.extend([
-            (Signal::TcpSegments, snmp.tcp_out_segs),
-            (Signal::TcpRetransmits, snmp.tcp_retrans_segs),
-        ]);
+        counters.insert(Signal::TcpSegments, snmp.tcp_out_segs);
+        counters.insert(Signal::TcpRetransmits, snmp.tcp_retrans_segs);
     }
 }
 
@@ -111,48 +103,29 @@ fn links() -> BTreeMap<String, Option<u64>> {
         is_real && attribute(link, "operstate").as_deref() != Some("down")
             || fabric.contains(&file_name(link))
     };
-    let watched = children(Path::new("/sys/class/net")).into_iter().filter(|link| is_watched(link));
-    watched
-        .map(|link| (file_name(&link), number(&link, "speed").filter(|&speed| speed > 0)))
-        .collect()
+    let speed = |link: &Path| number(link, "speed").filter(|&speed| speed > 0);
+    let watched = children("/sys/class/net").filter(|link| is_watched(link));
+    watched.map(|link| (file_name(&link), speed(&link))).collect()
 }
 
 fn fabric_interfaces() -> BTreeSet<String> {
-    let source = |address: String| {
-        ["src_addr", "host_traddr"]
-            .iter()
-            .find_map(|name| address_field(&address, name))?
-            .parse()
-            .ok()
-    };
-    let sources: Vec<IpAddr> = devices::controllers()
-        .into_iter()
-        .filter_map(|(_, controller)| source(devices::live_address(&controller)?))
-        .collect();
+    let addresses = devices::controllers().filter_map(|(_, path)| devices::live_address(&path));
+    let sources: Vec<IpAddr> = addresses.filter_map(|address| source_address(&address)).collect();
     if sources.is_empty() {
         return BTreeSet::new();
     }
-    let has_source = |interface: &nix::ifaddrs::InterfaceAddress| {
+    let with_source = |interface: nix::ifaddrs::InterfaceAddress| {
         let address = interface.address?;
-        let own = address
-            .as_sockaddr_in()
-            .map(|v4| IpAddr::from(v4.ip()))
-            .or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))?;
-        sources.contains(&own).then(|| interface.interface_name.clone())
+        let v4 = address.as_sockaddr_in().map(|v4| IpAddr::from(v4.ip()));
+        let own = v4.or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))?;
+        sources.contains(&own).then_some(interface.interface_name)
     };
-    nix::ifaddrs::getifaddrs()
-        .into_iter()
-        .flatten()
-        .filter_map(|interface| has_source(&interface))
-        .collect()
+    nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(with_source).collect()
 }
 
 fn read_links(counters: &mut Counters, watched: &BTreeMap<String, Option<u64>>) {
-    for (name, link) in procfs::net::dev_status()
-        .unwrap_or_default()
-        .into_iter()
-        .filter(|(name, _)| watched.contains_key(name))
-    {
+    let links = procfs::net::dev_status().unwrap_or_default();
+    for (name, link) in links.into_iter().filter(|(name, _)| watched.contains_key(name)) {
         let values = [
             (LinkSignal::RxBytes, link.recv_bytes),
             (LinkSignal::TxBytes, link.sent_bytes),
@@ -165,10 +138,10 @@ fn read_links(counters: &mut Counters, watched: &BTreeMap<String, Option<u64>>) 
 
 /// RDMA traffic passes the network stack by, so an interface's own counters miss it.
 fn read_rdma_ports(counters: &mut Counters, speeds: &mut BTreeMap<String, Option<u64>>) {
-    for adapter in children(Path::new("/sys/class/infiniband")) {
+    for adapter in children("/sys/class/infiniband") {
         let is_active =
             |port: &Path| attribute(port, "state").is_some_and(|state| state.ends_with("ACTIVE"));
-        for port in children(&adapter.join("ports")).into_iter().filter(|port| is_active(port)) {
+        for port in children(adapter.join("ports")).filter(|port| is_active(port)) {
             let name = format!("{}/{}", file_name(&adapter), file_name(&port));
             // Data is counted in words of four bytes.
             let standard = [
@@ -178,24 +151,18 @@ fn read_rdma_ports(counters: &mut Counters, speeds: &mut BTreeMap<String, Option
                 (LinkSignal::Errors, "counters/port_rcv_errors", 1),
             ];
             for (signal, file, unit) in standard {
-                counters.extend(
-                    number::<u64>(&port, file).map(|value| {
-                        (Signal::Link(name.clone(), signal), value.wrapping_mul(unit))
-                    }),
-                );
+                let Some(value) = number::<u64>(&port, file) else { continue };
+                counters.insert(Signal::Link(name.clone(), signal), value.wrapping_mul(unit));
             }
             for file in RDMA_COUNTERS {
-                counters.extend(number(&port, file).map(|value| {
-                    (Signal::RdmaCounter(name.clone(), file_name(Path::new(file))), value)
-                }));
+                let signal = Signal::RdmaCounter(name.clone(), file_name(Path::new(file)));
+                counters.extend(number(&port, file).map(|value| (signal, value)));
             }
             // Such as `200 Gb/sec (4X HDR)`.
             let gigabits = attribute(&port, "rate")
                 .and_then(|rate| rate.split(' ').next()?.parse::<f64>().ok());
-            speeds.insert(
-                name,
-                gigabits.map(|gigabits| (gigabits * 1000.0) as u64).filter(|&speed| speed > 0),
-            );
+            let megabits = gigabits.map(|gigabits| (gigabits * 1000.0) as u64);
+            speeds.insert(name, megabits.filter(|&speed| speed > 0));
         }
     }
 }

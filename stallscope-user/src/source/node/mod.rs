@@ -2,4 +2,3 @@
 
 pub mod health;
 pub mod nfs;
-pub mod usage;

@@ -35,12 +35,9 @@ fn read() -> procfs::ProcResult<Counters> {
     let (infos, mut counters) = (of_process::<MountInfos>("self", "mountinfo")?, Counters::new());
     for mount in of_process::<MountStats>("self", "mountstats")? {
         // An automount's trigger has the same path.
-        let info = infos
-            .iter()
-            .find(|info| info.mount_point == mount.mount_point && info.fs_type == mount.fs);
-        let (Some(id), Some(nfs)) = (info.and_then(mounts::number), mount.statistics) else {
-            continue;
-        };
+        let mut at_path = infos.iter().filter(|info| info.mount_point == mount.mount_point);
+        let id = at_path.find(|info| info.fs_type == mount.fs).and_then(mounts::number);
+        let (Some(id), Some(nfs)) = (id, mount.statistics) else { continue };
         for (operation, counts) in nfs.per_op_stats {
             let stats = RpcStats {
                 calls: counts.operations,

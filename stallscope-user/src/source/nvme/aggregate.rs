@@ -34,11 +34,8 @@ impl NvmeAggregator {
         self.count_outcomes(record, 1);
         if record.flags & (NVME | TIMED) == NVME | TIMED {
             // Queue 0 is the admin queue, which the block layer keeps apart.
-            let queue = if record.request_device.controller_instance().is_some() {
-                0
-            } else {
-                record.queue + 1
-            };
+            let is_admin = record.request_device.controller_instance().is_some();
+            let queue = if is_admin { 0 } else { record.queue + 1 };
             self.queues.entry((record.request_device, queue)).or_default().add(record.device_ns);
         }
     }
@@ -46,25 +43,21 @@ impl NvmeAggregator {
     #[inline]
     pub fn count_outcomes(&mut self, record: &BlockRecord, count: u64) {
         if record.status != status::OK || record.nvme_status != 0 {
-            let failure = Failure {
-                device: record.request_device,
-                status: record.status,
-                nvme_status: record.nvme_status(),
-            };
-            *self.failures.entry(failure).or_default() += count;
+            self.add_failures(record.request_device, record.status, record.nvme_status(), count);
         }
         if record.op == Op::Passthrough as u8 && record.flags & (NVME | TIMED) == NVME | TIMED {
             *self.commands.entry((record.request_device, record.opcode)).or_default() += count;
         }
     }
 
+    fn add_failures(&mut self, device: DeviceId, status: u8, nvme_status: Option<u16>, count: u64) {
+        *self.failures.entry(Failure { device, status, nvme_status }).or_default() += count;
+    }
+
     pub fn add_failover(&mut self, record: &FailoverRecord, at_ns: u64) {
-        let (device, nvme_status) =
-            (record.path, (record.has_nvme_status != 0).then_some(record.nvme_status));
-        *self
-            .failures
-            .entry(Failure { device, status: record.status, nvme_status })
-            .or_default() += 1;
+        let device = record.path;
+        let nvme_status = (record.has_nvme_status != 0).then_some(record.nvme_status);
+        self.add_failures(device, record.status, nvme_status, 1);
         let of_path = self.events.iter_mut().filter(|event| event.device == device);
         match of_path.map(|event| &mut event.kind).next_back() {
             Some(EventKind::Failover { requests, .. }) => *requests += 1,
@@ -109,13 +102,10 @@ impl NvmeAggregator {
         let counts = &mut interval.counts;
         counts.queue_device_ns =
             queues.into_iter().map(|(queue, mut tally)| (queue, tally.take())).collect();
-        counts.target = target
-            .into_iter()
-            .map(|(cell, (mut stats, mut tally))| {
-                tally.move_into(&mut stats.service_ns);
-                (cell, stats)
-            })
-            .collect();
+        for (cell, (mut stats, mut tally)) in target {
+            tally.move_into(&mut stats.service_ns);
+            counts.target.insert(cell, stats);
+        }
         (counts.failures, counts.commands, interval.events) = (failures, commands, events);
     }
 }

@@ -47,9 +47,8 @@ impl Driver {
         if kernel.has_tracepoint(self.needs().probes[0].name()) {
             return Ok(kernel);
         }
-        kernel
-            .with_module(self.module())
-            .map_err(|_| format!("the module {} has no BTF", self.module()))
+        let module = self.module();
+        kernel.with_module(module).map_err(|_| format!("the module {module} has no BTF"))
     }
 
     /// Whether its probes could be attached, which takes no privileges to say.
@@ -65,15 +64,12 @@ impl Driver {
 
 pub struct NvmeProbes {
     /// Weak, so that a thread that is stuck in sysfs keeps nothing attached.
-    ebpf: Weak<Mutex<Ebpf>>,
-    waiting: Vec<Driver>,
+    pub ebpf: Weak<Mutex<Ebpf>>,
+    /// Those that are on, and have not been attached to.
+    pub waiting: Vec<Driver>,
 }
 
 impl NvmeProbes {
-    pub fn new(ebpf: Weak<Mutex<Ebpf>>, waiting: Vec<Driver>) -> Self {
-        Self { ebpf, waiting }
-    }
-
     /// Attaches to the drivers that have appeared. Returns a note for each that cannot be had.
     pub fn attach_new(&mut self) -> Vec<String> {
         let appeared: Vec<Driver> =
@@ -93,10 +89,8 @@ impl NvmeProbes {
     fn attach(&self, driver: Driver) -> Result<(), String> {
         let btf = driver.btf()?;
         match driver {
-            Driver::Host => self.attach_with(driver, &btf, "NVME_HOST_LAYOUT", host_layout(&btf)),
-            Driver::Target => {
-                self.attach_with(driver, &btf, "NVME_TARGET_LAYOUT", target_layout(&btf))
-            }
+            Driver::Host => self.attach_with(driver, &btf, "NVME_HOST_LAYOUT", host_layout),
+            Driver::Target => self.attach_with(driver, &btf, "NVME_TARGET_LAYOUT", target_layout),
         }
     }
 
@@ -105,9 +99,9 @@ impl NvmeProbes {
         driver: Driver,
         btf: &Btf,
         map: &str,
-        layout: Result<L, String>,
+        layout: fn(&Btf) -> Result<L, String>,
     ) -> Result<(), String> {
-        let layout = layout.map_err(|missing| format!("the driver lacks {missing}"))?;
+        let layout = layout(btf).map_err(|missing| format!("the driver lacks {missing}"))?;
         let ebpf = self.ebpf.upgrade().ok_or("the trace has ended")?;
         let mut ebpf = ebpf.lock().expect("no holder of the lock panics");
         let set_layout = |ebpf: &mut Ebpf, layout: L| {

@@ -5,4 +5,3 @@ pub mod drivers;
 pub mod needs;
 pub mod paths;
 pub mod round_trips;
-pub mod temperature;

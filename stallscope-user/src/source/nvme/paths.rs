@@ -1,4 +1,5 @@
 //! Notices NVMe controllers and paths changing state. The driver has no tracepoint for that.
+//! Also reads each controller's round trips and temperature.
 
 use std::collections::{BTreeMap, btree_map::Entry};
 
@@ -7,7 +8,11 @@ use crate::{
     model::{
         Device, DeviceId, DeviceKind, Event, EventKind, Interval, NvmeFacts, SECOND_NS, Signal,
     },
-    source::{block::devices, clock::Clock, sysfs::attribute},
+    source::{
+        block::devices,
+        clock::Clock,
+        sysfs::{attribute, children, file_name, number},
+    },
 };
 
 const REMOVED: &str = "removed";
@@ -37,29 +42,24 @@ impl PathWatcher {
             let state = devices::nvme_state(id, &directory);
             let ana_state = attribute(&directory, "ana_state");
             let old_facts = old.as_ref().map(facts).unwrap_or_default();
-            if let Some(old) = old
-                .clone()
-                .filter(|_| (&old_facts.state, &old_facts.ana_state) == (&state, &ana_state))
-            {
+            let is_unchanged = old_facts.state == state && old_facts.ana_state == ana_state;
+            if is_unchanged && let Some(old) = old {
                 now.insert(id, old);
                 continue;
             }
             any_changed = true;
             // A controller's state is told once, on its own row, however many paths it has.
-            if let Some(to) =
-                state.clone().filter(|_| id.controller_instance().is_some() && !is_first)
-            {
+            let is_told = id.controller_instance().is_some() && !is_first;
+            if is_told && let Some(to) = state.clone() {
                 event(id, EventKind::State { from: old_facts.state, to });
             }
-            if let Some((from, to)) =
-                old_facts.ana_state.zip(ana_state.clone()).filter(|(from, to)| from != to)
-            {
+            let ana_states = old_facts.ana_state.zip(ana_state.clone());
+            if let Some((from, to)) = ana_states.filter(|(from, to)| from != to) {
                 event(id, EventKind::AnaState { from, to });
             }
             // Some attributes block while a controller connects.
-            let mut device = old
-                .filter(|_| state.as_deref() != Some("live"))
-                .unwrap_or_else(|| devices::describe(id, &name));
+            let kept = old.filter(|_| state.as_deref() != Some("live"));
+            let mut device = kept.unwrap_or_else(|| devices::describe(id, &name));
             device.nvme = Some(NvmeFacts { state, ana_state, ..facts(&device) });
             found.devices.insert(id, device.clone());
             now.insert(id, device);
@@ -93,12 +93,8 @@ impl PathWatcher {
             .map(|(id, device)| (*id, devices::describe(*id, &device.kernel_name)))
             .collect();
         for (id, namespace) in refreshed {
-            let has_path = namespace
-                .lower
-                .iter()
-                .filter_map(|path| devices.get(path))
-                .any(|path| facts(path).is_usable());
-            let kind = if has_path {
+            let mut paths = namespace.lower.iter().filter_map(|path| devices.get(path));
+            let kind = if paths.any(|path| facts(path).is_usable()) {
                 let since_ns = self.outages_since_ns.remove(&id);
                 since_ns.map(|since_ns| EventKind::OutageEnded { lasted_ns: at_ns - since_ns })
             } else if let Entry::Vacant(outage) = self.outages_since_ns.entry(id) {
@@ -128,6 +124,19 @@ fn read_round_trips(devices: &BTreeMap<DeviceId, Device>, found: &mut Interval, 
         if let Some((smoothed_us, least_us)) = round_trips::to_controller(&connections, &address) {
             found.samples.push(clock.gauge(Signal::RoundTripUs(id), smoothed_us));
             found.samples.push(clock.gauge(Signal::MinRoundTripUs(id), least_us));
+        }
+    }
+}
+
+pub fn read_temperatures(found: &mut Interval, clock: Clock) {
+    const FREEZING_MILLIKELVIN: i64 = 273_150;
+    for (id, controller) in devices::controllers() {
+        let monitors = children(&controller).filter(|path| file_name(path).starts_with("hwmon"));
+        let mut live =
+            monitors.filter(|_| attribute(&controller, "state").as_deref() == Some("live"));
+        if let Some(millicelsius) = live.find_map(|path| number::<i64>(&path, "temp1_input")) {
+            let millikelvin = (millicelsius + FREEZING_MILLIKELVIN).max(0) as u64;
+            found.samples.push(clock.gauge(Signal::TemperatureMillikelvin(id), millikelvin));
         }
     }
 }

@@ -25,51 +25,41 @@ pub struct Connection {
 
 pub fn connections() -> Vec<Connection> {
     let dumps = [libc::AF_INET, libc::AF_INET6].map(|family| dump(family as u8));
-    dumps
-        .into_iter()
-        .flat_map(|dump| {
-            dump.inspect_err(|error| log::debug!("sock_diag: {error}")).unwrap_or_default()
-        })
-        .collect()
+    let log_error = |error: &io::Error| log::debug!("sock_diag: {error}");
+    dumps.into_iter().flat_map(|dump| dump.inspect_err(log_error).unwrap_or_default()).collect()
 }
 
 /// A field of a controller's `address`, such as `traddr=10.0.0.1,trsvcid=4420`.
-pub fn address_field<'a>(address: &'a str, name: &str) -> Option<&'a str> {
+fn address_field<'a>(address: &'a str, name: &str) -> Option<&'a str> {
     let value = address.split(',').find_map(|field| field.strip_prefix(name)?.strip_prefix('='))?;
     // A link-local address carries its interface.
     value.split('%').next()
 }
 
+/// This node's end of a controller's `address`.
+pub fn source_address(address: &str) -> Option<IpAddr> {
+    address_field(address, "src_addr").or(address_field(address, "host_traddr"))?.parse().ok()
+}
+
 /// The smoothed and the least round trip, over a controller's queues.
 pub fn to_controller(connections: &[Connection], address: &str) -> Option<(u64, u64)> {
     let field = |name| address_field(address, name);
-    let peer = SocketAddr::new(
-        field("traddr")?.parse().ok()?,
-        field("trsvcid").unwrap_or("4420").parse().ok()?,
-    );
-    let source: Option<IpAddr> =
-        field("src_addr").or(field("host_traddr")).and_then(|source| source.parse().ok());
-    let mut queues: Vec<&Connection> = connections
-        .iter()
-        .filter(|socket| socket.peer == peer && source.is_none_or(|source| source == socket.source))
-        .collect();
+    let port = field("trsvcid").unwrap_or("4420").parse().ok()?;
+    let peer = SocketAddr::new(field("traddr")?.parse().ok()?, port);
+    let source = source_address(address);
+    let mut queues = Vec::from_iter(connections.iter().filter(|socket| socket.peer == peer));
+    queues.retain(|socket| source.is_none_or(|source| source == socket.source));
     let least_us = queues.iter().map(|queue| queue.least_us).min()?;
     if queues.iter().any(|queue| queue.quiet_ms < ACTIVE_MS) {
         queues.retain(|queue| queue.quiet_ms < ACTIVE_MS);
     }
-    Some((
-        queues.iter().map(|queue| u64::from(queue.smoothed_us)).sum::<u64>() / queues.len() as u64,
-        least_us.into(),
-    ))
+    let sum_us: u64 = queues.iter().map(|queue| u64::from(queue.smoothed_us)).sum();
+    Some((sum_us / queues.len() as u64, least_us.into()))
 }
 
 fn dump(family: u8) -> io::Result<Vec<Connection>> {
-    let socket = net::socket_with(
-        AddressFamily::NETLINK,
-        SocketType::DGRAM,
-        SocketFlags::CLOEXEC,
-        Some(netlink::SOCK_DIAG),
-    )?;
+    let (kind, flags) = (SocketType::DGRAM, SocketFlags::CLOEXEC);
+    let socket = net::socket_with(AddressFamily::NETLINK, kind, flags, Some(netlink::SOCK_DIAG))?;
     // `struct nlmsghdr`, then `struct inet_diag_req_v2`.
     let mut request = [0u8; 72];
     request[..4].copy_from_slice(&72u32.to_ne_bytes());
@@ -84,13 +74,10 @@ fn dump(family: u8) -> io::Result<Vec<Connection>> {
         let (length, _) = net::recv(&socket, &mut buffer[..], RecvFlags::empty())?;
         let mut rest = &buffer[..length];
         while let Some(length) = field(rest, 0).map(u32::from_ne_bytes) {
-            let message = rest.get(HEADER_BYTES..length as usize);
             // Any other type ends the dump, or is an error.
-            let Some(message) =
-                message.filter(|_| field(rest, 4) == Some(SOCK_DIAG_BY_FAMILY.to_ne_bytes()))
-            else {
-                return Ok(connections);
-            };
+            let is_socket = field(rest, 4) == Some(SOCK_DIAG_BY_FAMILY.to_ne_bytes());
+            let message = rest.get(HEADER_BYTES..length as usize).filter(|_| is_socket);
+            let Some(message) = message else { return Ok(connections) };
             connections.extend(parse(message));
             rest = rest.get((length as usize).next_multiple_of(4)..).unwrap_or_default();
         }

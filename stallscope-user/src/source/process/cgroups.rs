@@ -8,7 +8,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use procfs::{ProcessCGroup, ProcessCGroups, process::MountInfos};
+use procfs::{
+    ProcessCGroup, ProcessCGroups,
+    process::{MountInfo, MountInfos},
+};
 use stallscope_common::CgroupKey;
 use walkdir::{DirEntryExt, WalkDir};
 
@@ -31,6 +34,7 @@ struct Hierarchy {
     namespace_root: PathBuf,
 }
 
+#[derive(Default)]
 pub struct Cgroups {
     /// Version 2 first.
     hierarchies: Vec<Hierarchy>,
@@ -42,51 +46,27 @@ pub struct Cgroups {
 
 impl Cgroups {
     pub fn mounted() -> Result<Self, Error> {
-        let (mounts, mut hierarchies) =
-            (of_process::<MountInfos>("self", "mountinfo")?, Vec::new());
-        for membership in of_process::<ProcessCGroups>("self", "cgroup")? {
-            let mount = mounts.iter().find(|mount| match membership.controllers.first() {
-                None => mount.fs_type == "cgroup2",
-                Some(controller) => {
-                    let option = |(key, value): (&String, &Option<String>)| match value {
-                        Some(value) => format!("{key}={value}"),
-                        None => key.clone(),
-                    };
-                    mount.fs_type == "cgroup"
-                        && mount.super_options.iter().any(|pair| option(pair) == *controller)
-                }
-            });
-            hierarchies.extend(mount.map(|mount| {
-                Hierarchy {
-                    id: membership.hierarchy,
-                    mount: mount.mount_point.clone(),
-                    namespace_root: mount
-                        .root
-                        .starts_with("/..")
-                        .then(|| namespace_root(&mount.mount_point, &membership))
-                        .flatten()
-                        .unwrap_or("/".into()),
-                    controllers: membership.controllers,
-                }
-            }));
+        let mounts = of_process::<MountInfos>("self", "mountinfo")?;
+        let mut hierarchies = Vec::new();
+        for own in of_process::<ProcessCGroups>("self", "cgroup")? {
+            let Some(info) = mounts.iter().find(|info| is_mount_of(info, &own)) else { continue };
+            let mount = info.mount_point.clone();
+            let root = info.root.starts_with("/..").then(|| namespace_root(&mount, &own));
+            let namespace_root = root.flatten().unwrap_or("/".into());
+            let ProcessCGroup { hierarchy: id, controllers, .. } = own;
+            hierarchies.push(Hierarchy { id, mount, controllers, namespace_root });
         }
         hierarchies.sort_by_key(|hierarchy| hierarchy.id);
-        Ok(Self { hierarchies, selected: Vec::new(), io_paths: HashMap::new(), scanned_at: None })
+        Ok(Self { hierarchies, ..Self::default() })
     }
 
     /// With paths from the root of each hierarchy, if this process can see that.
     pub fn of_process(&self, pid: u32) -> Option<Vec<ProcessCGroup>> {
         let mut memberships = of_process::<ProcessCGroups>(pid, "cgroup").ok()?.0;
         for membership in &mut memberships {
-            let hierarchy =
-                self.hierarchies.iter().find(|hierarchy| hierarchy.id == membership.hierarchy);
-            let Some(root) = hierarchy
-                .map(|hierarchy| &hierarchy.namespace_root)
-                .filter(|root| *root != Path::new("/"))
-            else {
-                continue;
-            };
-            let mut path = root.clone();
+            let hierarchy = self.hierarchies.iter().find(|one| one.id == membership.hierarchy);
+            let root = hierarchy.map(|hierarchy| hierarchy.namespace_root.clone());
+            let Some(mut path) = root.filter(|root| root != Path::new("/")) else { continue };
             for part in membership.pathname.split('/').filter(|part| !part.is_empty()) {
                 if part == ".." {
                     path.pop();
@@ -112,10 +92,9 @@ impl Cgroups {
         };
         let key = |hierarchy: &Hierarchy| {
             let directory = hierarchy.mount.join(relative);
-            let found = fs::metadata(&directory)
-                .ok()
-                .filter(|_| directory.join("cgroup.procs").exists())?;
-            Some(CgroupKey { hierarchy: hierarchy.id.into(), id: found.ino() })
+            let id = fs::metadata(&directory).ok()?.ino();
+            let key = CgroupKey { hierarchy: hierarchy.id.into(), id };
+            directory.join("cgroup.procs").exists().then_some(key)
         };
         let keys: Vec<CgroupKey> = hierarchies.iter().filter_map(key).collect();
         if keys.is_empty() {
@@ -127,10 +106,8 @@ impl Cgroups {
 
     /// Every cgroup of every hierarchy, each from its root, and after its parent.
     pub fn all(&self) -> impl Iterator<Item = String> {
-        self.hierarchies
-            .iter()
-            .flat_map(|hierarchy| below(&hierarchy.mount))
-            .map(|(_, path)| path.to_string_lossy().into_owned())
+        let cgroups = self.hierarchies.iter().flat_map(|hierarchy| below(&hierarchy.mount));
+        cgroups.map(|(_, path)| path.to_string_lossy().into_owned())
     }
 
     pub fn is_selected(&self, path: &Path) -> bool {
@@ -179,22 +156,25 @@ impl Cgroups {
     }
 }
 
+fn is_mount_of(mount: &MountInfo, own: &ProcessCGroup) -> bool {
+    let Some(controller) = own.controllers.first() else { return mount.fs_type == "cgroup2" };
+    let option = |(key, value): (&String, &Option<String>)| match value {
+        Some(value) => format!("{key}={value}"),
+        None => key.clone(),
+    };
+    mount.fs_type == "cgroup" && mount.super_options.iter().any(|pair| option(pair) == *controller)
+}
+
 /// Finds this process in a mount that reaches above its namespace, as a host's does in a pod.
 fn namespace_root(mount: &Path, own: &ProcessCGroup) -> Option<PathBuf> {
     let pid = std::process::id().to_string();
-    let has_it = |path: &PathBuf| {
-        let members = path
-            .strip_prefix("/")
-            .ok()
-            .and_then(|path| attribute(&mount.join(path), "cgroup.procs"));
-        members.is_some_and(|members| members.lines().any(|member| member == pid))
-    };
+    let members =
+        |path: &Path| attribute(&mount.join(path.strip_prefix("/").ok()?), "cgroup.procs");
+    let has_it =
+        |path: &PathBuf| members(path).is_some_and(|all| all.lines().any(|one| one == pid));
     let path = below(mount).map(|(_, path)| path).find(has_it)?;
-    Some(
-        path.ancestors()
-            .nth(own.pathname.split('/').filter(|part| !part.is_empty()).count())?
-            .to_owned(),
-    )
+    let depth = own.pathname.split('/').filter(|part| !part.is_empty()).count();
+    path.ancestors().nth(depth).map(Path::to_owned)
 }
 
 /// The id and the path of each cgroup in a hierarchy.
@@ -210,10 +190,8 @@ pub fn most_telling(memberships: &[ProcessCGroup]) -> Option<String> {
     let paths = memberships.iter().map(|membership| &membership.pathname);
     let worth = |path: &&String| {
         let Workload { slurm_job, slurm_step, pod_uid, container_id } = Workload::of(path);
-        (
-            [slurm_job, slurm_step, pod_uid.as_deref(), container_id].map(|part| part.is_some()),
-            path.len(),
-        )
+        let parts = [slurm_job, slurm_step, pod_uid.as_deref(), container_id];
+        (parts.map(|part| part.is_some()), path.len())
     };
     paths.max_by_key(worth).cloned()
 }

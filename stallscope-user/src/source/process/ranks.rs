@@ -27,20 +27,19 @@ const SLURM_JOB: &str = "SLURM_JOB_ID";
 pub fn start(findings: SyncSender<Interval>) -> Sender<OwnerId> {
     let (sender, holders) = channel::<OwnerId>();
     thread::spawn(move || {
-        holders.into_iter().filter_map(poll).try_for_each(|found| findings.send(found).ok())
+        holders.into_iter().filter_map(describe).try_for_each(|found| findings.send(found).ok())
     });
     sender
 }
 
-fn poll(holder: OwnerId) -> Option<Interval> {
+fn describe(holder: OwnerId) -> Option<Interval> {
     let environment = Process::new(holder.pid()? as i32).ok()?.environ().ok()?;
     let text = |name: &str| environment.get(OsStr::new(name))?.to_str();
     let number = |name: &str| text(name)?.parse::<u32>().ok();
     let mut found = Interval::default();
     // Both from one launcher: each counts its own.
-    if let Some([size, rank]) =
-        LAUNCHERS.map(|names| names.map(number)).into_iter().find(|pair| *pair != [None; 2])
-    {
+    let launchers = LAUNCHERS.map(|names| names.map(number));
+    if let Some([size, rank]) = launchers.into_iter().find(|pair| *pair != [None; 2]) {
         found.world_sizes.extend(size.map(|size| (holder, size)));
         found.ranks.extend(rank.map(|rank| (holder, rank)));
     }
@@ -49,12 +48,9 @@ fn poll(holder: OwnerId) -> Option<Interval> {
     }
     let memberships =
         of_process::<ProcessCGroups>(holder.pid()?, "cgroup").map_or(Vec::new(), |found| found.0);
-    let sluid = memberships
-        .iter()
-        .find_map(|own| Workload::of(&own.pathname).slurm_job)
-        .filter(|id| id.starts_with('s'));
-    found
-        .workload_names
-        .extend(sluid.zip(number(SLURM_JOB)).map(|(sluid, id)| (sluid.to_owned(), id.to_string())));
+    let job = memberships.iter().find_map(|own| Workload::of(&own.pathname).slurm_job);
+    if let Some((sluid, id)) = job.filter(|job| job.starts_with('s')).zip(number(SLURM_JOB)) {
+        found.workload_names.insert(sluid.to_owned(), id.to_string());
+    }
     Some(found)
 }

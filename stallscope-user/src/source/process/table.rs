@@ -16,6 +16,7 @@ use crate::{
 /// Read-ahead and asynchronous I/O can end after their process has.
 const KEPT_AFTER_EXIT_NS: u64 = 5 * SECOND_NS;
 
+#[derive(Default)]
 pub struct ProcessTable {
     clock: Clock,
     entries: FxHashMap<OwnerId, Entry>,
@@ -39,17 +40,7 @@ struct Entry {
 
 impl ProcessTable {
     pub fn new(clock: Clock, tracer_pid: u32) -> Self {
-        Self {
-            clock,
-            entries: FxHashMap::default(),
-            by_pid: FxHashMap::default(),
-            changed: FxHashSet::default(),
-            tracer_pid,
-            selected_alive: FxHashSet::default(),
-            newly_selected: Vec::new(),
-            any_selected: false,
-            announces_all: false,
-        }
+        Self { clock, tracer_pid, ..Self::default() }
     }
 
     pub fn update(&mut self, process: &Process, now_ns: u64) {
@@ -112,7 +103,7 @@ impl ProcessTable {
         }
     }
 
-    /// Even those that do nothing that is seen, so that the analysis can select them.
+    /// Even those that do nothing that is seen, so that the store can select them.
     pub fn announce_all(&mut self) {
         self.announces_all = true;
         self.changed.extend(self.entries.keys());
@@ -150,7 +141,7 @@ impl ProcessTable {
         let changed = std::mem::take(&mut self.changed);
         for mut id in active.chain(changed.iter().copied()) {
             while let Some(entry) = self.entries.get_mut(&id) {
-                // The analysis lets go of exited processes, so those are described each time.
+                // The store lets go of exited processes, so those are described each time.
                 let is_known =
                     entry.announced && entry.exited_ns.is_none() && !changed.contains(&id);
                 if is_known || owners.contains_key(&id) {
@@ -212,13 +203,8 @@ mod tests {
     fn process(pid: u32, parent: u32, flags: u32) -> Process {
         let started = |pid: u32| u64::from(pid) << 20;
         let id = |pid: u32| OwnerId::process(pid, started(pid));
-        Process {
-            id: id(pid),
-            parent: id(parent),
-            started_boot_ns: started(pid),
-            flags,
-            ..Process::default()
-        }
+        let (id, parent, started_boot_ns) = (id(pid), id(parent), started(pid));
+        Process { id, parent, started_boot_ns, flags, ..Process::default() }
     }
 
     fn facts(table: &mut ProcessTable, pid: u32) -> ProcessFacts {
@@ -232,10 +218,8 @@ mod tests {
     #[test]
     fn descendants_are_selected_in_whatever_order_they_are_listed() {
         let mut table = ProcessTable::new(Clock::now(), TRACER);
-        table.update_all(
-            vec![process(30, 20, 0), process(11, 1, 0), process(20, 10, 0), process(10, 1, 0)],
-            0,
-        );
+        let listed = [(30, 20), (11, 1), (20, 10), (10, 1)];
+        table.update_all(listed.map(|(pid, parent)| process(pid, parent, 0)).into(), 0);
         assert!(table.select_tree(10));
         table.update(&process(40, 30, 0), 0);
         assert!(facts(&mut table, 40).selected);

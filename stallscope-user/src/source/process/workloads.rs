@@ -36,8 +36,7 @@ fn kubelets_names() -> BTreeMap<String, String> {
         let (name, id) = entry.strip_suffix(".log")?.rsplit_once('_')?.1.rsplit_once('-')?;
         Some((id.to_owned(), name.to_owned()))
     };
-    let entries =
-        |directory| children(Path::new(directory)).into_iter().map(|path| file_name(&path));
+    let entries = |directory| children(directory).map(|path| file_name(&path));
     let pods = entries(POD_LOGS).filter_map(|entry| pod(&entry));
     pods.chain(entries(CONTAINER_LOGS).filter_map(|entry| container(&entry))).collect()
 }
@@ -101,10 +100,9 @@ pub fn cgroups_of(
     // The topmost cgroups of each job, pod or container.
     let by = |key: fn(Workload) -> Option<String>| {
         let mut found: BTreeMap<String, Vec<PathBuf>> = BTreeMap::new();
-        for (id, path) in
-            all.iter().filter_map(|path| Some((key(Workload::of(path))?, Path::new(path))))
-        {
-            let tops = found.entry(id).or_default();
+        for path in &all {
+            let Some(id) = key(Workload::of(path)) else { continue };
+            let (tops, path) = (found.entry(id).or_default(), Path::new(path));
             if !tops.iter().any(|top| path.starts_with(top)) {
                 tops.push(path.to_owned());
             }
@@ -115,10 +113,9 @@ pub fn cgroups_of(
 
     let running = by(|workload| workload.job());
     let has_sluids = running.keys().any(|id| id.starts_with('s'));
-    let (unresolved, jobs): (Vec<String>, Vec<String>) = jobs
-        .iter()
-        .cloned()
-        .partition(|name| has_sluids && name.parse::<u32>().is_ok() && !running.contains_key(name));
+    let may_have_sluid =
+        |name: &String| has_sluids && name.parse::<u32>().is_ok() && !running.contains_key(name);
+    let (unresolved, jobs): (Vec<_>, Vec<_>) = jobs.iter().cloned().partition(may_have_sluid);
     for name in &jobs {
         chosen.extend_from_slice(running.get(name).ok_or_else(|| Error::NoWorkload {
             kind: "job",
@@ -128,13 +125,9 @@ pub fn cgroups_of(
         })?);
     }
 
-    let is_wanted = |uid: &String| kubelets.get(uid).is_some_and(|name| pods.contains(name));
-    chosen.extend(
-        by(|workload| workload.pod_uid)
-            .into_iter()
-            .filter(|(uid, _)| is_wanted(uid))
-            .flat_map(|(_, tops)| tops),
-    );
+    let mut running = by(|workload| workload.pod_uid);
+    running.retain(|uid, _| kubelets.get(uid).is_some_and(|name| pods.contains(name)));
+    chosen.extend(running.into_values().flatten());
 
     let running = by(|workload| workload.container_id.map(str::to_owned));
     for name in containers {
@@ -143,14 +136,9 @@ pub fn cgroups_of(
         match Vec::from_iter(running.keys().filter(fits))[..] {
             [id] => chosen.extend_from_slice(&running[id]),
             [] => {
-                let known = some_of(running.keys().map(|id| &id[..12]));
+                let (name, known) = (name.clone(), some_of(running.keys().map(|id| &id[..12])));
                 let hint = "an id or a name from `crictl ps` or `docker ps`";
-                return Err(Error::NoWorkload {
-                    kind: "container",
-                    name: name.clone(),
-                    hint,
-                    known,
-                });
+                return Err(Error::NoWorkload { kind: "container", name, hint, known });
             }
             _ => return Err(Error::AmbiguousContainer(name.clone())),
         }

@@ -67,34 +67,27 @@ impl Mounts {
         self.views.entry((owner, id)).or_insert_with(|| {
             let own = owner.pid().and_then(|pid| view_of(pid, id));
             self.latest.extend(own.map(|view| (id, view)));
-            let known = self.latest.get(&id).cloned();
             // The layers of a container's root are mounted only on the host.
-            known
-                .or_else(|| view_of(1, id))
-                .or_else(|| view_of(std::process::id(), id))
-                .unwrap_or_default()
+            let on_host = || view_of(1, id).or_else(|| view_of(std::process::id(), id));
+            self.latest.get(&id).cloned().or_else(on_host).unwrap_or_default()
         })
     }
 }
 
 /// The mount of the widest part comes first.
 fn view_of(pid: u32, id: FilesystemId) -> Option<View> {
-    let mounts = of_process::<MountInfos>(pid, "mountinfo")
-        .ok()?
-        .into_iter()
-        .filter(|info| number(info) == Some(id) && !is_runtimes(info));
-    let mut view: View = mounts.map(|info| (unescape(&info.root), describe(&info))).collect();
+    let infos = of_process::<MountInfos>(pid, "mountinfo").ok()?;
+    let mounts = infos.iter().filter(|info| number(info) == Some(id) && !is_runtimes(info));
+    let mut view: View = mounts.map(|info| (unescape(&info.root), describe(info))).collect();
     view.sort_by_key(|(root, _)| root.len());
     Some(view).filter(|view| !view.is_empty())
 }
 
 /// A container's runtime binds single files of the host's disk, such as /etc/hosts and nvidia-smi.
 fn is_runtimes(info: &MountInfo) -> bool {
+    const SYSTEM: [&str; 6] = ["/dev/", "/etc/", "/lib/", "/run/", "/usr/bin/", "/usr/lib"];
     let path = info.mount_point.to_string_lossy();
-    info.root != "/"
-        && ["/dev/", "/etc/", "/lib/", "/run/", "/usr/bin/", "/usr/lib"]
-            .iter()
-            .any(|system| path.starts_with(system))
+    info.root != "/" && SYSTEM.iter().any(|system| path.starts_with(system))
 }
 
 pub fn number(info: &MountInfo) -> Option<FilesystemId> {

@@ -19,7 +19,7 @@ pub struct Names {
     /// Mirrors the kernel side's slots.
     keys: FxHashMap<u32, u64>,
     /// Waits that name these may still be on their way.
-    displaced: Vec<u64>,
+    pub displaced: Vec<u64>,
 }
 
 impl Names {
@@ -30,10 +30,6 @@ impl Names {
 
     pub fn get(&self, key: u64) -> Option<&Named> {
         self.by_key.get(&key)
-    }
-
-    pub fn displaced(&self) -> usize {
-        self.displaced.len()
     }
 
     pub fn forget_displaced(&mut self) {

@@ -43,13 +43,8 @@ fn fields(btf: &Btf, layout: &mut Layout) -> Result<(), String> {
     let register = |name: &str| btf.field(&format!("pt_regs.{name}"));
     let [call, first, second, third, instruction] = if cfg!(target_arch = "aarch64") {
         let general = register("regs")?;
-        [
-            register("syscallno"),
-            register("orig_x0"),
-            Ok(general + 8),
-            Ok(general + 16),
-            register("pc"),
-        ]
+        let [call, first, instruction] = ["syscallno", "orig_x0", "pc"].map(register);
+        [call, first, Ok(general + 8), Ok(general + 16), instruction]
     } else {
         ["orig_ax", "di", "si", "dx", "ip"].map(register)
     };

@@ -7,7 +7,7 @@ use std::{
 
 use rustc_hash::FxHashMap;
 use rustix::time::ClockId;
-use stallscope_common::{Access, State, Thread, Wait, wait_flags::EARLIER};
+use stallscope_common::{Access, State, Thread, Wait};
 
 use crate::{
     model::{Activity, OwnerId, SECOND_NS, ThreadId},
@@ -31,12 +31,6 @@ pub struct LongWait {
     pub age_ns: u64,
 }
 
-impl LongWait {
-    pub fn began_before_the_attach(&self) -> bool {
-        self.wait.flags & EARLIER != 0
-    }
-}
-
 impl ThreadTable {
     pub fn new(watched: Mapped<u64>, slots: Mapped<Thread>, used: Mapped<u64>) -> Self {
         Self { watched, slots, used, reported: FxHashMap::default() }
@@ -44,10 +38,8 @@ impl ThreadTable {
 
     /// Its children will be watched too. Returns false if it was already.
     pub fn watch(&self, pid: u32) -> bool {
-        self.watched.word(pid as usize / 64).fetch_or(1 << (pid % 64), Ordering::Relaxed)
-            >> (pid % 64)
-            & 1
-            == 0
+        let bit = 1 << (pid % 64);
+        self.watched.word(pid as usize / 64).fetch_or(bit, Ordering::Relaxed) & bit == 0
     }
 
     /// A consistent copy of a slot that is in use. One that keeps changing waits for the next poll.

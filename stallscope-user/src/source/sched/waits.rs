@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, net::SocketAddr};
 
 use rustc_hash::FxHashMap;
-use stallscope_common::{Access, Aggregate, Name, State, Wait, WaitRecord};
+use stallscope_common::{Access, Aggregate, State, Wait, WaitRecord, wait_flags::EARLIER};
 
 use super::{
     names::{Named, Names},
@@ -29,7 +29,7 @@ type OpenCell = (WaitCell, u64);
 
 #[derive(Default)]
 pub struct WaitAggregator {
-    names: Names,
+    pub names: Names,
     cells: FxHashMap<OpenCell, (WaitStats, Tally)>,
     files: FxHashMap<(OwnerId, u64), (WaitTarget, FileCost)>,
     ranked_files: Files,
@@ -49,10 +49,6 @@ fn cell(owner: OwnerId, wait: &Wait) -> WaitCell {
 }
 
 impl WaitAggregator {
-    pub fn add_name(&mut self, name: &Name) {
-        self.names.add(name);
-    }
-
     #[inline]
     pub fn add(&mut self, record: &WaitRecord) {
         let (name, cell) = (record.wait.name, cell(record.owner, &record.wait));
@@ -85,7 +81,7 @@ impl WaitAggregator {
 
     /// Call after the names that go with the records so far have been added.
     pub fn bound_memory(&mut self) {
-        if self.files.len() >= FILES_HELD || self.names.displaced() >= FILES_HELD {
+        if self.files.len() >= FILES_HELD || self.names.displaced.len() >= FILES_HELD {
             self.rank_files();
         }
     }
@@ -129,7 +125,7 @@ impl WaitAggregator {
             cell: cell(long.thread.owner, &long.wait),
             path,
             age_ns: long.age_ns,
-            is_older: long.began_before_the_attach(),
+            is_older: long.wait.flags & EARLIER != 0,
         }
     }
 
