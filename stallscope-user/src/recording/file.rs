@@ -26,10 +26,8 @@ pub(super) fn is_gone(problem: &Problem) -> bool {
 /// A recording cannot be made again, so `--output` never replaces one.
 pub fn refuse_to_replace(output: &Path) -> Result<()> {
     if output.is_file() && matches!(open(output), Ok(_) | Err(Problem::Newer { .. })) {
-        bail!(
-            "--output {} is a recording, which would be lost. Give another name",
-            output.display()
-        );
+        let output = output.display();
+        bail!("--output {output} is a recording, which would be lost. Give another name");
     }
     Ok(())
 }

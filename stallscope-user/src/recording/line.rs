@@ -91,22 +91,19 @@ pub fn without_unknown_values(text: &[u8]) -> Option<Line> {
         };
         // A row is an item of the outermost list. Outside any list, the field takes its default.
         let path = Vec::from_iter(error.path().iter());
-        let depth = path
-            .iter()
-            .position(|step| matches!(step, Segment::Seq { .. }))
-            .unwrap_or(path.len() - 1);
+        let in_list = path.iter().position(|step| matches!(step, Segment::Seq { .. }));
+        let depth = in_list.or(path.len().checked_sub(1))?;
         let is_table = line["type"] != "interval";
-        let mut parents = path[..depth - usize::from(is_table)].iter();
-        match (
-            parents.try_fold(&mut line, |parent, step| parent.get_mut(step.to_string()))?,
-            path[depth],
-        ) {
-            (Value::Array(rows), Segment::Seq { index }) => _ = rows.remove(*index),
-            (Value::Object(columns), Segment::Seq { index }) => {
+        let mut parents = path[..depth.checked_sub(is_table.into())?].iter();
+        let parent =
+            parents.try_fold(&mut line, |parent, step| parent.get_mut(step.to_string()))?;
+        match (parent, path[depth]) {
+            (Value::Array(rows), &Segment::Seq { index }) => _ = rows.remove(index),
+            (Value::Object(columns), &Segment::Seq { index }) => {
                 let columns = columns.values_mut().filter_map(Value::as_array_mut);
-                columns
-                    .filter(|cells| *index < cells.len())
-                    .for_each(|cells| _ = cells.remove(*index));
+                for cells in columns.filter(|cells| index < cells.len()) {
+                    cells.remove(index);
+                }
             }
             (parent, field) => _ = parent.as_object_mut()?.remove(&field.to_string())?,
         }
@@ -136,11 +133,8 @@ pub fn is_orderly(interval: &Interval) -> bool {
     let events = interval.events.iter().map(|event| (0, event.at_ns));
     let slowest =
         interval.counts.io.values().flat_map(|stats| &stats.slowest).map(|io| (0, io.ended_ns));
-    let mut spans = of_gpus
-        .chain(of_node)
-        .chain(events)
-        .chain(slowest)
-        .chain([(interval.start_ns, interval.end_ns)]);
+    let own = [(interval.start_ns, interval.end_ns)];
+    let mut spans = of_gpus.chain(of_node).chain(events).chain(slowest).chain(own);
     spans.all(|(start_ns, end_ns)| start_ns <= end_ns && end_ns < LATEST_NS)
         && served.all(|(index, _)| usize::from(*index) < stallscope_common::bucket::COUNT)
 }

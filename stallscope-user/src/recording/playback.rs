@@ -3,6 +3,7 @@
 use std::{
     fs::{File, TryLockError},
     io::BufReader,
+    path::Path,
 };
 
 use anyhow::Result;
@@ -29,12 +30,8 @@ impl Run {
             match open(path) {
                 Err(problem) if is_gone(&problem) && parts.peek().is_some() => {}
                 opened => {
-                    return Ok(Playback {
-                        run: self,
-                        part,
-                        reader: opened.map_err(naming(path))?,
-                        earlier_bytes: 0,
-                    });
+                    let reader = opened.map_err(naming(path))?;
+                    return Ok(Playback { run: self, part, reader, earlier_bytes: 0 });
                 }
             }
         }
@@ -71,20 +68,19 @@ impl Playback<'_> {
     /// See `Reader::next`.
     pub fn next(&mut self, skim_until_ns: u64) -> Result<Option<Interval>> {
         loop {
-            let interval = self
-                .reader
-                .next(skim_until_ns)
-                .map_err(naming(&self.run.parts[&self.part].path))?;
+            let interval = self.reader.next(skim_until_ns).map_err(naming(self.path()))?;
             let reached_ns = self.reached_ns();
-            if interval.is_some()
-                || reached_ns == self.part
-                || !self.run.parts.contains_key(&reached_ns)
-            {
+            let has_next_part = reached_ns != self.part && self.run.parts.contains_key(&reached_ns);
+            if interval.is_some() || !has_next_part {
                 return Ok(interval);
             }
-            self.earlier_bytes += self.reader.offset();
+            self.earlier_bytes += self.reader.text.offset;
             self.enter(reached_ns)?;
         }
+    }
+
+    fn path(&self) -> &Path {
+        &self.run.parts[&self.part].path
     }
 
     fn enter(&mut self, part: u64) -> Result<()> {
@@ -98,36 +94,29 @@ impl Playback<'_> {
     }
 
     pub fn bytes_read(&self) -> u64 {
-        self.earlier_bytes + self.reader.offset()
+        self.earlier_bytes + self.reader.text.offset
     }
 
     /// Once `next` has given None.
     pub fn ending(&self) -> Ending {
-        let is_locked = || {
-            File::open(&self.run.parts[&self.part].path)
-                .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
-        };
+        let is_locked =
+            |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
         match self.run.parts.range(self.part + 1..).next() {
             Some((start_ns, _)) => Ending::Gap(*start_ns),
             None if self.reader.is_whole => Ending::Whole,
-            None if is_locked() => Ending::Growing,
+            None if File::open(self.path()).is_ok_and(is_locked) => Ending::Growing,
             None => Ending::Cut,
         }
     }
 
     /// None within a frame.
     pub fn mark(&self) -> Option<Mark> {
-        Some(Mark {
-            part: self.part,
-            position: self.reader.position()?,
-            reached_ns: self.reached_ns(),
-        })
+        let position = self.reader.text.position()?;
+        Some(Mark { part: self.part, position, reached_ns: self.reached_ns() })
     }
 
     pub fn resume(&mut self, mark: Mark) -> Result<()> {
         self.enter(mark.part)?;
-        self.reader
-            .resume(mark.position, mark.reached_ns)
-            .map_err(naming(&self.run.parts[&self.part].path))
+        self.reader.resume(mark.position, mark.reached_ns).map_err(naming(self.path()))
     }
 }

@@ -14,9 +14,11 @@ use crate::model::{Header, Interval};
 
 const LONGEST_LINE_BYTES: usize = 8 << 20;
 const LARGEST_INTERVAL_BYTES: usize = 128 << 20;
+const UNKNOWN_ROWS: &str =
+    "the recording has kinds of rows that this release does not know, and they are left out";
 
 pub struct Reader<R> {
-    text: Text<R>,
+    pub(super) text: Text<R>,
     line: Vec<u8>,
     pub header: Header,
     /// Where the next interval starts.
@@ -33,21 +35,18 @@ impl<R: BufRead + Seek> Reader<R> {
         let (text, header) = (Text::new(source)?, Header::default());
         let mut reader = Self { text, line: Vec::new(), header, reached_ns: 0, is_whole: false };
         if !reader.next_line()? {
-            return Err(if reader.text.position().is_some() {
-                Problem::Foreign
-            } else {
-                Problem::CutHeader
-            });
+            let is_cut = reader.text.position().is_none();
+            return Err(if is_cut { Problem::CutHeader } else { Problem::Foreign });
         }
         let first = String::from_utf8_lossy(&reader.line);
-        let first_line =
-            match serde_json::from_str::<FirstLine>(first.trim_start_matches('\u{feff}')) {
-                Ok(first_line) if first_line.format == FORMAT => first_line,
-                Err(error) if error.is_eof() && !first.ends_with('\n') => {
-                    return Err(Problem::CutHeader);
-                }
-                _ => return Err(Problem::Foreign),
-            };
+        let parsed = serde_json::from_str::<FirstLine>(first.trim_start_matches('\u{feff}'));
+        let first_line = match parsed {
+            Ok(first_line) if first_line.format == FORMAT => first_line,
+            Err(error) if error.is_eof() && !first.ends_with('\n') => {
+                return Err(Problem::CutHeader);
+            }
+            _ => return Err(Problem::Foreign),
+        };
         if first_line.version > VERSION {
             let release = first_line.header["release"].as_str().unwrap_or("?").to_owned();
             return Err(Problem::Newer { version: first_line.version, release });
@@ -65,14 +64,13 @@ impl<R: BufRead + Seek> Reader<R> {
     pub fn next(&mut self, skim_until_ns: u64) -> Result<Option<Interval>, Problem> {
         let (mut tables, mut lines, mut bytes) = (Interval::default(), 0, 0);
         let mut notes = BTreeSet::new();
-        let mut note = |text: String| _ = notes.insert(text);
         while self.next_line()? {
             bytes += self.line.len();
             if self.is_whole {
                 return Err(self.damaged("more follows its end, as when two files are joined"));
             } else if bytes > LARGEST_INTERVAL_BYTES {
-                return Err(self
-                    .damaged(format!("an interval is over {} MiB", LARGEST_INTERVAL_BYTES >> 20)));
+                let reason = format!("an interval is over {} MiB", LARGEST_INTERVAL_BYTES >> 20);
+                return Err(self.damaged(reason));
             }
             if self.reached_ns < skim_until_ns && self.is_skimmed(skim_until_ns) {
                 lines += 1;
@@ -82,18 +80,16 @@ impl<R: BufRead + Seek> Reader<R> {
                 Ok(line) => line,
                 Err(_) if !self.line.ends_with(b"\n") => break,
                 Err(error) => {
-                    let known = line::without_unknown_values(&self.line);
-                    note("the recording has kinds of rows that this release does not know, and they are left out".into());
-                    known.ok_or_else(|| {
-                        self.damaged(format!("a line is not as it was written ({error})"))
-                    })?
+                    notes.insert(UNKNOWN_ROWS.to_owned());
+                    let damaged =
+                        || self.damaged(format!("a line is not as it was written ({error})"));
+                    line::without_unknown_values(&self.line).ok_or_else(damaged)?
                 }
             };
             let kind = line.kind.clone();
             let mut missing = |column| {
-                note(format!(
-                    "the recording has no column {kind}.{column}, so figures that need it are incomplete"
-                ))
+                let lack = format!("the recording has no column {kind}.{column}");
+                notes.insert(lack + ", so figures that need it are incomplete");
             };
             line.add_rows(&mut tables, &mut missing)
                 .ok_or_else(|| self.damaged("a table lacks some of its rows"))?;
@@ -116,16 +112,6 @@ impl<R: BufRead + Seek> Reader<R> {
             return Err(self.damaged("its last interval is missing"));
         }
         Ok(None)
-    }
-
-    /// In the file, for a progress bar.
-    pub fn offset(&self) -> u64 {
-        self.text.offset
-    }
-
-    /// Where `resume` can go on, if it can from here.
-    pub fn position(&self) -> Option<u64> {
-        self.text.position()
     }
 
     pub fn resume(&mut self, position: u64, reached_ns: u64) -> Result<(), Problem> {

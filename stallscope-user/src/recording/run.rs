@@ -34,45 +34,34 @@ pub(super) struct Part {
 pub fn find_runs(sources: &[PathBuf], mut skipped: impl FnMut(anyhow::Error)) -> Result<Vec<Run>> {
     let mut runs: BTreeMap<(String, u64), Run> = BTreeMap::new();
     for source in sources {
+        let name = source.display();
         let kind = fs::metadata(source).map_err(Problem::Io).map_err(naming(source))?.file_type();
         if !(kind.is_file() || kind.is_dir()) {
-            bail!(
-                "{} is a pipe or a device. Save the recording to a file, and give that",
-                source.display()
-            );
+            bail!("{name} is a pipe or a device. Save the recording to a file, and give that");
         }
         let mut has_any = false;
         for path in if kind.is_dir() { recordings_in(source)? } else { vec![source.clone()] } {
-            let reader = match open(&path) {
+            let Reader { header, reached_ns, .. } = match open(&path) {
                 // The flight recorder may have just removed it.
                 Err(problem) if kind.is_dir() && is_gone(&problem) => continue,
-                Err(
-                    problem @ (Problem::Empty
-                    | Problem::CutHeader
-                    | Problem::Foreign
-                    | Problem::Damaged { .. }),
-                ) if kind.is_dir() => {
+                Err(problem)
+                    if kind.is_dir()
+                        && !matches!(problem, Problem::Io(_) | Problem::Newer { .. }) =>
+                {
                     skipped(naming(&path)(problem));
                     continue;
                 }
                 opened => opened.map_err(naming(&path))?,
             };
-            let (Reader { header, reached_ns, .. }, bytes) =
-                (reader, fs::metadata(&path).map_or(0, |found| found.len()));
-            let run = runs.entry((header.host.clone(), header.started_unix_ns)).or_insert(Run {
-                header,
-                source: source.clone(),
-                parts: BTreeMap::new(),
-            });
-            run.parts.insert(reached_ns, Part { path, bytes });
+            let bytes = fs::metadata(&path).map_or(0, |found| found.len());
+            let key = (header.host.clone(), header.started_unix_ns);
+            let new = Run { header, source: source.clone(), parts: BTreeMap::new() };
+            runs.entry(key).or_insert(new).parts.insert(reached_ns, Part { path, bytes });
             has_any = true;
         }
         if !has_any {
-            bail!(
-                "{} holds no recording: no readable file there ends in {}",
-                source.display(),
-                SUFFIXES.join(" or ")
-            );
+            let suffixes = SUFFIXES.join(" or ");
+            bail!("{name} holds no recording: no readable file there ends in {suffixes}");
         }
     }
     Ok(runs.into_values().collect())
@@ -98,11 +87,8 @@ impl Run {
 
     /// Of the files that have anything between two times.
     pub fn bytes(&self, from_ns: u64, to_ns: u64) -> u64 {
-        self.parts
-            .range(self.part_at(from_ns)..)
-            .take_while(|(start_ns, _)| **start_ns < to_ns)
-            .map(|(_, part)| part.bytes)
-            .sum()
+        let parts = self.parts.range(self.part_at(from_ns)..);
+        parts.take_while(|(start_ns, _)| **start_ns < to_ns).map(|(_, part)| part.bytes).sum()
     }
 
     pub(super) fn part_at(&self, at_ns: u64) -> u64 {

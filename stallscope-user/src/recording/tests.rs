@@ -51,9 +51,8 @@ fn a_large_interval_spans_small_frames_that_each_end_on_a_line() {
     let file = written(scene.trace.header(), &scene.closed);
     assert_eq!(read(&file).unwrap(), (scene.closed, true));
     let texts = Vec::from_iter(frames(&file).into_iter().map(plain));
-    assert!(
-        texts.len() > 10 && texts.iter().all(|text| text.len() <= 64 << 10 && text.ends_with('\n'))
-    );
+    assert!(texts.len() > 10);
+    assert!(texts.iter().all(|text| text.len() <= 64 << 10 && text.ends_with('\n')));
 }
 
 #[test]
@@ -63,10 +62,8 @@ fn a_cut_at_any_byte_gives_the_whole_frames_and_is_known_as_a_cut() {
         for length in (start..start + frame.len()).skip(usize::from(start == 0)) {
             match read(&file[..length]) {
                 Ok(found) => assert_eq!(found, (intervals[..closed].to_vec(), false), "{length}"),
-                Err(problem) => assert!(
-                    start == 0 && matches!(problem, Problem::CutHeader),
-                    "{length}: {problem}"
-                ),
+                Err(Problem::CutHeader) if start == 0 => {}
+                Err(problem) => panic!("{length}: {problem}"),
             }
         }
         (start, closed) =
@@ -97,6 +94,7 @@ fn what_is_no_recording_of_ours_is_refused_by_name() {
     let text = plain(&sample().0);
     let header = text.split_inclusive('\n').next().unwrap();
     let packed = |text: String| zstd::encode_all(text.as_bytes(), 1).unwrap();
+    let filler = format!("{{\"type\":\"{}\"}}\n", "x".repeat(999));
     for (file, expected) in [
         (Vec::new(), "is empty"),
         (b"\x7fELF\x02\x01\n".to_vec(), "not a stallscope recording"),
@@ -105,13 +103,8 @@ fn what_is_no_recording_of_ours_is_refused_by_name() {
         (text.replace(r#""version":1"#, r#""version":2"#).into(), "format version 2"),
         (format!("{header}{}", "x".repeat(9 << 20)).into(), "a line is over 8 MiB"),
         (packed(header.to_owned() + &"\n".repeat(9 << 20)), "a line is over 8 MiB"),
-        (
-            packed(
-                header.to_owned()
-                    + &format!("{{\"type\":\"{}\"}}\n", "x".repeat(999)).repeat(30_000),
-            ),
-            "expands over 200 times",
-        ),
+        (packed(header.to_owned() + &filler.repeat(30_000)), "expands over 200 times"),
+        (format!("{header}[\"io\",{{\"op\":[\"new\"]}}]\n").into(), "is not as it was written"),
         (text.repeat(2).into(), "two files are joined"),
     ] {
         assert!(problem(&file).contains(expected), "{expected}: {}", problem(&file));
@@ -190,22 +183,14 @@ fn every_released_format_opens_whole() {
         let (header, intervals) = read_recording(&file);
         // Whatever the reader dropped would be missing when written again.
         let lines = |file: &[u8]| {
-            Vec::from_iter(plain(file).lines().map(|line| serde_json::from_str(line).unwrap()))
+            Value::from_iter(plain(file).lines().map(|line| line.parse::<Value>().unwrap()))
         };
-        assert!(
-            is_within(
-                &Value::Array(lines(&file)),
-                &Value::Array(lines(&written(&header, &intervals)))
-            ),
-            "{name}"
-        );
+        assert!(is_within(&lines(&file), &lines(&written(&header, &intervals))), "{name}");
 
         let mut trace = Trace::new(header);
         intervals.iter().for_each(|interval| trace.absorb(interval));
-        let (found, live) = (
-            serde_json::to_value(trace.summary()).unwrap(),
-            fs::read(folder.join(format!("{name}.json"))).unwrap(),
-        );
+        let found = serde_json::to_value(trace.summary()).unwrap();
+        let live = fs::read(folder.join(format!("{name}.json"))).unwrap();
         assert!(is_within(&serde_json::from_slice(&live).unwrap(), &found), "{name}");
     }
 }

@@ -36,16 +36,9 @@ impl<W: Write> Writer<W> {
         compressor.set_parameter(CParameter::ChecksumFlag(true))?;
         // A short match between random digits costs more than the digits do.
         compressor.set_parameter(CParameter::MinMatch(7))?;
-        let text = Vec::new();
-        let mut writer = Self {
-            sink,
-            compressor,
-            text,
-            lines: 0,
-            end_ns: start_ns,
-            flushed_ns: start_ns,
-            bytes_written: 0,
-        };
+        let (text, end_ns, flushed_ns) = (Vec::new(), start_ns, start_ns);
+        let mut writer =
+            Self { sink, compressor, text, lines: 0, end_ns, flushed_ns, bytes_written: 0 };
         let fields = format!(r#""format":"{FORMAT}","version":{VERSION},"start_ns":{start_ns}"#);
         writer.add(line("header", &fields, header)?)?;
         writer.end_frame()?;
