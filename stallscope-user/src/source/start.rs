@@ -39,8 +39,10 @@ pub struct Settings {
 
 /// Attaches the probes. The reader must then be run, and the feed read on another thread.
 pub fn start_trace(settings: Settings) -> Result<(Header, Reader, Feed), Error> {
-    let selectors = settings.selectors;
-    preflight::check()?;
+    let Settings { selectors, interval, duration, description, .. } = settings;
+    preflight::privileges()?;
+    preflight::pid_namespace()?;
+    preflight::lockdown()?;
     let pids: Vec<u32> =
         selectors.pids.iter().map(|&pid| process_of(pid)).collect::<Result<_, _>>()?;
     let devices: BTreeSet<_> =
@@ -66,32 +68,26 @@ pub fn start_trace(settings: Settings) -> Result<(Header, Reader, Feed), Error> 
     release_freed_memory();
     let clock = Clock::now();
     let (sender, intervals) = mpsc::channel(QUEUED_INTERVALS);
-    let mut reader =
-        Reader::new(probes, gpu_feed, clock, settings.interval, settings.duration, sender);
+    let mut reader = Reader::new(probes, gpu_feed, clock, interval, duration, sender);
     reader.select_trees(&pids)?;
     let (watcher, pollers) = (reader.watcher(is_by_name), Pollers::start(nvme, clock, &off));
     let feed =
         Feed::new(intervals, watcher, cgroups, Vec::from_iter(devices.clone()), pollers, notes);
+    let Selectors { pods, .. } = selectors;
+    let selection = Selection { every_process, gpus, pods, jobs, devices, description };
     let (host, kernel) = host_and_kernel();
     let header = Header {
         host,
         kernel,
         started_unix_ns: clock.unix_ns,
-        interval_ns: settings.interval.as_nanos() as u64,
+        interval_ns: interval.as_nanos() as u64,
         misses_throttling: off.has(Source::Throttle),
         sources_off: off.names(),
         release: env!("CARGO_PKG_VERSION").into(),
         clock_error_ns: clock::wall_clock_error_ns(),
         probes: loaded,
         recorder_pid: settings.is_recorded.then(std::process::id),
-        selection: Selection {
-            every_process,
-            gpus,
-            pods: selectors.pods,
-            jobs,
-            devices,
-            description: settings.description,
-        },
+        selection,
     };
     Ok((header, reader, feed))
 }

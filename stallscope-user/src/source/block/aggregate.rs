@@ -195,21 +195,17 @@ impl OpenCell {
 
 #[cold]
 fn example(record: &BlockRecord, clock: Clock) -> SlowIo {
-    SlowIo {
-        ended_ns: clock.since_start(record.ended_ns),
-        latency_ns: record.latency_ns,
-        device_ns: (record.flags & TIMED != 0).then(|| record.layers_ns()[2]),
-        device: record.device,
-        sector: record.sector,
-        bytes: record.bytes,
-        status: record.status,
-        request: (record.request_device != DeviceId::NONE).then(|| ServedBy {
-            device: record.request_device,
-            queue: record.queue,
-            retries: record.retries,
-            nvme_status: record.nvme_status(),
-        }),
-    }
+    let BlockRecord { latency_ns, device, sector, bytes, status, queue, retries, .. } = *record;
+    let ended_ns = clock.since_start(record.ended_ns);
+    let device_ns = (record.flags & TIMED != 0).then(|| record.layers_ns()[2]);
+    let served_by = ServedBy {
+        device: record.request_device,
+        queue,
+        retries,
+        nvme_status: record.nvme_status(),
+    };
+    let request = (served_by.device != DeviceId::NONE).then_some(served_by);
+    SlowIo { ended_ns, latency_ns, device_ns, device, sector, bytes, status, request }
 }
 
 /// The rest of `latency_ns` was spent in stacked drivers.

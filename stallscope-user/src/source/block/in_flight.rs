@@ -62,15 +62,9 @@ impl InFlightTable {
             if age_ns(io) < HUNG_AFTER_NS || *on_device > HUNG_LISTED_PER_DEVICE {
                 continue;
             }
-            seen.hung.push(PendingIo {
-                owner: io.owner,
-                device: io.device,
-                op: Op::from_code(io.op),
-                sector: io.sector,
-                bytes: io.bytes,
-                age_ns: age_ns(io),
-                stage: stage(io, &entries),
-            });
+            let InFlightEntry { owner, device, sector, bytes, .. } = *io;
+            let (op, age_ns, stage) = (Op::from_code(io.op), age_ns(io), stage(io, &entries));
+            seen.hung.push(PendingIo { owner, device, op, sector, bytes, age_ns, stage });
         }
         seen
     }

@@ -9,12 +9,6 @@ use crate::source::error::Error;
 /// `PROC_PID_INIT_INO`: the first PID namespace has the same inode on every kernel.
 const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
-pub fn check() -> Result<(), Error> {
-    privileges()?;
-    pid_namespace()?;
-    lockdown()
-}
-
 pub fn privileges() -> Result<(), Error> {
     let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
     let has = |capability| held.intersects(capability | CapabilitySet::SYS_ADMIN);

@@ -101,9 +101,7 @@ impl GpuFeed {
         while let Some(report) = self.first.take().or_else(|| self.reports.try_recv().ok()) {
             self.starting_since = None;
             match report {
-                Report::Unavailable(reason) => {
-                    self.note(interval, format!("no GPU data: {reason}"))
-                }
+                Report::Unavailable(why) => self.note(interval, format!("no GPU data: {why}")),
                 Report::Inventory(gpus) => {
                     let watch =
                         |gpu: &Gpu| Watched { gpu: gpu.clone(), heard_at: Some(Instant::now()) };
@@ -155,30 +153,27 @@ impl GpuFeed {
         for note in reading.notes {
             self.note(interval, note);
         }
-        self.set_state(interval, index, reading.problem, (!reading.is_last).then(Instant::now));
+        let Some(watched) = self.gpus.get_mut(&index) else { return };
+        watched.heard_at = (!reading.is_last).then(Instant::now);
+        self.set_problem(interval, index, reading.problem);
     }
 
     fn note_silences(&mut self, interval: &mut Interval) {
-        if self.starting_since.take_if(|since| since.elapsed() > CALL_PATIENCE).is_some() {
+        let is_late = |since: &mut Instant| since.elapsed() > CALL_PATIENCE;
+        if self.starting_since.take_if(is_late).is_some() {
             self.note(interval, "no GPU data yet: NVML is slow to start, or hangs".into());
         }
-        let is_silent =
-            |watched: &Watched| watched.heard_at.is_some_and(|at| at.elapsed() > CALL_PATIENCE);
-        let silent = self.gpus.iter().filter(|(_, watched)| is_silent(watched));
-        for index in Vec::from_iter(silent.map(|(index, _)| *index)) {
-            self.set_state(interval, index, Some("an NVML call hangs".into()), None);
+        let silent = self
+            .gpus
+            .iter_mut()
+            .filter_map(|(index, watched)| watched.heard_at.take_if(is_late).and(Some(*index)));
+        for index in Vec::from_iter(silent) {
+            self.set_problem(interval, index, Some("an NVML call hangs".into()));
         }
     }
 
-    fn set_state(
-        &mut self,
-        interval: &mut Interval,
-        index: u32,
-        problem: Option<String>,
-        heard_at: Option<Instant>,
-    ) {
+    fn set_problem(&mut self, interval: &mut Interval, index: u32, problem: Option<String>) {
         let Some(watched) = self.gpus.get_mut(&index) else { return };
-        watched.heard_at = heard_at;
         if watched.gpu.problem != problem {
             watched.gpu.problem = problem.clone();
             interval.gpus.insert(index, watched.gpu.clone());

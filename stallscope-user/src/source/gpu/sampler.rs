@@ -116,11 +116,8 @@ impl<'nvml> Sampler<'nvml> {
     }
 
     fn read_utilization(&mut self, samples: &mut Vec<GpuSample>) -> Result<(), NvmlError> {
-        let kinds = [
-            (Sampling::GpuUtilization, &mut self.utilization),
-            (Sampling::MemoryUtilization, &mut self.memory),
-        ];
-        for (kind, series) in kinds {
+        let kinds = [Sampling::GpuUtilization, Sampling::MemoryUtilization];
+        for (kind, series) in kinds.into_iter().zip([&mut self.utilization, &mut self.memory]) {
             // The whole buffer each time: one junk timestamp given back would hide all the rest.
             let buffer = self.device.samples(kind, None).unwrap_or_default();
             let buffer = buffer.iter().map(|sample| (sample.timestamp, as_float(&sample.value)));

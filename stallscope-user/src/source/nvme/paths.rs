@@ -89,10 +89,8 @@ impl PathWatcher {
         at_ns: u64,
     ) {
         let namespaces = devices.iter().filter(|(_, device)| device.kind == DeviceKind::Namespace);
-        let refreshed: Vec<_> = namespaces
-            .map(|(id, device)| (*id, devices::describe(*id, &device.kernel_name)))
-            .collect();
-        for (id, namespace) in refreshed {
+        for id in Vec::from_iter(namespaces.map(|(id, _)| *id)) {
+            let namespace = devices::describe(id, &devices[&id].kernel_name);
             let mut paths = namespace.lower.iter().filter_map(|path| devices.get(path));
             let kind = if paths.any(|path| facts(path).is_usable()) {
                 let since_ns = self.outages_since_ns.remove(&id);

@@ -68,10 +68,9 @@ impl Cgroups {
             let root = hierarchy.map(|hierarchy| hierarchy.namespace_root.clone());
             let Some(mut path) = root.filter(|root| root != Path::new("/")) else { continue };
             for part in membership.pathname.split('/').filter(|part| !part.is_empty()) {
-                if part == ".." {
-                    path.pop();
-                } else {
-                    path.push(part);
+                match part {
+                    ".." => _ = path.pop(),
+                    _ => path.push(part),
                 }
             }
             membership.pathname = path.to_string_lossy().into_owned();

@@ -73,12 +73,10 @@ impl Namer {
             return;
         }
         let kubelets = kubelets_names();
-        self.sought.retain(|id, until_ns| match name_of(id, &kubelets) {
-            Some(name) => {
-                interval.workload_names.insert(id.clone(), name);
-                false
-            }
-            None => interval.end_ns < *until_ns,
+        self.sought.retain(|id, until_ns| {
+            let Some(name) = name_of(id, &kubelets) else { return interval.end_ns < *until_ns };
+            interval.workload_names.insert(id.clone(), name);
+            false
         });
     }
 }

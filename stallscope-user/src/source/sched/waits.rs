@@ -114,19 +114,13 @@ impl WaitAggregator {
     }
 
     pub fn blocked(&self, long: &LongWait) -> Blocked {
-        let path = match self.names.get(long.wait.name) {
-            Some(Named::File { filesystem, path, .. }) => {
-                Some(FilePath::Within(*filesystem, path.clone()))
-            }
+        let LongWait { thread, wait, age_ns } = *long;
+        let path = match self.names.get(wait.name).cloned() {
+            Some(Named::File { filesystem, path, .. }) => Some(FilePath::Within(filesystem, path)),
             _ => None,
         };
-        Blocked {
-            tid: long.thread.tid,
-            cell: cell(long.thread.owner, &long.wait),
-            path,
-            age_ns: long.age_ns,
-            is_older: long.wait.flags & EARLIER != 0,
-        }
+        let is_older = wait.flags & EARLIER != 0;
+        Blocked { tid: thread.tid, cell: cell(thread.owner, &wait), path, age_ns, is_older }
     }
 
     pub fn move_into(&mut self, interval: &mut Interval) {
