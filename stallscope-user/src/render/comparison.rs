@@ -8,32 +8,24 @@ use super::{
     text::write_sections,
     units::{self, list, or_dash, percent},
 };
-use crate::query::{Comparison, Difference, Estimate, Measure, Pair, Point, Sweep, Text};
+use crate::query::{Comparison, Cost, Difference, Estimate, Measure, Pair, Point, Sweep, Text};
 
 const BAR_WIDTH: f64 = 20.0;
 
 pub fn write_text(output: &mut dyn Write, comparison: &Comparison) -> io::Result<()> {
-    let section = |title, tables| Section { topic: Topic::Verdict, title, tables };
-    let mut sections = Vec::new();
+    let mut tables = Vec::new();
     if let Some(sweep) = &comparison.sweep {
-        sections.push(section("", vec![Table::prose([sweep.conclusion.to_string()])]));
-        sections.push(section("", vec![plot(sweep)]));
+        tables.extend([Table::prose([sweep.conclusion.to_string()]), plot(sweep)]);
     }
     for pair in &comparison.comparisons {
         let warnings = pair.warnings.iter().map(|Text(warning)| format!("Warning: {warning}."));
-        sections.push(section(
-            "",
-            vec![Table::prose(
-                [pair.conclusion.to_string()]
-                    .into_iter()
-                    .chain(saving(comparison, pair))
-                    .chain(warnings),
-            )],
-        ));
-        sections.push(section("", vec![differences(pair)]));
+        let opening =
+            Table::prose([pair.conclusion.to_string()]).with_notes(saving(comparison, pair));
+        tables.extend([opening.with_notes(warnings), differences(pair)]);
     }
-    sections.push(section("", vec![runs(comparison).with_notes([UNCERTAINTY.into()])]));
-    write_sections(output, sections)
+    tables.push(runs(comparison).with_notes([UNCERTAINTY.into()]));
+    let section = |table| Section { topic: Topic::Verdict, title: "", tables: vec![table] };
+    write_sections(output, tables.into_iter().map(section))
 }
 
 pub(super) const UNCERTAINTY: &str = "± is a 95% interval, from the variation within each run; it does not cover what differs from day to day.";
@@ -76,47 +68,24 @@ pub(super) fn differences(pair: &Pair) -> Table {
         let [baseline, other] = [baseline, other]
             .map(|estimate| or_dash(estimate, |estimate| with_uncertainty(measure, estimate)));
         let change = or_dash(change, |change| {
-            format!(
-                "{}{}",
-                if change.value < 0.0 { '-' } else { '+' },
-                with_uncertainty(measure, change)
-            )
+            let sign = if change.value < 0.0 { '-' } else { '+' };
+            format!("{sign}{}", with_uncertainty(measure, change))
         });
-        table.add([
-            NAMES[measure as usize].into(),
-            baseline,
-            other,
-            change,
-            or_dash(significant, |is| if is { "yes" } else { "no" }.into()),
-        ]);
+        let significant = or_dash(significant, |is| if is { "yes" } else { "no" }.into());
+        table.add(&[&NAMES[measure as usize], &baseline, &other, &change, &significant]);
     }
     table
 }
 
 pub(super) fn runs(comparison: &Comparison) -> Table {
-    let has_cost = comparison.runs[0].cost.is_some();
-    let mut table = Table::new(&format!(
-        "<RUN <HOST <STARTED LENGTH GPUS READERS <CAUSE STALL{}",
-        if has_cost { " COST-A-DAY" } else { "" }
-    ));
+    let cost = if comparison.runs[0].cost.is_some() { " COST-A-DAY" } else { "" };
+    let mut table =
+        Table::new(&format!("<RUN <HOST <STARTED LENGTH GPUS READERS <CAUSE STALL{cost}"));
     for run in &comparison.runs {
-        let cells = [
-            run.name.clone(),
-            run.host.clone(),
-            units::utc(&run.started_at),
-            format!("{:.1}s", run.duration_s),
-            run.gpus.to_string(),
-            list(run.threads),
-            run.verdict.cause.to_string(),
-            percent(run.verdict.stall()),
-        ];
-        table.add(
-            cells.into_iter().chain(
-                run.cost
-                    .as_ref()
-                    .map(|cost| or_dash(cost.stalled_per_day, |amount| cost.money(amount))),
-            ),
-        );
+        let (started, length) = (units::utc(&run.started_at), units::seconds(run.duration_s));
+        table.add(&[&run.name, &run.host, &started, &length, &run.gpus, &list(run.threads)]);
+        table.and([run.verdict.cause.to_string(), percent(run.verdict.stall())]);
+        table.and(run.cost.as_ref().map(Cost::per_day));
     }
     table
 }
@@ -128,13 +97,10 @@ fn plot(sweep: &Sweep) -> Table {
     let (most_bytes, most_us) =
         (most(|point| point.read_bytes_per_s), most(|point| point.read_p99_us));
     let bar = |share: f64| "█".repeat((BAR_WIDTH * share).ceil() as usize);
-    let mut table = Table::new(&format!(
-        "{} THROUGHPUT < P99 < <",
-        sweep.axis.to_uppercase().replace('_', "-")
-    ));
+    let axis = sweep.axis.to_uppercase().replace('_', "-");
+    let mut table = Table::new(&format!("{axis} THROUGHPUT < P99 < <"));
     for point in &sweep.points {
-        table.add([
-            point.concurrency.to_string(),
+        table.add(&[&point.concurrency]).and([
             with_uncertainty(Measure::ReadBytesPerS, point.read_bytes_per_s),
             bar(point.read_bytes_per_s.value / most_bytes),
             with_uncertainty(Measure::ReadP99Us, point.read_p99_us),

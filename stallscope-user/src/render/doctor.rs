@@ -14,13 +14,7 @@ impl Stack<'_> {
             (DeviceKind::Path, Some(facts)) => fabric::connection(self.transport, facts),
             _ => fabric::description(self.device),
         };
-        lines.push(format!(
-            "{:indent$}└ {}  {}",
-            "",
-            self.name,
-            description.join(", "),
-            indent = 2 * depth
-        ));
+        lines.push(format!("{}└ {}  {}", "  ".repeat(depth), self.name, description.join(", ")));
         self.lower.iter().for_each(|lower| lower.add_lines(depth + 1, lines));
     }
 }

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     model::{Device, DeviceKind, NvmeFacts},
-    query::{DeviceRow, EventRow, Percentiles, QueueRow, Summary},
+    query::{DeviceRow, EventRow, QueueRow, Summary},
 };
 
 /// The JSON lists them all.
@@ -21,36 +21,30 @@ fn on_host(summary: &Summary, host: &str, text: &str) -> String {
 
 pub fn slowest(summary: &Summary, listed: usize) -> Table {
     let has_nvme = summary.slowest.iter().any(|row| row.nqn.is_some());
-    let mut table = Table::new(&format!(
-        "<ENDED-UTC TOTAL IN-DEVICE <OP SIZE <DEVICE LBA <STATUS{}",
-        if has_nvme { " NSID <NQN" } else { "" }
-    ));
+    let nvme = if has_nvme { " NSID <NQN" } else { "" };
+    let mut table =
+        Table::new(&format!("<ENDED-UTC TOTAL IN-DEVICE <OP SIZE <DEVICE LBA <STATUS{nvme}"));
     for row in summary.slowest.iter().take(listed) {
-        table.add(
-            [
-                row.ended_at.replace('T', " ").replace('Z', ""),
-                units::time_us(row.latency_us),
-                or_dash(row.device_us, units::time_us),
-                units::op(row.op).into(),
-                units::bytes(row.bytes.into()),
-                on_host(summary, &row.host, &row.device),
-                list(row.lba),
-                row.status.clone(),
-            ]
-            .into_iter()
-            .chain([list(row.nsid), list(&row.nqn)].into_iter().filter(|_| has_nvme)),
-        );
+        let ended = row.ended_at.replace('T', " ").replace('Z', "");
+        let [total, in_device] = [Some(row.latency_us), row.device_us].map(units::time_us);
+        table.add(&[
+            &ended,
+            &total,
+            &in_device,
+            &units::op(row.op),
+            &units::bytes(row.bytes.into()),
+        ]);
+        table.and([on_host(summary, &row.host, &row.device), list(row.lba), row.status.clone()]);
+        if has_nvme {
+            table.and([list(row.nsid), list(&row.nqn)]);
+        }
     }
     table
 }
 
 fn labelled(pairs: &[(&str, Option<String>)]) -> Vec<String> {
-    pairs
-        .iter()
-        .filter_map(|(label, value)| {
-            Some(format!("{label} {}", value.as_ref()?).trim_start().to_owned())
-        })
-        .collect()
+    let known = pairs.iter().filter_map(|(label, value)| Some((label, value.as_ref()?)));
+    known.map(|(label, value)| format!("{label} {value}").trim_start().to_owned()).collect()
 }
 
 /// How a device is reached, and in what state.
@@ -90,7 +84,7 @@ pub fn measurements(row: &DeviceRow) -> Vec<String> {
     });
     let mut parts = labelled(&[
         ("SLOW:", nvme.slower_by.map(|factor| format!("{factor:.1}× its fastest sibling"))),
-        ("share", nvme.share.map(|share| percent(share))),
+        ("share", nvme.share.map(percent)),
         ("round trip", round_trip),
         ("", nvme.temperature_c.map(|degrees| format!("{degrees:.0} °C"))),
     ]);
@@ -102,15 +96,12 @@ pub fn nvme(summary: &Summary) -> Table {
     let mut table = Table::new("<DEVICE <DETAILS");
     for (row, nvme) in summary.devices.iter().filter_map(|row| Some((row, row.nvme.as_ref()?))) {
         // A path's identity is its namespace's.
-        let identity = if row.kind == DeviceKind::Path {
-            Vec::new()
-        } else {
-            identity(&row.model, &nvme.facts)
-        };
+        let is_path = row.kind == DeviceKind::Path;
+        let identity = if is_path { Vec::new() } else { identity(&row.model, &nvme.facts) };
         let lines = [connection(&row.transport, &nvme.facts), identity, measurements(row)];
         for (index, parts) in lines.iter().filter(|parts| !parts.is_empty()).enumerate() {
-            table
-                .add([if index == 0 { row.name.clone() } else { String::new() }, parts.join(", ")]);
+            let name = if index == 0 { row.name.as_str() } else { "" };
+            table.add(&[&name, &parts.join(", ")]);
         }
     }
     table
@@ -124,38 +115,22 @@ pub fn queues<'a>(rows: impl IntoIterator<Item = &'a DeviceRow>) -> Table {
             row.nvme.iter().flat_map(|nvme| nvme.queues.iter().flatten()).collect();
         queues.sort_by(|one, other| other.queue_depth.total_cmp(&one.queue_depth));
         for queue in queues.into_iter().take(QUEUES_LISTED) {
-            let [p50, p99] = middle_and_tail(queue.device_us);
-            table.add([
-                row.name.clone(),
-                queue.queue.to_string(),
-                queue.requests.to_string(),
-                p50,
-                p99,
-                format!("{:.2}", queue.queue_depth),
-            ]);
+            let [p50, _, p99, _] = units::percentiles(queue.device_us, units::time_us);
+            let depth = format!("{:.2}", queue.queue_depth);
+            table.add(&[&row.name, &queue.queue, &queue.requests, &p50, &p99, &depth]);
         }
     }
     table
 }
 
-fn middle_and_tail(times: Option<Percentiles>) -> [String; 2] {
-    [times.map(|times| times.p50), times.map(|times| times.p99)]
-        .map(|time| or_dash(time, units::time_us))
-}
-
 pub fn failures(summary: &Summary) -> Table {
     let mut table = Table::new("<DEVICE REQUESTS <OUTCOME <NVME-STATUS");
-    for (row, failure) in summary
-        .devices
-        .iter()
-        .flat_map(|row| row.failures.iter().map(move |failure| (row, failure)))
-    {
-        table.add([
-            on_host(summary, &row.host, &row.name),
-            failure.requests.to_string(),
-            failure.error.unwrap_or("recovered").to_owned(),
-            list(&failure.nvme_status),
-        ]);
+    for row in &summary.devices {
+        let device = on_host(summary, &row.host, &row.name);
+        for failure in &row.failures {
+            let outcome = failure.error.unwrap_or("recovered");
+            table.add(&[&device, &failure.requests, &outcome, &list(&failure.nvme_status)]);
+        }
     }
     table
 }
@@ -166,68 +141,40 @@ pub fn fabric_time(summary: &Summary) -> Table {
     if rows.len() > PATHS_LISTED {
         rows.sort_by_key(|row| std::cmp::Reverse(row.host_us));
     }
-    let rest = (rows.len() > PATHS_LISTED).then(|| {
-        format!("and {} faster ones; --format json lists them", rows.len() - PATHS_LISTED)
-    });
+    let rest = rows.len().saturating_sub(PATHS_LISTED);
     for row in rows.into_iter().take(PATHS_LISTED) {
-        let times = [Some(row.host_us), row.target_us, row.fabric_us]
-            .map(|time| or_dash(time, units::time_us));
-        table.add(
-            [on_host(summary, &row.host, &row.device), units::op(row.op).to_owned()]
-                .into_iter()
-                .chain(times),
-        );
+        let times = [Some(row.host_us), row.target_us, row.fabric_us].map(units::time_us);
+        table.add(&[&on_host(summary, &row.host, &row.device), &units::op(row.op)]).and(times);
     }
-    let reason = summary
-        .fabric
-        .iter()
-        .find_map(|row| row.reason)
-        .map(|reason| format!("{}: {reason}", units::DASH));
-    table.with_notes(rest).with_notes(reason)
+    let reason = summary.fabric.iter().find_map(|row| row.reason);
+    let reason = reason.map(|reason| format!("{}: {reason}", units::DASH));
+    table.with_rest(rest, "faster ones").with_notes(reason)
 }
 
 pub fn target(summary: &Summary) -> Table {
     let mut table =
         Table::new("<OP COMMANDS BYTES MEAN P50 P99 ERRORS NSID <SUBSYSTEM CNTLID <HOST");
     for row in &summary.target {
-        let [p50, p99] = middle_and_tail(row.service_us);
-        let mean = or_dash(row.service_us, |times| units::time_us(times.mean));
-        let figures = [
-            units::op(row.op).to_owned(),
-            row.commands.to_string(),
-            units::bytes(row.bytes),
-            mean,
-            p50,
-            p99,
-            row.errors.to_string(),
-        ];
-        table.add(figures.into_iter().chain([
-            row.nsid.to_string(),
-            row.nqn.clone(),
-            row.controller_id.to_string(),
-            row.host_nqn.clone(),
-        ]));
+        let [p50, _, p99, _] = units::percentiles(row.service_us, units::time_us);
+        let mean = units::time_us(row.service_us.map(|times| times.mean));
+        let (op, bytes) = (units::op(row.op), units::bytes(row.bytes));
+        table.add(&[&op, &row.commands, &bytes, &mean, &p50, &p99, &row.errors, &row.nsid]);
+        table.and([&row.nqn, &row.controller_id.to_string(), &row.host_nqn]);
     }
     table
 }
 
 pub fn event(row: &EventRow) -> String {
-    units::printable(&format!(
-        "{} {} {}",
-        units::clock((row.offset_s * 1e9) as u64),
-        row.device,
-        row.description
-    ))
+    let time = units::clock((row.offset_s * 1e9) as u64);
+    units::printable(&format!("{time} {} {}", row.device, row.description))
 }
 
 pub fn events(summary: &Summary) -> Vec<String> {
     let earlier = summary.events.len().saturating_sub(EVENTS_LISTED);
     let skipped =
         (earlier != 0).then(|| format!("{earlier} earlier ones; --format json lists them"));
-    skipped
-        .into_iter()
-        .chain(summary.events[earlier..].iter().map(|row| on_host(summary, &row.host, &event(row))))
-        .collect()
+    let listed = summary.events[earlier..].iter();
+    skipped.into_iter().chain(listed.map(|row| on_host(summary, &row.host, &event(row)))).collect()
 }
 
 pub fn health(summary: &Summary) -> Vec<Table> {
@@ -249,24 +196,11 @@ pub fn health(summary: &Summary) -> Vec<Table> {
     for link in &health.links {
         let speed =
             or_dash(link.speed_mbit_per_s, |megabits| format!("{}Gb/s", megabits as f64 / 1000.0));
-        let [rx, tx] =
-            [link.rx_bytes_per_s, link.tx_bytes_per_s].map(|rate| or_dash(rate, units::rate));
-        let risen = link
-            .rdma_counters
-            .iter()
-            .flatten()
-            .filter(|(_, count)| **count != 0)
-            .map(|(name, count)| format!("{name}={count}"));
-        table.add([
-            link.name.clone(),
-            speed,
-            rx,
-            tx,
-            percent(link.utilization),
-            list(link.drops),
-            list(link.errors),
-            list(risen),
-        ]);
+        let [rx, tx] = [link.rx_bytes_per_s, link.tx_bytes_per_s].map(units::rate);
+        let risen = link.rdma_counters.iter().flatten().filter(|(_, count)| **count != 0);
+        let risen = list(risen.map(|(name, count)| format!("{name}={count}")));
+        table.add(&[&link.name, &speed, &rx, &tx, &percent(link.utilization)]);
+        table.and([list(link.drops), list(link.errors), risen]);
     }
     vec![Table::prose(lines), table]
 }

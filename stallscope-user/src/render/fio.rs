@@ -56,27 +56,13 @@ pub fn job(profile: &Profile, source: &str, writes: bool) -> Result<String, &'st
     if either.sequential.is_none() {
         add("; No sector was seen, as on a network filesystem, so the reads are taken as random.");
     }
-    add(&format!(
-        "percentage_random={}",
-        both(&|flow| format!(
-            "{:.0}",
-            (100.0 * (1.0 - flow.sequential.unwrap_or(0.0))).max(least_random)
-        ))
-    ));
-    add(&format!(
-        "bssplit={}",
-        both(&|flow| split(flow)
-            .iter()
-            .map(|(bytes, percent)| format!("{bytes}/{percent}"))
-            .collect::<Vec<_>>()
-            .join(":"))
-    ));
-    if [read, write]
-        .into_iter()
-        .flatten()
-        .map(split)
-        .any(|sizes| sizes.iter().any(|(bytes, _)| bytes % sizes[0].0 != 0))
-    {
+    let random = |flow: &Flow| (100.0 * (1.0 - flow.sequential.unwrap_or(0.0))).max(least_random);
+    add(&format!("percentage_random={}", both(&|flow| format!("{:.0}", random(flow)))));
+    let part = |(bytes, percent): &(u64, usize)| format!("{bytes}/{percent}");
+    let parts = both(&|flow| Vec::from_iter(split(flow).iter().map(part)).join(":"));
+    add(&format!("bssplit={parts}"));
+    let mut splits = [read, write].into_iter().flatten().map(split);
+    if splits.any(|sizes| sizes.iter().any(|(bytes, _)| bytes % sizes[0].0 != 0)) {
         add("; Or fio would round each size down to a multiple of the smallest.\nbs_unaligned=1");
     }
     add(&format!("direct={}", u8::from(profile.is_direct)));
@@ -88,10 +74,8 @@ pub fn job(profile: &Profile, source: &str, writes: bool) -> Result<String, &'st
     add(
         "; The recorded bytes a second, for each job. Delete this line to find the storage's limit.",
     );
-    add(&format!(
-        "rate={}",
-        both(&|flow| format!("{:.0}", profile.bytes_per_s_of_each_thread(flow).max(1.0)))
-    ));
+    let rates = both(&|flow| format!("{:.0}", profile.bytes_per_s_of_each_thread(flow).max(1.0)));
+    add(&format!("rate={rates}"));
     add(&format!("time_based=1\nruntime={:.0}", profile.active_s.clamp(5.0, LONGEST_RUN_S)));
     add("norandommap=1\nrandrepeat=0\ngroup_reporting=1");
     Ok(job)

@@ -20,10 +20,8 @@ impl LatencyAxis {
             .reduce(|(low, high), (min, max)| (low.min(min), high.max(max)))
             .unwrap_or((100_000, 1_000_000));
         let lowest_decade = fastest_ns.max(100).ilog10();
-        Self {
-            lowest_decade,
-            decades: (slowest_ns.max(1).ilog10() + 1).saturating_sub(lowest_decade).max(2),
-        }
+        let decades = (slowest_ns.max(1).ilog10() + 1).saturating_sub(lowest_decade).max(2);
+        Self { lowest_decade, decades }
     }
 
     /// Counts from the bottom.

@@ -49,9 +49,8 @@ pub fn line(checked: &Checked) -> String {
         (Outcome::Passed, _) => "within",
         (Outcome::Unanswered, _) => "against",
     };
-    let baseline = checked
-        .baseline
-        .map_or(String::new(), |value| format!(" (the baseline has {})", quantity.format(value)));
+    let baseline = checked.baseline.map(|value| quantity.format(value));
+    let baseline = baseline.map_or(String::new(), |value| format!(" (the baseline has {value})"));
     let reason =
         checked.reason.as_ref().map_or(String::new(), |Text(reason)| format!(". {reason}"));
     let (name, limit) = (quantity.name(), quantity.format(limit));

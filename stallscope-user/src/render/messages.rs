@@ -11,7 +11,8 @@ pub fn message(text: &str) {
 
 /// A reader that has gone, such as `head`, is no failure.
 pub fn unless_pipe_closed(written: io::Result<()>) -> io::Result<()> {
-    written.or_else(
-        |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) },
-    )
+    match written {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
 }

@@ -1,7 +1,7 @@
 //! The tables of a report, for the text and the page alike.
 
 use super::{block_io, fabric, nodes, table::Table, verdict, waits};
-use crate::query::Summary;
+use crate::query::{Cluster, Summary};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Topic {
@@ -31,71 +31,46 @@ impl Section {
 /// With many nodes, each one's own tables are left to a report on it alone.
 pub fn of(summary: &Summary, slowest_listed: usize) -> Vec<Section> {
     use Topic::*;
-    let own = |table: fn(&Summary) -> Table| {
-        Vec::from_iter(summary.cluster.is_none().then(|| table(summary)))
-    };
+    let own = |table: Table| Vec::from_iter(summary.cluster.is_none().then_some(table));
+    let of_cluster =
+        |table: fn(&Cluster) -> Table| Vec::from_iter(summary.cluster.iter().map(table));
+    let processes = block_io::processes(
+        &summary.processes,
+        summary.other_processes.as_ref().map(|other| &other.io),
+    );
+    let neighbours = block_io::processes(
+        &summary.neighbours,
+        summary.other_neighbours.as_ref().map(|other| &other.io),
+    );
+    let kernel_work = block_io::kernel_work(summary);
     let files =
         [waits::files("FILE", &summary.files), waits::files("DIRECTORY", &summary.directories)];
     let caches = verdict::by_job(summary, |job| Table::prose(verdict::page_cache(job)));
     let sections = [
-        (
-            Nodes,
-            "Straggling ranks",
-            Vec::from_iter(summary.cluster.as_ref().map(nodes::stragglers)),
-        ),
-        (Nodes, "Nodes", Vec::from_iter(summary.cluster.as_ref().map(nodes::nodes))),
+        (Nodes, "Straggling ranks", of_cluster(nodes::stragglers)),
+        (Nodes, "Nodes", of_cluster(nodes::nodes)),
         (Phases, "Phases", verdict::by_job(summary, verdict::phases)),
         (Stalls, "Stalls", verdict::by_job(summary, verdict::episodes)),
-        (Loader, "Time of each process's threads", own(waits::process_time)),
-        (Files, "Waits on mounts", own(waits::mounts)),
-        (
-            Files,
-            "NFS calls, by all users of the mount",
-            own(|summary| waits::calls(&summary.mounts)),
-        ),
-        (Files, "Waits on peers", own(waits::peers)),
+        (Loader, "Time of each process's threads", own(waits::process_time(summary))),
+        (Files, "Waits on mounts", own(waits::mounts(summary))),
+        (Files, "NFS calls, by all users of the mount", own(waits::calls(&summary.mounts))),
+        (Files, "Waits on peers", own(waits::peers(summary))),
         (Files, "Costliest data", files.into_iter().chain(caches).collect()),
-        (Processes, "Ranks, jobs and containers", own(verdict::ranks)),
-        (
-            Processes,
-            "Block I/O of each process",
-            own(|summary| {
-                block_io::processes(
-                    &summary.processes,
-                    summary.other_processes.as_ref().map(|other| &other.io),
-                )
-            }),
-        ),
-        (
-            Processes,
-            "Neighbours on the same devices",
-            own(|summary| {
-                block_io::processes(
-                    &summary.neighbours,
-                    summary.other_neighbours.as_ref().map(|other| &other.io),
-                )
-            }),
-        ),
-        (Processes, "The kernel's own I/O, whose process is not known", own(block_io::kernel_work)),
-        (
-            Devices,
-            "Devices, for all their users",
-            own(|summary| block_io::devices(&summary.devices)),
-        ),
-        (Devices, "Mean time in each layer", own(|summary| block_io::layers(&summary.devices))),
+        (Processes, "Ranks, jobs and containers", own(verdict::ranks(summary))),
+        (Processes, "Block I/O of each process", own(processes)),
+        (Processes, "Neighbours on the same devices", own(neighbours)),
+        (Processes, "The kernel's own I/O, whose process is not known", own(kernel_work)),
+        (Devices, "Devices, for all their users", own(block_io::devices(&summary.devices))),
+        (Devices, "Mean time in each layer", own(block_io::layers(&summary.devices))),
         (Devices, "Slowest commands", vec![fabric::slowest(summary, slowest_listed)]),
-        (Devices, "NVMe", own(fabric::nvme)),
-        (
-            Devices,
-            "Device time on the deepest NVMe queues",
-            own(|summary| fabric::queues(&summary.devices)),
-        ),
+        (Devices, "NVMe", own(fabric::nvme(summary))),
+        (Devices, "Device time on the deepest NVMe queues", own(fabric::queues(&summary.devices))),
         (Devices, "Requests that failed or were retried", vec![fabric::failures(summary)]),
         (Devices, "Mean time over the fabric", vec![fabric::fabric_time(summary)]),
-        (Devices, "Service time of this node's NVMe target", own(fabric::target)),
+        (Devices, "Service time of this node's NVMe target", own(fabric::target(summary))),
         (Devices, "Events", vec![Table::prose(fabric::events(summary))]),
         (Processes, "Node", fabric::health(summary)),
-        (Processes, "GPUs", own(block_io::gpus)),
+        (Processes, "GPUs", own(block_io::gpus(summary))),
         (Unmeasured, "", vec![quality(summary)]),
     ];
     let sections =

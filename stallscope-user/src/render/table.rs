@@ -1,5 +1,7 @@
 //! Columns of text and the lines under them, which a terminal and a page lay out alike.
 
+use std::fmt::Display;
+
 use unicode_width::UnicodeWidthStr;
 
 use super::units::printable;
@@ -16,14 +18,9 @@ impl Table {
     /// Headings are parted by spaces. One that starts with `<` is aligned left.
     pub fn new(headings: &str) -> Self {
         let headings = headings.split(' ');
-        Self {
-            gap: "  ",
-            notes: Vec::new(),
-            left_aligned: headings.clone().map(|heading| heading.starts_with('<')).collect(),
-            rows: vec![
-                headings.map(|heading| heading.trim_start_matches('<').to_owned()).collect(),
-            ],
-        }
+        let left_aligned = headings.clone().map(|heading| heading.starts_with('<')).collect();
+        let names = headings.map(|heading| heading.trim_start_matches('<').to_owned()).collect();
+        Self { gap: "  ", left_aligned, rows: vec![names], notes: Vec::new() }
     }
 
     /// Lines alone.
@@ -34,6 +31,13 @@ impl Table {
     pub fn with_notes(mut self, lines: impl IntoIterator<Item = String>) -> Self {
         self.notes.extend(lines.into_iter().map(|line| printable(&line)));
         self
+    }
+
+    /// Notes how many rows were left out, if any.
+    pub fn with_rest(self, count: usize, what: &str) -> Self {
+        self.with_notes(
+            (count != 0).then(|| format!("and {count} {what}; --format json lists them")),
+        )
     }
 
     pub fn has_rows(&self) -> bool {
@@ -54,8 +58,17 @@ impl Table {
         Self { gap: " ", ..self }
     }
 
-    pub fn add(&mut self, cells: impl IntoIterator<Item = String>) {
-        self.rows.push(cells.into_iter().map(|cell| printable(&cell)).collect());
+    /// Starts a row.
+    pub fn add(&mut self, cells: &[&dyn Display]) -> &mut Self {
+        self.rows.push(Vec::new());
+        self.and(cells)
+    }
+
+    /// Continues the last row.
+    pub fn and(&mut self, cells: impl IntoIterator<Item = impl Display>) -> &mut Self {
+        let row = self.rows.last_mut().expect("the headings are a row");
+        row.extend(cells.into_iter().map(|cell| printable(&cell.to_string())));
+        self
     }
 
     /// There are no headings without rows.

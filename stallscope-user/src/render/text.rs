@@ -24,7 +24,7 @@ const TIMELINE_COLUMNS: usize = 70;
 pub fn write_progress(output: &mut dyn Write, progress: &Progress) -> io::Result<()> {
     let recent = &progress.summary;
     let [read, written] = [progress.read_bytes_per_s, progress.written_bytes_per_s]
-        .map(|rate| units::or_dash(rate, |rate| units::rate(rate as u64)));
+        .map(|rate| units::rate(rate.map(|rate| rate as u64)));
     let (time, headline) =
         (units::clock(progress.end_ns), headline::gpu_and_latency(recent, Op::Read));
     write!(output, "{time:>5}  read {read:>9}  write {written:>9}  {headline}")?;
@@ -54,16 +54,12 @@ pub fn write_report(
     ];
     opening
         .extend(headline::warnings(summary).iter().map(|warning| format!("Warning: {warning}.")));
-    let prose =
-        |title, lines| Section { topic: Topic::Verdict, title, tables: vec![Table::prose(lines)] };
+    let section = |title, tables| Section { topic: Topic::Verdict, title, tables };
     let first = [
-        prose("", verdict::opening(summary)),
-        prose("", opening),
-        Section {
-            tables: verdict::by_job(summary, |job| Table::prose(verdict::advice(job))),
-            ..prose("What to do", Vec::new())
-        },
-        prose("Read latency over time", timeline),
+        section("", vec![Table::prose(verdict::opening(summary))]),
+        section("", vec![Table::prose(opening)]),
+        section("What to do", verdict::by_job(summary, |job| Table::prose(verdict::advice(job)))),
+        section("Read latency over time", vec![Table::prose(timeline)]),
     ];
     write_sections(output, first.into_iter().chain(sections::of(summary, SLOWEST_LISTED)))
 }
@@ -99,31 +95,19 @@ pub fn timeline(trace: &Trace) -> Vec<String> {
             heatmap::level(bands[row], most, SHADES.len()).map_or(' ', |level| SHADES[level])
         };
         let edge = if label.is_some() { '┤' } else { '│' };
-        let line = format!(
-            "{:>7} {edge}{}",
-            label.unwrap_or_default(),
-            String::from_iter(grid.iter().map(shade))
-        );
+        let cells = String::from_iter(grid.iter().map(shade));
+        let line = format!("{:>7} {edge}{cells}", label.unwrap_or_default());
         lines.push(line.trim_end().to_owned());
     }
     for (gpu, shares) in &timeline.gpus {
-        let track: String = shares
-            .iter()
-            .map(|share| share.map_or('-', |share| heatmap::bar(share, 0, 1)))
-            .collect();
+        let bar = |share: &Option<f64>| share.map_or('-', |share| heatmap::bar(share, 0, 1));
+        let track = String::from_iter(shares.iter().map(bar));
         lines.push(format!("{:>7} │{track}", format!("GPU {gpu}")));
     }
-    lines.push(format!(
-        "{:>7} └{}",
-        "",
-        heatmap::time_axis(0, grid.len(), timeline.column_ns, &[]).trim_end()
-    ));
-    lines.push(format!(
-        "{:>9}1 {} {} reads a cell",
-        "",
-        String::from_iter(SHADES),
-        units::count(most)
-    ));
+    let time_axis = heatmap::time_axis(0, grid.len(), timeline.column_ns, &[]);
+    lines.push(format!("{:>7} └{}", "", time_axis.trim_end()));
+    let (shades, most) = (String::from_iter(SHADES), units::count(most));
+    lines.push(format!("{:>9}1 {shades} {most} reads a cell", ""));
     lines
 }
 

@@ -2,7 +2,7 @@
 
 use unicode_width::UnicodeWidthChar;
 
-use crate::model::Op;
+use crate::{model::Op, query::Percentiles};
 
 /// What was not measured.
 pub const DASH: &str = "-";
@@ -49,16 +49,25 @@ pub fn time_ns(ns: u64) -> String {
     scaled(ns as f64, 1000.0, &["ns", "µs", "ms", "s"])
 }
 
-pub fn time_us(us: u64) -> String {
-    if us == 0 { "<1µs".into() } else { time_ns(us.saturating_mul(1000)) }
+pub fn time_us(us: impl Into<Option<u64>>) -> String {
+    or_dash(us.into(), |us| if us == 0 { "<1µs".into() } else { time_ns(us.saturating_mul(1000)) })
+}
+
+/// p50, p95, p99 and the maximum.
+pub fn percentiles(times: Option<Percentiles>, unit: fn(u64) -> String) -> [String; 4] {
+    std::array::from_fn(|rank| or_dash(times, |times| unit(times.ranks()[rank])))
+}
+
+pub fn seconds(seconds: f64) -> String {
+    format!("{seconds:.1}s")
 }
 
 pub fn bytes(bytes: u64) -> String {
     scaled(bytes as f64, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB", "PiB"])
 }
 
-pub fn rate(bytes_per_second: u64) -> String {
-    bytes(bytes_per_second) + "/s"
+pub fn rate(bytes_per_second: impl Into<Option<u64>>) -> String {
+    or_dash(bytes_per_second.into(), |rate| bytes(rate) + "/s")
 }
 
 pub fn count(value: f64) -> String {

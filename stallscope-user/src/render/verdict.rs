@@ -4,16 +4,12 @@ use std::collections::BTreeSet;
 
 use super::{
     table::Table,
-    units::{self, list, or_dash, percent},
+    units::{self, list, or_dash, percent, seconds},
 };
 use crate::query::{AdviceRow, EpisodeRow, JobRow, PhaseKind, Summary, Text};
 
 /// The JSON lists them all.
 const ROWS_LISTED: usize = 10;
-
-fn clock(seconds: f64) -> String {
-    format!("{seconds:.1}s")
-}
 
 /// Each job's sentence over its evidence, the worst first.
 pub fn opening(summary: &Summary) -> Vec<String> {
@@ -31,21 +27,15 @@ pub fn opening(summary: &Summary) -> Vec<String> {
 /// For the line of each second.
 pub fn briefly(summary: &Summary) -> Option<String> {
     let verdict = &summary.verdict;
-    let stall = verdict.stall()?;
-    Some(format!(
-        "{}{}, stall {}",
-        verdict.cause,
-        if verdict.partial { " (partial)" } else { "" },
-        percent(stall)
-    ))
+    let partial = if verdict.partial { " (partial)" } else { "" };
+    Some(format!("{}{partial}, stall {}", verdict.cause, percent(verdict.stall()?)))
 }
 
 /// With several jobs, each one's lines stand under its name.
 pub fn by_job(summary: &Summary, table: impl Fn(&JobRow) -> Table) -> Vec<Table> {
     let mut all = Vec::new();
-    for (job, table) in
-        summary.jobs.iter().map(|job| (job, table(job))).filter(|(_, table)| !table.is_empty())
-    {
+    let tables = summary.jobs.iter().map(|job| (job, table(job)));
+    for (job, table) in tables.filter(|(_, table)| !table.is_empty()) {
         all.extend((summary.jobs.len() > 1).then(|| Table::prose([format!("Job {}:", job.name)])));
         all.push(table);
     }
@@ -55,11 +45,8 @@ pub fn by_job(summary: &Summary, table: impl Fn(&JobRow) -> Table) -> Vec<Table>
 /// Each rank that a scheduler, a runtime or its launcher has a name for.
 pub fn ranks(summary: &Summary) -> Table {
     let mut table = Table::new("PID <GPU <IS");
-    let of_ranks = summary
-        .jobs
-        .iter()
-        .flat_map(|job| &job.ranks)
-        .map(|rank| (rank.pid, &rank.gpus, &rank.identity));
+    let ranks = summary.jobs.iter().flat_map(|job| &job.ranks);
+    let of_ranks = ranks.map(|rank| (rank.pid, &rank.gpus, &rank.identity));
     // One process stands for the others of its container or step.
     let mut seen = BTreeSet::new();
     let others =
@@ -67,12 +54,9 @@ pub fn ranks(summary: &Summary) -> Table {
     let of_others = others
         .filter(|row| seen.insert(&row.identity))
         .map(|row| (Some(row.pid), &row.gpus, &row.identity));
-    for (pid, gpus, identity) in of_ranks
-        .chain(of_others)
-        .filter(|(.., identity)| !identity.phrases().is_empty())
-        .take(4 * ROWS_LISTED)
-    {
-        table.add([list(pid), list(gpus), identity.phrases().join(", ")]);
+    let named = of_ranks.chain(of_others).filter(|(.., identity)| !identity.phrases().is_empty());
+    for (pid, gpus, identity) in named.take(4 * ROWS_LISTED) {
+        table.add(&[&list(pid), &list(gpus), &identity.phrases().join(", ")]);
     }
     table
 }
@@ -90,17 +74,13 @@ pub fn advice(job: &JobRow) -> Vec<String> {
     (1..).zip(&job.advice).flat_map(item).collect()
 }
 
-/// The largest by `size`, in their own order, and a line about the rest.
-fn largest<T>(rows: &[T], size: impl Fn(&T) -> f64) -> (Vec<&T>, Option<String>) {
+/// The largest by `size`, in their own order, and how many are left out.
+fn largest<T>(rows: &[T], size: impl Fn(&T) -> f64) -> (Vec<&T>, usize) {
     let mut indices = Vec::from_iter(0..rows.len());
     indices.sort_by(|&one, &other| size(&rows[other]).total_cmp(&size(&rows[one])));
     indices.truncate(ROWS_LISTED);
     indices.sort();
-    let rest = rows.len() - indices.len();
-    (
-        indices.into_iter().map(|index| &rows[index]).collect(),
-        (rest != 0).then(|| format!("and {rest} shorter ones; --format json lists them")),
-    )
+    (indices.iter().map(|&index| &rows[index]).collect(), rows.len() - indices.len())
 }
 
 pub fn phases(job: &JobRow) -> Table {
@@ -112,37 +92,25 @@ pub fn phases(job: &JobRow) -> Table {
     let (listed, rest) = largest(&job.phases, |phase| phase.duration_s);
     for phase in listed {
         let verdict = &phase.verdict;
-        let words = [
-            phase.kind.name().to_owned(),
-            clock(phase.offset_s),
-            clock(phase.duration_s),
-            verdict.cause.to_string(),
-        ];
+        let [start, length, loading] =
+            [phase.offset_s, phase.duration_s, phase.loading_s].map(seconds);
         let shares = [verdict.gpu_idle, verdict.storage_stall, verdict.network_stall].map(percent);
-        table.add(words.into_iter().chain(shares).chain([
-            or_dash(phase.fetched_bytes, units::bytes),
-            clock(phase.loading_s),
-            or_dash(phase.fetched_bytes_per_s, units::rate),
-        ]));
+        let fetched = or_dash(phase.fetched_bytes, units::bytes);
+        table.add(&[&phase.kind.name(), &start, &length, &verdict.cause]).and(shares);
+        table.and([fetched, loading, units::rate(phase.fetched_bytes_per_s)]);
     }
-    table.with_notes(rest)
+    table.with_rest(rest, "shorter ones")
 }
 
 pub fn episodes(job: &JobRow) -> Table {
     let mut table = Table::new("START LENGTH <CAUSE GPU GPU-IDLE STORAGE NETWORK");
     let (listed, rest) = largest(&job.episodes, EpisodeRow::idle_s);
     for episode in listed {
-        let words = [
-            clock(episode.offset_s),
-            clock(episode.duration_s),
-            episode.cause.to_string(),
-            list(episode.gpu),
-        ];
-        let shares = [episode.gpu_idle, episode.storage_stall, episode.network_stall]
-            .map(|share| percent(share));
-        table.add(words.into_iter().chain(shares));
+        let [start, length] = [episode.offset_s, episode.duration_s].map(seconds);
+        let shares = [episode.gpu_idle, episode.storage_stall, episode.network_stall].map(percent);
+        table.add(&[&start, &length, &episode.cause, &list(episode.gpu)]).and(shares);
     }
-    table.with_notes(rest)
+    table.with_rest(rest, "shorter ones")
 }
 
 pub fn page_cache(job: &JobRow) -> Vec<String> {

@@ -2,9 +2,9 @@
 
 use super::{
     table::Table,
-    units::{self, list, or_dash, percent},
+    units::{self, list, percent},
 };
-use crate::query::{FileRow, MountRow, Percentiles, Summary, WaitFigures};
+use crate::query::{FileRow, MountRow, Summary, WaitFigures};
 
 /// The JSON lists more.
 const ROWS_LISTED: usize = 20;
@@ -16,8 +16,7 @@ fn time(seconds: f64) -> String {
 }
 
 fn cells(figures: &WaitFigures) -> impl Iterator<Item = String> {
-    let times = figures.latency_us.map(Percentiles::ranks);
-    let times = (0..4).map(move |rank| or_dash(times, |times| units::time_us(times[rank])));
+    let times = units::percentiles(figures.latency_us, units::time_us);
     [figures.waits.to_string(), time(figures.blocked_s)].into_iter().chain(times)
 }
 
@@ -25,11 +24,7 @@ pub fn mounts(summary: &Summary) -> Table {
     let mut table = Table::new(&format!("<MOUNT <TYPE <FOR {FIGURES}"));
     for row in summary.mounts.iter().take(ROWS_LISTED) {
         for (kind, figures) in row.waits.present() {
-            table.add(
-                [list(&row.path), list(&row.filesystem), kind.to_string()]
-                    .into_iter()
-                    .chain(cells(figures)),
-            );
+            table.add(&[&list(&row.path), &list(&row.filesystem), &kind]).and(cells(figures));
         }
     }
     table
@@ -38,28 +33,18 @@ pub fn mounts(summary: &Summary) -> Table {
 pub fn peers(summary: &Summary) -> Table {
     let mut table = Table::new(&format!("<PEER {FIGURES}"));
     for row in summary.peers.iter().take(ROWS_LISTED) {
-        table.add(
-            [row.address.clone().unwrap_or("(others)".into())].into_iter().chain(cells(&row.read)),
-        );
+        table.add(&[&row.address.as_deref().unwrap_or("(others)")]).and(cells(&row.read));
     }
     table
 }
 
 pub fn calls<'a>(mounts: impl IntoIterator<Item = &'a MountRow>) -> Table {
     let mut table = Table::new("<MOUNT <OP CALLS QUEUE ROUND-TRIP RESENT");
-    for (mount, row) in
-        mounts.into_iter().flat_map(|mount| mount.rpc.iter().flatten().map(move |row| (mount, row)))
-    {
-        let [queue, round_trip] =
-            [row.queue_us, row.round_trip_us].map(|us| or_dash(us, units::time_us));
-        table.add([
-            list(&mount.path),
-            row.op.clone(),
-            row.calls.to_string(),
-            queue,
-            round_trip,
-            row.retransmits.to_string(),
-        ]);
+    for mount in mounts {
+        for row in mount.rpc.iter().flatten() {
+            let times = [row.queue_us, row.round_trip_us].map(units::time_us);
+            table.add(&[&list(&mount.path), &row.op, &row.calls]).and(times).and([row.retransmits]);
+        }
     }
     table
 }
@@ -67,7 +52,7 @@ pub fn calls<'a>(mounts: impl IntoIterator<Item = &'a MountRow>) -> Table {
 pub fn files(heading: &str, rows: &[FileRow]) -> Table {
     let mut table = Table::new(&format!("BLOCKED SHARE <{heading}"));
     for row in rows.iter().take(FILES_LISTED) {
-        table.add([time(row.blocked_s), percent(row.share), row.path.clone()]);
+        table.add(&[&time(row.blocked_s), &percent(row.share), &row.path]);
     }
     table
 }
@@ -85,12 +70,9 @@ pub fn process_time(summary: &Summary) -> Table {
             [spent.running_s, spent.cpu_wait_s, spent.device_s, spent.filesystem_s, spent.socket_s]
                 .map(time);
         // A few bytes are those of its pipes.
-        let cached = percent(
-            row.page_cache
-                .as_ref()
-                .and_then(|cache| cache.cached.filter(|_| cache.asked_bytes >= 1 << 20)),
-        );
-        table.add([row.pid.to_string(), row.comm.clone()].into_iter().chain(times).chain([cached]));
+        let cache = row.page_cache.as_ref().filter(|cache| cache.asked_bytes >= 1 << 20);
+        let cached = percent(cache.and_then(|cache| cache.cached));
+        table.add(&[&row.pid, &row.comm]).and(times).and([cached]);
     }
     table
 }

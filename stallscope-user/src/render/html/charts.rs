@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::query::{BANDS_AN_OCTAVE, Chart, ChartOf, Content, LOWEST_NS, Summary, Trace};
+use crate::query::{BANDS_AN_OCTAVE, Chart, ChartOf, Content, EventRow, LOWEST_NS, Summary, Trace};
 
 /// Of a report on many, the worst have heatmaps.
 const NODES_DRAWN: usize = 6;
@@ -57,17 +57,13 @@ pub(super) fn data(summary: &Summary, charts: &[Charts]) -> String {
             charts.iter().for_each(|own| (main, groups) = (own.main.clone(), own.details.clone()))
         }
         Some(cluster) => {
-            let named = |own: &Charts, row: &Row| Row {
-                label: format!("{}: {}", own.host, row.label),
-                ..row.clone()
+            let named_rows = |own: &Charts| {
+                let label = |row: &Row| format!("{}: {}", own.host, row.label);
+                Vec::from_iter(own.main.iter().map(|row| Row { label: label(row), ..row.clone() }))
             };
-            let worst = cluster
-                .nodes_worst_first()
-                .into_iter()
-                .filter_map(|node| charts.iter().find(|own| own.host == node.host));
-            let mut rows = worst
-                .take(NODES_DRAWN)
-                .map(|own| Vec::from_iter(own.main.iter().map(|row| named(own, row))));
+            let worst = cluster.nodes_worst_first().into_iter();
+            let worst = worst.filter_map(|node| charts.iter().find(|own| own.host == node.host));
+            let mut rows = worst.take(NODES_DRAWN).map(named_rows);
             main = rows.next().unwrap_or_default();
             groups.push(("The next worst nodes", rows.flatten().collect()));
             for own in charts {
@@ -78,15 +74,9 @@ pub(super) fn data(summary: &Summary, charts: &[Charts]) -> String {
         }
     }
     groups.retain(|(_, rows)| !rows.is_empty());
-    let episodes = summary
-        .jobs
-        .iter()
-        .flat_map(|job| &job.episodes)
-        .map(|episode| (episode.offset_s, episode.duration_s, episode.cause));
-    let events = summary
-        .events
-        .iter()
-        .map(|event| (event.offset_s, format!("{} {}", event.device, event.description)));
+    let episodes = summary.jobs.iter().flat_map(|job| &job.episodes);
+    let episodes = episodes.map(|episode| (episode.offset_s, episode.duration_s, episode.cause));
+    let event = |row: &EventRow| (row.offset_s, format!("{} {}", row.device, row.description));
     let data = serde_json::json!({
         "started_at": summary.started_at,
         "duration_s": summary.duration_s,
@@ -96,7 +86,7 @@ pub(super) fn data(summary: &Summary, charts: &[Charts]) -> String {
         "groups": groups,
         "map": map,
         "episodes": Vec::from_iter(episodes),
-        "events": Vec::from_iter(events),
+        "events": Vec::from_iter(summary.events.iter().map(event)),
     });
     data.to_string().replace('<', "\\u003c")
 }

@@ -1,15 +1,14 @@
 //! The page of `compare`.
 
-use super::assets::STYLE;
-use crate::render::comparison::UNCERTAINTY;
 use std::io::{self, Write};
 
 use askama::Template;
 
+use super::assets::STYLE;
 use crate::{
     query::{Comparison, Estimate, Pair, Point, Sweep},
     render::{
-        comparison::{differences, runs, saving},
+        comparison::{UNCERTAINTY, differences, runs, saving},
         table::Table,
         units,
     },
@@ -48,32 +47,17 @@ struct Dot {
 
 pub fn write_comparison(output: &mut dyn Write, comparison: &Comparison) -> io::Result<()> {
     let plots = comparison.sweep.iter().flat_map(|sweep| {
+        let rate = |value: f64| units::rate(value as u64);
+        let time = |us: f64| units::time_ns((1e3 * us) as u64);
         [
-            plot(
-                sweep,
-                "Read throughput",
-                2.0,
-                |point| point.read_bytes_per_s,
-                |value| units::rate(value as u64),
-            ),
-            plot(
-                sweep,
-                "Read p99",
-                10.0,
-                |point| point.read_p99_us,
-                |value| units::time_ns((1e3 * value) as u64),
-            ),
+            plot(sweep, "Read throughput", 2.0, |point| point.read_bytes_per_s, rate),
+            plot(sweep, "Read p99", 10.0, |point| point.read_p99_us, time),
         ]
     });
-    let pairs = comparison
-        .comparisons
-        .iter()
-        .map(|pair| (pair, saving(comparison, pair), differences(pair)));
-    writeln!(
-        output,
-        "{}",
-        Page { comparison, pairs: pairs.collect(), plots: plots.collect(), runs: runs(comparison) }
-    )
+    let pairs = comparison.comparisons.iter();
+    let pairs = pairs.map(|pair| (pair, saving(comparison, pair), differences(pair))).collect();
+    let page = Page { comparison, pairs, plots: plots.collect(), runs: runs(comparison) };
+    writeln!(output, "{page}")
 }
 
 /// Sweeps mostly double at each step, so concurrency is on a log scale. The ticks are round
@@ -101,12 +85,8 @@ fn plot(
         }
     };
     let step = base.powf((top / 3.0).log(base).floor());
-    let step = [5.0, 2.0, 1.0]
-        .into_iter()
-        .filter(|factor| *factor < base)
-        .map(|factor| factor * step)
-        .find(|step| *step <= top / 3.0)
-        .unwrap_or(step);
+    let factors = [5.0, 2.0, 1.0].into_iter().filter(|factor| *factor < base);
+    let step = factors.map(|factor| factor * step).find(|step| *step <= top / 3.0).unwrap_or(step);
     let ticks = (1..).map(|index| f64::from(index) * step).take_while(|value| *value <= top);
     let ticks = ticks.map(|value| (y(value), format(value)));
     Plot { title, marks: sweep.points.iter().map(mark).collect(), ticks: ticks.collect() }

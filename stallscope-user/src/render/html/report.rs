@@ -1,17 +1,19 @@
 //! The page of `report`.
 
-use super::assets::{SCRIPT, STYLE};
 use std::io::{self, Write};
 
 use askama::Template;
 
-use super::charts::{self, Charts};
+use super::{
+    assets::{SCRIPT, STYLE},
+    charts::{self, Charts},
+};
 use crate::{
     model::Op,
     query::{Breakdown, Cause, EpisodeRow, JobRow, Summary, Verdict},
     render::{
         sections::{self, Section, Topic},
-        units::{self, or_dash, percent, printable},
+        units::{self, percent, printable},
         words::headline,
     },
 };
@@ -53,11 +55,10 @@ pub fn write_report(
 
     charts: &[Charts],
 ) -> io::Result<()> {
-    let mut episodes: Vec<_> = summary
-        .jobs
-        .iter()
-        .flat_map(|job| job.episodes.iter().map(move |episode| (job, episode)))
-        .collect();
+    let mut episodes = Vec::new();
+    for job in &summary.jobs {
+        episodes.extend(job.episodes.iter().map(|episode| (job, episode)));
+    }
     let more_episodes = episodes.len().saturating_sub(EPISODES_LISTED);
     episodes.sort_by(|(_, one), (_, other)| other.idle_s().total_cmp(&one.idle_s()));
     episodes.truncate(EPISODES_LISTED);
@@ -101,21 +102,14 @@ fn figures(summary: &Summary) -> Vec<(String, &'static str)> {
         (percent(verdict.judged_stall()), "of the job's time is lost waiting for data"),
         (percent(verdict.gpu_idle), "of the time a GPU idles"),
     ];
-    figures.extend(summary.cost.as_ref().map(|cost| {
-        (or_dash(cost.stalled_per_day, |amount| cost.money(amount)), "a day in stalled GPUs")
-    }));
+    figures.extend(summary.cost.as_ref().map(|cost| (cost.per_day(), "a day in stalled GPUs")));
     // Block reads say nothing of a job that waits on a mount without a disk.
     if let Some(p99) = summary.mount_p99_us() {
         figures.push((units::time_us(p99), "p99 wait for a read from its mount"));
-        return figures;
+    } else if let Some(times) = summary.total.read.latency_us {
+        figures.push((units::time_us(times.p99), "p99 latency of block reads"));
+        figures.push((units::rate(summary.total.read.bytes_per_s), "read from block devices"));
     }
-    let read = &summary.total.read;
-    figures.extend(
-        read.latency_us.map(|times| (units::time_us(times.p99), "p99 latency of block reads")),
-    );
-    figures.extend(
-        read.latency_us.map(|_| (units::rate(read.bytes_per_s), "read from block devices")),
-    );
     figures
 }
 
@@ -143,23 +137,11 @@ impl Page<'_> {
             parts.retain(|(.., share)| *share >= 0.005);
             parts
         };
-        let loader = job
-            .loader
-            .as_ref()
-            .map(|time| ("Loader", parts(time, "in other sleeps", ("unknown", "idle and ahead"))));
-        loader
-            .into_iter()
-            .chain(job.trainer.as_ref().map(|time| {
-                (
-                    "Trainer",
-                    parts(
-                        time,
-                        "in other sleeps, such as for its GPU",
-                        ("mixed", "waiting for input"),
-                    ),
-                )
-            }))
-            .collect()
+        let loader =
+            |time| ("Loader", parts(time, "in other sleeps", ("unknown", "idle and ahead")));
+        let other = "in other sleeps, such as for its GPU";
+        let trainer = |time| ("Trainer", parts(time, other, ("mixed", "waiting for input")));
+        job.loader.iter().map(loader).chain(job.trainer.iter().map(trainer)).collect()
     }
 
     fn share(&self, share: &f64) -> String {

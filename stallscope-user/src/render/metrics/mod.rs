@@ -17,7 +17,7 @@ use crate::{
     query::{SETTLED_AFTER_NS, StalledGpu, Trace, WaitKind, gpu_seconds, submitted_io},
 };
 
-/// The verdict needs long enough that the loader's and the trainer's times even out.
+/// Long enough for the loader's and the trainer's times to even out.
 const SHORTEST_JUDGED_NS: u64 = 2 * SECOND_NS;
 
 pub struct Metrics {
@@ -49,12 +49,8 @@ fn with_gpu(labels: Labels, trace: &Trace, index: u32) -> Labels {
 
 impl Metrics {
     pub fn new(most_series: usize, expiry_ns: u64) -> Self {
-        Self {
-            registry: Registry::new(most_series, expiry_ns),
-            expiry_ns,
-            judged_until_ns: 0,
-            removals_ns: BTreeMap::new(),
-        }
+        let registry = Registry::new(most_series, expiry_ns);
+        Self { registry, expiry_ns, judged_until_ns: 0, removals_ns: BTreeMap::new() }
     }
 
     /// `trace` has absorbed `interval`. Returns the page to serve.
@@ -85,11 +81,9 @@ impl Metrics {
         for (cell, stats) in submitted_io(interval) {
             let labels = on(workload(trace, cell.owner), cell.top, cell.op);
             registry.observe(IO_LATENCY, labels.clone(), &stats.latency_ns);
-            for (metric, amount) in
-                [(IOS, stats.ios()), (IO_BYTES, stats.bytes), (IO_ERRORS, stats.errors)]
-            {
-                registry.add(metric, labels.clone(), amount as f64);
-            }
+            registry.add(IOS, labels.clone(), stats.ios() as f64);
+            registry.add(IO_BYTES, labels.clone(), stats.bytes as f64);
+            registry.add(IO_ERRORS, labels, stats.errors as f64);
         }
         for (cell, stats) in &interval.counts.waits {
             let source = match cell.target {
@@ -143,29 +137,24 @@ impl Metrics {
             }
             let labels = label("device", name);
             registry.set(PATH_UP, labels.clone(), u8::from(facts.is_usable()).into());
+            let ana_state = facts.ana_state.as_deref().unwrap_or_default();
             registry.set(
                 PATH_STATE,
-                labels
-                    .clone()
-                    .and("state", state)
-                    .and("ana_state", facts.ana_state.as_deref().unwrap_or_default()),
+                labels.clone().and("state", state).and("ana_state", ana_state),
                 1.0,
             );
             // So that the first error shows as an increase.
-            ["failed", "recovered"].iter().for_each(|outcome| {
-                registry.add(NVME_ERRORS, labels.clone().and("outcome", outcome), 0.0)
-            });
+            for outcome in ["failed", "recovered"] {
+                registry.add(NVME_ERRORS, labels.clone().and("outcome", outcome), 0.0);
+            }
         }
         for (failure, count) in &interval.counts.failures {
-            if let Some(device) =
-                trace.device(failure.device).filter(|device| device.nvme.is_some())
+            if let Some(device) = trace.device(failure.device)
+                && device.nvme.is_some()
             {
                 let outcome = if failure.status == status::OK { "recovered" } else { "failed" };
-                registry.add(
-                    NVME_ERRORS,
-                    label("device", &device.name).and("outcome", outcome),
-                    *count as f64,
-                );
+                let labels = label("device", &device.name).and("outcome", outcome);
+                registry.add(NVME_ERRORS, labels, *count as f64);
             }
         }
         let present =
@@ -201,9 +190,8 @@ impl Metrics {
             (OVERFLOWS, registry.overflows as f64),
             (RECORDING_ERRORS, recording_errors as f64),
         ];
-        for (metric, value) in
-            values.into_iter().chain(usage.resident_bytes.map(|bytes| (MEMORY, bytes as f64)))
-        {
+        let memory = usage.resident_bytes.map(|bytes| (MEMORY, bytes as f64));
+        for (metric, value) in values.into_iter().chain(memory) {
             registry.set(metric, Labels::default(), value);
         }
         registry.set(SERIES, Labels::default(), (registry.series_count() + 1) as f64);

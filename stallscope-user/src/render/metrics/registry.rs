@@ -135,23 +135,19 @@ impl Registry {
     }
 
     pub fn series_count(&self) -> usize {
-        self.metrics
-            .iter()
-            .map(|(metric, all)| all.len() * metric.series_for_each_label_set())
-            .sum()
+        let metrics = self.metrics.iter();
+        metrics.map(|(metric, all)| all.len() * metric.series_for_each_label_set()).sum()
     }
 
     pub fn text(&self) -> String {
-        let bounds = BOUNDS_NS.map(|ns| (ns as f64 / 1e9).to_string());
+        let mut bounds = Vec::from(BOUNDS_NS.map(|ns| (ns as f64 / 1e9).to_string()));
+        bounds.push("+Inf".into());
         let mut text = String::new();
-        for (Metric { name, kind, help }, all) in
-            self.metrics.iter().filter(|(_, all)| !all.is_empty())
-        {
+        let in_use = self.metrics.iter().filter(|(_, all)| !all.is_empty());
+        for (Metric { name, kind, help }, all) in in_use {
             let type_name = ["counter", "gauge", "histogram"][*kind as usize];
-            _ = writeln!(
-                text,
-                "# HELP stallscope_{name} {help}\n# TYPE stallscope_{name} {type_name}"
-            );
+            _ = writeln!(text, "# HELP stallscope_{name} {help}");
+            _ = writeln!(text, "# TYPE stallscope_{name} {type_name}");
             let mut line = |suffix: &str, labels: &Labels, value: f64| {
                 _ = writeln!(text, "stallscope_{name}{suffix}{} {value}", labels.braced())
             };
@@ -161,9 +157,7 @@ impl Registry {
                     continue;
                 }
                 let mut count = 0;
-                for (bound, own) in
-                    bounds.iter().map(String::as_str).chain(["+Inf"]).zip(series.counts)
-                {
+                for (bound, own) in bounds.iter().zip(series.counts) {
                     count += own;
                     line("_bucket", &labels.clone().and("le", bound), count as f64);
                 }
@@ -190,13 +184,8 @@ mod tests {
         let mut registry = Registry::new(3, 10);
         ["a", "b", "c", "d", "a"].iter().for_each(|name| registry.add(READS, pod(name), 1.0));
         let samples = |registry: &Registry| {
-            Vec::from_iter(
-                registry
-                    .text()
-                    .lines()
-                    .skip(2)
-                    .map(|line| line.replace("stallscope_reads_total", "")),
-            )
+            let text = registry.text().replace("stallscope_reads_total", "");
+            Vec::from_iter(text.lines().skip(2).map(str::to_owned))
         };
         assert_eq!(
             samples(&registry),

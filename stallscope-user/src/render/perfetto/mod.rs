@@ -11,7 +11,7 @@ use std::{
 use self::proto::{Annotation, Counter, Descriptor, EventKind, Packet, TrackEvent};
 use super::units;
 use crate::{
-    model::{Cell, DeviceId, Interval, Op, OwnerId, SlowIo, timestamp},
+    model::{DeviceId, Interval, Op, OwnerId, SlowIo, timestamp},
     query::{Subject, Trace, codes},
 };
 
@@ -67,7 +67,10 @@ impl<W: Write> Exporter<W> {
         }
         stale.into_iter().try_for_each(|track| self.count(trace, track, start_ns, 0.0))?;
         for (is_slowest, cell, io) in trace.single_ios(interval) {
-            self.add_io(trace, if is_slowest { "slowest I/O" } else { "sampled I/O" }, cell, io)?;
+            let track =
+                (Group::Owner(cell.owner), if is_slowest { "slowest I/O" } else { "sampled I/O" });
+            let span = [io.started_ns(), io.ended_ns];
+            self.slice(trace, track, span, units::op(cell.op).into(), details(trace, io))?;
         }
         for (event, row) in trace.events(interval) {
             let id = self.id(trace, (Group::Device(event.device), "events", 0), false)?;
@@ -80,13 +83,8 @@ impl<W: Write> Exporter<W> {
     pub fn finish(mut self, trace: &Trace) -> io::Result<()> {
         let summary = trace.summary();
         let ns = |seconds: f64| (seconds * 1e9) as u64;
-        self.slice(
-            trace,
-            (Group::Verdict, "verdict"),
-            [0, trace.end_ns()],
-            summary.verdict.to_string(),
-            Vec::new(),
-        )?;
+        let (whole, verdict) = ([0, trace.end_ns()], summary.verdict.to_string());
+        self.slice(trace, (Group::Verdict, "verdict"), whole, verdict, Vec::new())?;
         for job in &summary.jobs {
             for episode in &job.episodes {
                 let details = vec![
@@ -94,40 +92,11 @@ impl<W: Write> Exporter<W> {
                     Annotation::text("gpu_idle", &units::percent(episode.gpu_idle)),
                 ];
                 let span = [ns(episode.offset_s), ns(episode.offset_s + episode.duration_s)];
-                self.slice(
-                    trace,
-                    (Group::Verdict, "stalls"),
-                    span,
-                    format!("stall: {}", episode.cause),
-                    details,
-                )?;
+                let name = format!("stall: {}", episode.cause);
+                self.slice(trace, (Group::Verdict, "stalls"), span, name, details)?;
             }
         }
         self.output.flush()
-    }
-
-    fn add_io(
-        &mut self,
-        trace: &Trace,
-        track: &'static str,
-        cell: &Cell,
-        io: &SlowIo,
-    ) -> io::Result<()> {
-        let mut details = vec![
-            Annotation::text("device", trace.device_name(io.served_on())),
-            Annotation::number("sector", io.sector),
-            Annotation::number("bytes", io.bytes.into()),
-        ];
-        details.extend(io.device_ns.map(|ns| Annotation::number("device_ns", ns)));
-        details.extend(codes::block_error(io.status).map(|error| Annotation::text("error", error)));
-        let span = [io.started_ns(), io.ended_ns];
-        self.slice(
-            trace,
-            (Group::Owner(cell.owner), track),
-            span,
-            units::op(cell.op).into(),
-            details,
-        )
     }
 
     fn slice(
@@ -144,19 +113,14 @@ impl<W: Write> Exporter<W> {
         ends_ns.resize(ends_ns.len().max(index + 1), 0);
         ends_ns[index] = end_ns;
         let id = self.id(trace, (key.0, key.1, index), false)?;
-        self.write(
-            start_ns,
-            TrackEvent { name: Some(name), annotations, ..TrackEvent::new(EventKind::Begin, id) },
-        )?;
+        let begin = TrackEvent::new(EventKind::Begin, id);
+        self.write(start_ns, TrackEvent { name: Some(name), annotations, ..begin })?;
         self.write(end_ns, TrackEvent::new(EventKind::End, id))
     }
 
     fn count(&mut self, trace: &Trace, track: Track, at_ns: u64, value: f64) -> io::Result<()> {
-        let id = self.id(trace, track, true)?;
-        self.write(
-            at_ns,
-            TrackEvent { value: Some(value), ..TrackEvent::new(EventKind::Counter, id) },
-        )
+        let counter = TrackEvent::new(EventKind::Counter, self.id(trace, track, true)?);
+        self.write(at_ns, TrackEvent { value: Some(value), ..counter })
     }
 
     /// Describes a track, and its group, before the first use. A group is the track with no name.
@@ -177,25 +141,29 @@ impl<W: Write> Exporter<W> {
             Group::Device(id) => trace.device_name(id).to_owned(),
             Group::Owner(id) => {
                 let named = format!("{} {}", trace.name(id), units::list(id.pid()));
-                [named]
-                    .into_iter()
-                    .chain(trace.identity(id).phrases())
-                    .collect::<Vec<_>>()
-                    .join(", ")
+                [vec![named], trace.identity(id).phrases()].concat().join(", ")
             }
         };
         self.ids.insert(track, id);
         let descriptor = Descriptor { id, name, parent, counter: is_counter.then_some(Counter {}) };
-        self.output.write_all(
-            &Packet { descriptor: Some(descriptor), ..Packet::default() }.in_a_trace(),
-        )?;
+        let packet = Packet { descriptor: Some(descriptor), ..Packet::default() };
+        self.output.write_all(&packet.in_a_trace())?;
         Ok(id)
     }
 
     fn write(&mut self, at_ns: u64, event: TrackEvent) -> io::Result<()> {
-        self.output.write_all(
-            &Packet { timestamp: Some(at_ns), event: Some(event), ..Packet::default() }
-                .in_a_trace(),
-        )
+        let packet = Packet { timestamp: Some(at_ns), event: Some(event), ..Packet::default() };
+        self.output.write_all(&packet.in_a_trace())
     }
+}
+
+fn details(trace: &Trace, io: &SlowIo) -> Vec<Annotation> {
+    let mut details = vec![
+        Annotation::text("device", trace.device_name(io.served_on())),
+        Annotation::number("sector", io.sector),
+        Annotation::number("bytes", io.bytes.into()),
+    ];
+    details.extend(io.device_ns.map(|ns| Annotation::number("device_ns", ns)));
+    details.extend(codes::block_error(io.status).map(|error| Annotation::text("error", error)));
+    details
 }

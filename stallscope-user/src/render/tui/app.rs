@@ -94,10 +94,8 @@ pub struct List {
 
 impl List {
     pub fn replace(&mut self, rows: Vec<(RowId, Option<Group>)>) {
-        let followed = self
-            .rows
-            .get(self.cursor)
-            .and_then(|(id, _)| rows.iter().position(|(other, _)| other == id));
+        let current = self.rows.get(self.cursor);
+        let followed = current.and_then(|(id, _)| rows.iter().position(|(other, _)| other == id));
         self.cursor = followed.unwrap_or(self.cursor).min(rows.len().saturating_sub(1));
         self.rows = rows;
     }

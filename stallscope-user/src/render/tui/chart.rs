@@ -7,7 +7,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::{
     theme::Theme,
-    view::{Grid, View},
+    view::{Grid, View, most},
 };
 use crate::{
     query::{Subject, Viewport},
@@ -65,12 +65,8 @@ impl Painter<'_> {
         for (x, bands) in (area.x..area.right()).zip(grid) {
             for (row, y) in (area.y..area.bottom()).rev().enumerate() {
                 let (symbol, style) = if area.height == 1 {
-                    let dots: u32 = bands
-                        .iter()
-                        .zip(BRAILLE_BANDS)
-                        .filter(|(count, _)| **count > 0.0)
-                        .map(|(_, dots)| dots)
-                        .sum();
+                    let filled = bands.iter().zip(BRAILLE_BANDS).filter(|(count, _)| **count > 0.0);
+                    let dots: u32 = filled.map(|(_, dots)| dots).sum();
                     let symbol = char::from_u32(0x2800 + dots).filter(|_| dots != 0);
                     (symbol, theme.plot().fg(colour(bands.iter().copied().fold(0.0, f64::max))))
                 } else if theme.has_colour {
@@ -82,10 +78,8 @@ impl Painter<'_> {
                         }
                     }
                 } else {
-                    (
-                        heatmap::level(bands[row], most, SHADES.len()).map(|level| SHADES[level]),
-                        theme.plot(),
-                    )
+                    let level = heatmap::level(bands[row], most, SHADES.len());
+                    (level.map(|level| SHADES[level]), theme.plot())
                 };
                 self.buffer[(x, y)].set_char(symbol.unwrap_or(' ')).set_style(style);
             }
@@ -99,10 +93,8 @@ impl Painter<'_> {
                     // A full block would run into the chart above.
                     Some(Some(share)) => {
                         let headroom = 1.0 - 1.0 / f64::from(8 * area.height);
-                        (
-                            heatmap::bar(share * headroom, row, area.height.into()),
-                            self.theme.track(share),
-                        )
+                        let symbol = heatmap::bar(share * headroom, row, area.height.into());
+                        (symbol, self.theme.track(share))
                     }
                     Some(None) if row == 0 => ('-', self.theme.plot()),
                     _ => (' ', self.theme.plot()),
@@ -114,34 +106,40 @@ impl Painter<'_> {
 
     /// A line of shares, blank where there is none.
     pub fn bars(&mut self, area: Rect, shares: impl Iterator<Item = Option<f64>>) {
-        let bars: String = shares
-            .map(|share| share.map_or(' ', |share| heatmap::bar(share * 0.875, 0, 1)))
-            .collect();
-        self.text(area, &bars, self.theme.track(1.0));
+        let bars = shares.map(|share| share.map_or(' ', |share| heatmap::bar(share * 0.875, 0, 1)));
+        self.text(area, &String::from_iter(bars), self.theme.track(1.0));
     }
 
-    /// To the left of `chart`.
-    pub fn latency_axis(&mut self, chart: Rect, axis: LatencyAxis) {
-        if chart.is_empty() {
-            return;
+    /// A heatmap, its GPUs' track and stalls, and the time axis, each in its own area and with its
+    /// labels to the left. Returns the heatmap's highest count.
+    pub fn large_chart(
+        &mut self,
+        [heat, track, stalls, time]: [Rect; 4],
+        view: &View,
+        subjects: &[Subject],
+        gpus: &BTreeSet<u32>,
+        axis: LatencyAxis,
+    ) -> f64 {
+        let grid = view.grid(subjects, axis, bands(heat.height, self.theme));
+        self.heatmap(heat, &grid, most([&grid]));
+        if !heat.is_empty() {
+            for (row, label) in axis.labels(heat.height.into()).into_iter().enumerate() {
+                let label = label.map_or("│".to_owned(), |label| label + "┤");
+                self.text_right(line(margin(heat), row), &label, self.theme.faint());
+            }
         }
-        for (row, label) in axis.labels(chart.height.into()).into_iter().enumerate() {
-            let label = label.map_or("│".to_owned(), |label| label + "┤");
-            self.text_right(line(margin(chart), row), &label, self.theme.faint());
+        self.track(track, &view.utilization(gpus));
+        for row in 0..usize::from(track.height) {
+            let label = if row + 1 == usize::from(track.height) { "GPU│" } else { "│" };
+            self.text_right(line(margin(track), row), label, self.theme.faint());
         }
-    }
-
-    /// A track with its name to the left.
-    pub fn labelled_track(&mut self, area: Rect, track: &[Option<Option<f64>>]) {
-        self.track(area, track);
-        for row in 0..usize::from(area.height) {
-            let label = if row + 1 == usize::from(area.height) { "GPU│" } else { "│" };
-            self.text_right(line(margin(area), row), label, self.theme.faint());
-        }
+        self.stalls(stalls, view, gpus);
+        self.time_axis(time, view);
+        most([&grid])
     }
 
     /// Each stall as a bar that starts with its cause.
-    pub fn stalls(&mut self, area: Rect, view: &View, gpus: &BTreeSet<u32>) {
+    fn stalls(&mut self, area: Rect, view: &View, gpus: &BTreeSet<u32>) {
         self.text_right(margin(area), "stall│", self.theme.faint());
         for (columns, cause) in view.stalls(gpus) {
             let name = cause.to_string();
@@ -169,11 +167,8 @@ impl Painter<'_> {
             }
         }
         for column in marked {
-            self.text(
-                Rect { x: area.x + column as u16, width: 1, ..area },
-                "▲",
-                self.theme.warning(),
-            );
+            let place = Rect { x: area.x + column as u16, width: 1, ..area };
+            self.text(place, "▲", self.theme.warning());
         }
     }
 
@@ -186,12 +181,8 @@ impl Painter<'_> {
         } else {
             rest = self.text(rest, &String::from_iter(SHADES), Style::new());
         }
-        let scale = format!(
-            " {} I/Os per {}",
-            units::count(most.round()),
-            units::time_ns(viewport.column_ns)
-        );
-        self.text(rest, &scale, self.theme.faint());
+        let (most, column) = (units::count(most.round()), units::time_ns(viewport.column_ns));
+        self.text(rest, &format!(" {most} I/Os per {column}"), self.theme.faint());
     }
 }
 

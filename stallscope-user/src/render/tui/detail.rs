@@ -8,15 +8,14 @@ use ratatui::{
 };
 
 use super::{
-    chart::{AXIS_WIDTH, Painter, bands, line},
+    chart::{AXIS_WIDTH, Painter, line},
     rows::owner_label,
-    view::{View, most},
+    view::View,
 };
 use crate::{
     model::{Device, SlowIo},
     query::{
-        AttributionKind, DeviceRow, OpFigures, Percentiles, Subject, SubjectDetail, Summary, Time,
-        Trace, codes,
+        AttributionKind, DeviceRow, OpFigures, Subject, SubjectDetail, Summary, Time, Trace, codes,
     },
     render::{
         fabric,
@@ -79,15 +78,10 @@ pub fn draw(painter: &mut Painter, area: Rect, view: &View, summary: &Summary, s
     }
     let rest = painter.text(line(title, 0), &name, theme.strong());
     painter.text(rest, &format!("  {}", facts.join(" · ")), theme.faint());
-    let axis = view.axis(&[subject]);
-    let grid = view.grid(&[subject], axis, bands(heat.height, theme));
-    painter.heatmap(chart(heat), &grid, most([&grid]));
-    painter.latency_axis(chart(heat), axis);
-    painter.labelled_track(chart(track), &view.utilization(&gpus));
-    painter.stalls(chart(stalls), view, &gpus);
-    painter.time_axis(chart(time), view);
+    let (areas, axis) = ([heat, track, stalls, time].map(chart), view.axis(&[subject]));
+    let most = painter.large_chart(areas, view, &[subject], &gpus, axis);
     let rest = painter.text_right(legend, &gpu_signals(summary, &gpus), theme.faint());
-    painter.legend(chart(rest), most([&grid]), view.viewport);
+    painter.legend(chart(rest), most, view.viewport);
 
     for (index, text) in whole_trace(view, &detail.figures).iter().enumerate() {
         painter.text(line(overall, index), text, Style::new());
@@ -96,11 +90,8 @@ pub fn draw(painter: &mut Painter, area: Rect, view: &View, summary: &Summary, s
         Layout::horizontal([fixed(36), Constraint::Fill(1)]).spacing(2).areas(tables);
     for (area, lines) in [(left_area, left), (right_area, right)] {
         for (index, (is_heading, text)) in lines.into_iter().enumerate() {
-            painter.text(
-                line(area, index),
-                &format!("{text:<0$}", area.width.into()),
-                if is_heading { theme.bar() } else { Style::new() },
-            );
+            let style = if is_heading { theme.bar() } else { Style::new() };
+            painter.text(line(area, index), &format!("{text:<0$}", area.width.into()), style);
         }
     }
 }
@@ -110,16 +101,12 @@ fn describe(view: &View, subject: Subject) -> (String, Vec<String>) {
     match subject {
         Subject::Selected => ("All selected processes".into(), Vec::new()),
         Subject::Data(target) | Subject::Metadata(target) => {
-            let kind = if subject == Subject::Data(target) {
-                "waits for data"
-            } else {
-                "waits for metadata"
-            };
-            let mount = trace
-                .mount(target)
-                .into_iter()
-                .flat_map(|mount| [mount.filesystem.clone(), mount.source.clone()]);
-            (trace.target_name(target), [kind.to_owned()].into_iter().chain(mount).collect())
+            let kind = if subject == Subject::Data(target) { "data" } else { "metadata" };
+            let mut facts = vec![format!("waits for {kind}")];
+            if let Some(mount) = trace.mount(target) {
+                facts.extend([mount.filesystem.clone(), mount.source.clone()]);
+            }
+            (trace.target_name(target), facts)
         }
         Subject::Device(id) => {
             let connection = |device: &Device| {
@@ -129,19 +116,18 @@ fn describe(view: &View, subject: Subject) -> (String, Vec<String>) {
         }
         Subject::Owner(id) => {
             let process = trace.process(id);
-            let inferred =
-                |kind| if kind == AttributionKind::Inferred { " (inferred)" } else { "" };
+            let exited_ns = process.and_then(|facts| facts.exited_ns);
+            let namespace_pid = process.and_then(|facts| facts.namespace_pid);
+            let gpus = trace.attribution(id).map(|attribution| {
+                let inferred =
+                    if attribution.kind == AttributionKind::Inferred { " (inferred)" } else { "" };
+                format!("GPU {}{inferred}", list(&attribution.gpus))
+            });
             let facts = [
-                trace.attribution(id).map(|attributed| {
-                    format!("GPU {}{}", list(&attributed.gpus), inferred(attributed.kind))
-                }),
+                gpus,
                 Some(trace.identity(id).phrases().join(", ")).filter(|text| !text.is_empty()),
-                process
-                    .and_then(|facts| facts.exited_ns)
-                    .map(|at_ns| format!("exited at {}", units::clock(at_ns))),
-                process
-                    .and_then(|facts| facts.namespace_pid)
-                    .map(|pid| format!("PID {pid} in its container")),
+                exited_ns.map(|at_ns| format!("exited at {}", units::clock(at_ns))),
+                namespace_pid.map(|pid| format!("PID {pid} in its container")),
                 process.and_then(|facts| {
                     Some(format!("child of {} {}", facts.parent.pid()?, trace.name(facts.parent)))
                 }),
@@ -154,15 +140,10 @@ fn describe(view: &View, subject: Subject) -> (String, Vec<String>) {
 
 /// Lines that describe a device, and a table of its NVMe queues.
 fn about_device(row: &DeviceRow) -> (Vec<String>, Vec<String>) {
-    let identity = fabric::identity(
-        &row.model,
-        &row.nvme.as_ref().map(|nvme| nvme.facts.clone()).unwrap_or_default(),
-    );
-    let lines = [identity, fabric::measurements(row)].into_iter().filter(|parts| !parts.is_empty());
-    (
-        lines.map(|parts| parts.join(" · ")).collect(),
-        fabric::queues([row]).without_first_column().tight().lines(),
-    )
+    let facts = row.nvme.as_ref().map(|nvme| nvme.facts.clone()).unwrap_or_default();
+    let lines = [fabric::identity(&row.model, &facts), fabric::measurements(row)];
+    let lines = lines.iter().filter(|parts| !parts.is_empty()).map(|parts| parts.join(" · "));
+    (lines.collect(), fabric::queues([row]).without_first_column().tight().lines())
 }
 
 /// What else the driver says of a single GPU.
@@ -170,10 +151,7 @@ fn gpu_signals(recent: &Summary, gpus: &BTreeSet<u32>) -> String {
     let row = recent.gpus.iter().find(|row| gpus.len() == 1 && gpus.contains(&row.index));
     row.map_or(String::new(), |row| {
         let [sm, memory] = [row.sm_activity, row.memory_activity].map(units::percent);
-        format!(
-            "SM {sm}  memory {memory}  PCIe in {}",
-            or_dash(row.pcie_rx_bytes_per_s, units::rate)
-        )
+        format!("SM {sm}  memory {memory}  PCIe in {}", units::rate(row.pcie_rx_bytes_per_s))
     })
 }
 
@@ -187,7 +165,7 @@ fn whole_trace(view: &View, figures: &OpFigures) -> [String; 2] {
         units::plural(figures.errors, "error"),
     );
     let layers = figures.layers_us.as_ref().map(|layers| {
-        let [throttle, stacked, scheduler, device] = layers.in_order().map(|time| or_dash(time, units::time_us));
+        let [throttle, stacked, scheduler, device] = layers.in_order().map(units::time_us);
         format!("Mean: throttle {throttle} + stacked {stacked} + scheduler {scheduler} + device {device}")
     });
     [totals, layers.unwrap_or_default()]
@@ -196,10 +174,8 @@ fn whole_trace(view: &View, figures: &OpFigures) -> [String; 2] {
 fn percentiles(detail: &SubjectDetail) -> Vec<String> {
     let mut table = Table::new("<TIME P50 P95 P99 MAX").tight();
     for (time, times) in Time::ALL.into_iter().zip(detail.times_ns) {
-        let times = times.map(Percentiles::ranks);
-        let cells = (0..4)
-            .map(|rank| format!("{:>6}", or_dash(times, |times| units::time_ns(times[rank]))));
-        table.add([time.to_string()].into_iter().chain(cells));
+        let cells = units::percentiles(times, units::time_ns).map(|cell| format!("{cell:>6}"));
+        table.add(&[&time]).and(cells);
     }
     table.lines()
 }
@@ -208,12 +184,9 @@ fn percentiles(detail: &SubjectDetail) -> Vec<String> {
 fn devices(trace: &Trace, detail: &SubjectDetail) -> Vec<String> {
     let mut table = Table::new("<DEVICE COUNT P99 BUSY").tight();
     for (id, figures, busy) in detail.devices.iter().take(DEVICES_LISTED) {
-        table.add([
-            format!("{:<15}", units::fit(trace.device_name(*id), 15)),
-            units::count(figures.count() as f64),
-            or_dash(figures.times(), |times| units::time_us(times.p99)),
-            units::percent(*busy),
-        ]);
+        let name = format!("{:<15}", units::fit(trace.device_name(*id), 15));
+        let p99 = units::time_us(figures.times().map(|times| times.p99));
+        table.add(&[&name, &units::count(figures.count() as f64), &p99, &units::percent(*busy)]);
     }
     table.lines()
 }
@@ -224,17 +197,10 @@ fn slowest(trace: &Trace, ios: &[SlowIo]) -> Vec<String> {
         let nvme_error =
             io.request.and_then(|request| request.nvme_status).filter(|&status| status != 0);
         let served_on = trace.device_name(io.served_on());
-        let outcome = nvme_error.map_or(
-            codes::block_error(io.status).unwrap_or(served_on).to_owned(),
-            codes::nvme_status,
-        );
-        table.add([
-            units::time_ns(io.latency_ns),
-            units::clock(io.ended_ns),
-            units::bytes(io.bytes.into()),
-            io.sector.to_string(),
-            outcome,
-        ]);
+        let plain = codes::block_error(io.status).unwrap_or(served_on);
+        let outcome = nvme_error.map_or(plain.to_owned(), codes::nvme_status);
+        let (latency, ended) = (units::time_ns(io.latency_ns), units::clock(io.ended_ns));
+        table.add(&[&latency, &ended, &units::bytes(io.bytes.into()), &io.sector, &outcome]);
     }
     table.lines()
 }

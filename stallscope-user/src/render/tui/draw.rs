@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     model::{SECOND_NS, timestamp},
-    query::{JUDGED_NS, Text, Trace},
+    query::{JUDGED_NS, Summary, Text, Trace},
     render::{fabric, units, words::headline},
 };
 
@@ -32,63 +32,17 @@ pub fn draw(buffer: &mut Buffer, app: &mut App, trace: &Trace) {
     let screen = buffer.area;
     let mut painter = Painter { buffer, theme: app.theme };
     if screen.width < SMALLEST.0 || screen.height < SMALLEST.1 {
-        painter.text(
-            line(screen, 0),
-            &format!("Needs {}x{}; q quits", SMALLEST.0, SMALLEST.1),
-            Style::new(),
-        );
+        let text = format!("Needs {}x{}; q quits", SMALLEST.0, SMALLEST.1);
+        painter.text(line(screen, 0), &text, Style::new());
         return;
     }
     let mut list = std::mem::take(&mut app.list);
-    let columns = if app.opened.is_some() {
-        detail::columns(screen.width)
-    } else {
-        overview::columns(screen.width)
-    };
-    let view = View::new(app, trace, columns.into());
+    let columns = if app.opened.is_some() { detail::columns } else { overview::columns };
+    let view = View::new(app, trace, columns(screen.width).into());
     let summary = view.summary();
 
-    let warnings = headline::warnings(&summary)
-        .into_iter()
-        .map(|text| (format!("! {text}"), app.theme.warning()));
-    let event = view
-        .events(view.viewport.span())
-        .next_back()
-        .map(|(_, event)| (format!("▲ {}", fabric::event(&event)), Style::new()));
-    let fresh_notes = app
-        .notes
-        .iter()
-        .rev()
-        .filter(|(at_ns, _)| (*at_ns..at_ns + NOTE_SHOWN_NS).contains(&app.end_ns()));
-    let notes = fresh_notes.map(|(_, note)| (note.clone(), app.theme.faint()));
-    let mut findings: Vec<(String, Style)> = Vec::new();
-    if app.end_ns() == 0 {
-        findings.push(("Attached; waiting for the first interval".into(), app.theme.strong()));
-    } else if summary.jobs.is_empty() {
-        findings.push((headline::gpu_and_latency(&summary, app.op), app.theme.strong()));
-    } else {
-        // Always two lines, so that nothing jumps when the sentence changes.
-        let sentence = units::printable(&format!(
-            "Last {}: {}",
-            units::time_ns(JUDGED_NS.max(view.step_ns())),
-            summary.verdict
-        ));
-        let wrapped = textwrap::wrap(&sentence, usize::from(screen.width) - 2);
-        let rest = wrapped[1..].join(" ");
-        findings.extend([wrapped[0].to_string(), rest].map(|text| (text, app.theme.strong())));
-        if screen.height >= TALL {
-            findings.push((headline::gpu_and_latency(&summary, app.op), Style::new()));
-            findings.extend(
-                summary.verdict.evidence.first().map(|Text(line)| (line.to_string(), Style::new())),
-            );
-        }
-    }
-    let gap = app
-        .position
-        .iter()
-        .filter(|whole| app.end_ns() == whole.end_ns)
-        .filter_map(|whole| Some((format!("! {}", whole.gap.as_ref()?), app.theme.warning())));
-    findings.extend(gap.chain(warnings).chain(event).chain(notes).take(NOTICE_LINES));
+    let mut findings = verdict(&view, &summary, screen);
+    findings.extend(notices(&view, &summary).into_iter().take(NOTICE_LINES));
     let heights = [
         Constraint::Length(1),
         Constraint::Length(findings.len() as u16),
@@ -119,6 +73,41 @@ pub fn draw(buffer: &mut Buffer, app: &mut App, trace: &Trace) {
     app.list = list;
 }
 
+fn verdict(view: &View, summary: &Summary, screen: Rect) -> Vec<(String, Style)> {
+    let (app, strong) = (view.app, view.app.theme.strong());
+    if app.end_ns() == 0 {
+        return vec![("Attached; waiting for the first interval".into(), strong)];
+    } else if summary.jobs.is_empty() {
+        return vec![(headline::gpu_and_latency(summary, app.op), strong)];
+    }
+    let judged = units::time_ns(JUDGED_NS.max(view.step_ns()));
+    let sentence = units::printable(&format!("Last {judged}: {}", summary.verdict));
+    let wrapped = textwrap::wrap(&sentence, usize::from(screen.width) - 2);
+    // Always two lines, so that nothing jumps when the sentence changes.
+    let mut lines = vec![(wrapped[0].to_string(), strong), (wrapped[1..].join(" "), strong)];
+    if screen.height >= TALL {
+        lines.push((headline::gpu_and_latency(summary, app.op), Style::new()));
+        let evidence = summary.verdict.evidence.first();
+        lines.extend(evidence.map(|Text(line)| (line.to_string(), Style::new())));
+    }
+    lines
+}
+
+/// The most urgent first.
+fn notices(view: &View, summary: &Summary) -> Vec<(String, Style)> {
+    let app = view.app;
+    let at_end = app.position.as_ref().filter(|whole| app.end_ns() == whole.end_ns);
+    let gap = at_end.and_then(|whole| whole.gap.clone());
+    let warnings = gap.into_iter().chain(headline::warnings(summary));
+    let mut lines = Vec::from_iter(warnings.map(|text| (format!("! {text}"), app.theme.warning())));
+    let event = view.events(view.viewport.span()).next_back();
+    lines.extend(event.map(|(_, event)| (format!("▲ {}", fabric::event(&event)), Style::new())));
+    let is_fresh = |at_ns: u64| (at_ns..at_ns + NOTE_SHOWN_NS).contains(&app.end_ns());
+    let notes = app.notes.iter().rev().filter(|(at_ns, _)| is_fresh(*at_ns));
+    lines.extend(notes.map(|(_, note)| (note.clone(), app.theme.faint())));
+    lines
+}
+
 fn draw_title(painter: &mut Painter, area: Rect, app: &App, trace: &Trace) {
     let style = app.theme.bar();
     painter.buffer.set_style(area, style);
@@ -131,11 +120,8 @@ fn draw_title(painter: &mut Painter, area: Rect, app: &App, trace: &Trace) {
     let right = format!("  {}s · {} time · {state} ", units::op(app.op), app.time);
     let rest = painter.text_right(area, &right, style);
     let rest = painter.text(rest, " stallscope ", style.patch(app.theme.strong()));
-    painter.text(
-        rest,
-        &format!(" {} on {}", trace.header().selection.description, trace.header().host),
-        style,
-    );
+    let header = trace.header();
+    painter.text(rest, &format!(" {} on {}", header.selection.description, header.host), style);
 }
 
 /// The whole recording on one line: its stalls, and the part that is on screen.

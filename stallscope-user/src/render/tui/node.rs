@@ -31,22 +31,17 @@ fn tracks(view: &View) -> Vec<Track> {
             Signal::SomeIoPressureNs => ("I/O pressure".into(), Some(1e9), share),
             Signal::TcpRetransmits => ("TCP retransmits".into(), None, per_second),
             Signal::RoundTripUs(id) => {
-                (format!("{} round trip", view.trace.device_name(*id)), None, |us| {
-                    units::time_us(us as u64)
-                })
+                let label = format!("{} round trip", view.trace.device_name(*id));
+                (label, None, |us| units::time_us(us as u64))
             }
             _ if !has_risen => return None,
             Signal::Link(name, direction @ (LinkSignal::RxBytes | LinkSignal::TxBytes)) => {
                 let megabits = megabits_per_s.map(|megabits| megabits as f64);
                 let speed = megabits
                     .map_or(String::new(), |megabits| format!(", of {}Gb/s", megabits / 1000.0));
-                let label = format!(
-                    "{name} {}{speed}",
-                    if *direction == LinkSignal::RxBytes { "in" } else { "out" }
-                );
-                (label, megabits.map(|megabits| megabits * 125_000.0), |rate| {
-                    units::rate(rate as u64)
-                })
+                let way = if *direction == LinkSignal::RxBytes { "in" } else { "out" };
+                let full = megabits.map(|megabits| megabits * 125_000.0);
+                (format!("{name} {way}{speed}"), full, |rate| units::rate(rate as u64))
             }
             Signal::Link(name, LinkSignal::Drops) => (format!("{name} drops"), None, per_second),
             Signal::Link(name, LinkSignal::Errors) => (format!("{name} errors"), None, per_second),
@@ -68,11 +63,8 @@ pub fn draw(painter: &mut Painter, area: Rect, view: &View, recent: &Summary, fi
     let gpus = view.trace.gpus_of(Subject::Selected);
     let top = 2 + usize::from(!gpus.is_empty());
     if !gpus.is_empty() {
-        let rest = painter.text_right(
-            line(figures, 2),
-            &units::percent(view.recent_utilization(&gpus)),
-            Style::new(),
-        );
+        let busy = units::percent(view.recent_utilization(&gpus));
+        let rest = painter.text_right(line(figures, 2), &busy, Style::new());
         painter.text(rest, "GPU busy", Style::new());
         painter.track(line(chart, 2), &view.utilization(&gpus));
     }
@@ -102,10 +94,8 @@ pub fn draw(painter: &mut Painter, area: Rect, view: &View, recent: &Summary, fi
         painter.text(rest, &track.label, Style::new());
         let full =
             track.full.unwrap_or_else(|| values.iter().flatten().copied().fold(1.0, f64::max));
-        painter.bars(
-            line(chart, row),
-            values.iter().map(|value| value.map(|value| (value / full).min(1.0))),
-        );
+        let shares = values.iter().map(|value| value.map(|value| (value / full).min(1.0)));
+        painter.bars(line(chart, row), shares);
     }
     if lines > *first + room {
         painter.text_right(line(chart, 0), &format!("{}↓", lines - *first - room), theme.bar());

@@ -1,7 +1,10 @@
 //! A large heatmap of the row under the cursor, above a compact one for each row.
 
 use ratatui::{
-    layout::{Constraint, Layout, Rect},
+    layout::{
+        Constraint::{Fill, Length},
+        Layout, Rect,
+    },
     style::Style,
 };
 
@@ -13,7 +16,7 @@ use super::{
     view::{Grid, View, most},
 };
 use crate::{
-    query::{Percentiles, RECENT_NS, Sort, Subject},
+    query::{RECENT_NS, Sort, Subject},
     render::{
         heatmap::LatencyAxis,
         units::{self, list, or_dash},
@@ -37,13 +40,11 @@ pub fn columns(width: u16) -> u16 {
     width - gutter(width) - 1
 }
 
-/// Some lines, parted into its figures and its chart.
+/// Parts an area into its figures and its chart.
 pub fn halves(area: Rect) -> (Rect, Rect) {
     let gutter = gutter(area.width);
-    (
-        Rect { x: area.x + 1, width: gutter - 2, ..area },
-        Rect { x: area.x + gutter, width: columns(area.width), ..area },
-    )
+    let figures = Rect { x: area.x + 1, width: gutter - 2, ..area };
+    (figures, Rect { x: area.x + gutter, width: columns(area.width), ..area })
 }
 
 pub fn draw(painter: &mut Painter, area: Rect, view: &View, state: &mut List) {
@@ -52,17 +53,9 @@ pub fn draw(painter: &mut Painter, area: Rect, view: &View, state: &mut List) {
         if view.app.page == Page::Devices { 0 } else { rows::fewest_lines(&groups) as u16 };
     // Seeing every GPU at once matters more than the large heatmap.
     let spare = area.height.saturating_sub(2 + needed);
-    let focus_height = if spare < FOCUS_LINES {
-        0
-    } else {
-        (area.height * 2 / 5).clamp(FOCUS_LINES, 16).min(spare)
-    };
-    let heights = [
-        Constraint::Length(focus_height),
-        Constraint::Length(1),
-        Constraint::Fill(1),
-        Constraint::Length(1),
-    ];
+    let wanted = (area.height * 2 / 5).clamp(FOCUS_LINES, 16);
+    let focus_height = if spare < FOCUS_LINES { 0 } else { wanted.min(spare) };
+    let heights = [Length(focus_height), Length(1), Fill(1), Length(1)];
     let [focus, headings, body, axis_line] = Layout::vertical(heights).areas(area);
 
     let rows = if view.app.page == Page::Devices {
@@ -76,16 +69,11 @@ pub fn draw(painter: &mut Painter, area: Rect, view: &View, state: &mut List) {
     let axis = view.axis(&all);
 
     let placed = place(&rows, state, body);
-    let grid =
-        |row: &Row, area: Rect| view.grid(&row.subjects, axis, bands(area.height, view.app.theme));
-    let grids: Vec<Grid> = placed
-        .iter()
-        .map(
-            |(index, area)| {
-                if rows[*index].is_heading() { Grid::new() } else { grid(&rows[*index], *area) }
-            },
-        )
-        .collect();
+    let grid = |&(index, area): &(usize, Rect)| match &rows[index] {
+        row if row.is_heading() => Grid::new(),
+        row => view.grid(&row.subjects, axis, bands(area.height, view.app.theme)),
+    };
+    let grids = Vec::from_iter(placed.iter().map(grid));
     let most = most(&grids);
     for (&(index, area), grid) in placed.iter().zip(&grids) {
         draw_row(painter, area, view, &rows[index], index == state.cursor);
@@ -93,15 +81,10 @@ pub fn draw(painter: &mut Painter, area: Rect, view: &View, state: &mut List) {
         Painter { buffer: painter.buffer, theme }.heatmap(halves(area).1, grid, most);
     }
     if placed.iter().all(|(index, _)| rows[*index].is_heading()) {
-        let hint = format!(
-            "No {}s here yet. r and w switch between reads and writes.",
-            units::op(view.app.op)
-        );
-        painter.text(
-            line(Rect { x: body.x + 1, width: body.width - 1, ..body }, placed.len() + 1),
-            &hint,
-            view.app.theme.faint(),
-        );
+        let op = units::op(view.app.op);
+        let hint = format!("No {op}s here yet. r and w switch between reads and writes.");
+        let indented = Rect { x: body.x + 1, width: body.width - 1, ..body };
+        painter.text(line(indented, placed.len() + 1), &hint, view.app.theme.faint());
     }
     if let Some(row) = rows.get(state.cursor).filter(|_| focus_height != 0) {
         draw_focus(painter, focus, view, row, axis);
@@ -119,11 +102,9 @@ fn place(rows: &[Row], state: &mut List, body: Rect) -> Vec<(usize, Rect)> {
         (usize::from(body.height), rows.iter().filter(|row| row.is_heading()).count());
     let row_height =
         (lines.saturating_sub(headings) / (rows.len() - headings).max(1)).clamp(1, TALLEST_ROW);
-    state.first_shown = state
-        .first_shown
-        .min(state.cursor)
-        .max((state.cursor + 1).saturating_sub(lines))
-        .min(rows.len().saturating_sub(lines));
+    let near_cursor =
+        state.first_shown.min(state.cursor).max((state.cursor + 1).saturating_sub(lines));
+    state.first_shown = near_cursor.min(rows.len().saturating_sub(lines));
     let mut y = body.y;
     let placed = rows.iter().enumerate().skip(state.first_shown).map(|(index, row)| {
         let height = if row.is_heading() { 1 } else { row_height as u16 };
@@ -152,32 +133,18 @@ fn draw_headings(
     let (app, (figures, chart)) = (view.app, halves(area));
     let style = app.theme.bar();
     painter.buffer.set_style(area, style);
-    let marked = |name: &str, sort| {
-        if app.sort == sort && app.page == Page::Processes {
-            format!("▾{name}")
-        } else {
-            name.to_owned()
-        }
+    let is_sorted_by = |sort| app.sort == sort && app.page == Page::Processes;
+    let marked = |name: &str, sort| format!("{}{name}", if is_sorted_by(sort) { "▾" } else { "" });
+    let (name, second) = match app.page {
+        Page::Devices => ("DEVICE, MOUNT, PEER", "BUSY"),
+        _ => ("PID NAME", "SOURCE"),
     };
-    let (name, second) = if app.page == Page::Devices {
-        ("DEVICE, MOUNT, PEER", "BUSY")
-    } else {
-        ("PID NAME", "SOURCE")
-    };
-    let cells = [
-        second,
-        &marked("IOPS", Sort::Iops),
-        &marked("BYTES", Sort::Throughput),
-        &marked("P99", Sort::P99),
-    ];
-    let rest = painter.text_right(figures, &fitted(figures.width, cells), style);
-    let has_no_column =
-        app.sort == Sort::Throughput && figures.width < 50 && app.page == Page::Processes;
-    painter.text(
-        rest,
-        &if has_no_column { format!("{name} ▾bytes") } else { marked(name, Sort::Pid) },
-        style,
-    );
+    let (iops, bytes) = (marked("IOPS", Sort::Iops), marked("BYTES", Sort::Throughput));
+    let cells = fitted(figures.width, [second, &iops, &bytes, &marked("P99", Sort::P99)]);
+    let rest = painter.text_right(figures, &cells, style);
+    let has_no_column = is_sorted_by(Sort::Throughput) && figures.width < 50;
+    let name = if has_no_column { format!("{name} ▾bytes") } else { marked(name, Sort::Pid) };
+    painter.text(rest, &name, style);
     let more = [(above, '↑'), (below, '↓')]
         .map(|(rows, arrow)| if rows == 0 { String::new() } else { format!(" {rows}{arrow}") });
     let rest = painter.text_right(chart, &more.concat(), style);
@@ -203,34 +170,21 @@ fn draw_row(painter: &mut Painter, area: Rect, view: &View, row: &Row, has_curso
             _ => list(view.sources(&row.subjects)),
         };
         let p99 = or_dash(times, |times| units::time_ns(times.p99));
-        let cells = [
-            units::printable(&second),
-            units::count(recent.iops),
-            units::rate(recent.bytes_per_s),
-            p99,
-        ];
+        let (iops, rate) = (units::count(recent.iops), units::rate(recent.bytes_per_s));
+        let cells = fitted(figures.width, [&units::printable(&second), &iops, &rate, &p99]);
         let style = if row.has_exited { theme.faint() } else { Style::new() };
-        let rest = painter.text_right(
-            first_line,
-            &fitted(figures.width, cells.each_ref().map(String::as_str)),
-            style,
-        );
+        let rest = painter.text_right(first_line, &cells, style);
         painter.text(rest, &row.label, style);
         if area.height > 1 {
             // Parts the heatmaps of neighbouring rows.
-            for index in 0..usize::from(area.height) {
-                let bracket = if index == 0 {
-                    "╭"
-                } else if index + 1 == usize::from(area.height) {
-                    "╰"
-                } else {
-                    "│"
+            let edge = Rect { x: chart.x - 1, width: 1, ..chart };
+            for index in 0..area.height {
+                let bracket = match index {
+                    0 => "╭",
+                    _ if index + 1 == area.height => "╰",
+                    _ => "│",
                 };
-                painter.text(
-                    line(Rect { x: chart.x - 1, width: 1, ..chart }, index),
-                    bracket,
-                    theme.faint(),
-                );
+                painter.text(line(edge, index.into()), bracket, theme.faint());
             }
         }
     }
@@ -242,28 +196,18 @@ fn draw_row(painter: &mut Painter, area: Rect, view: &View, row: &Row, has_curso
 fn draw_focus(painter: &mut Painter, area: Rect, view: &View, row: &Row, axis: LatencyAxis) {
     let (theme, (figures, chart)) = (view.app.theme, halves(area));
     let track_height = if row.gpus.is_empty() { 0 } else { 1 + u16::from(area.height >= 12) };
-    let heights = [
-        Constraint::Fill(1),
-        Constraint::Length(track_height),
-        Constraint::Length(track_height.min(1)),
-        Constraint::Length(1),
-    ];
-    let [heat, track, stalls, time] = Layout::vertical(heights).areas(chart);
-    let grid = view.grid(&row.subjects, axis, bands(heat.height, theme));
-    painter.heatmap(heat, &grid, most([&grid]));
-    painter.latency_axis(heat, axis);
-    painter.labelled_track(track, &view.utilization(&row.gpus));
-    painter.stalls(stalls, view, &row.gpus);
-    painter.time_axis(time, view);
+    let heights = [Fill(1), Length(track_height), Length(track_height.min(1)), Length(1)];
+    let areas @ [_, _, _, time] = Layout::vertical(heights).areas(chart);
+    let most = painter.large_chart(areas, view, &row.subjects, &row.gpus, axis);
 
     let figures = Rect { width: figures.width - AXIS_WIDTH, ..figures };
-    painter.legend(Rect { y: time.y, height: 1, ..figures }, most([&grid]), view.viewport);
+    painter.legend(Rect { y: time.y, height: 1, ..figures }, most, view.viewport);
     let (recent, times) = view.recent(&row.subjects);
-    let at = |part: fn(Percentiles) -> u64| or_dash(times.map(part), units::time_ns);
+    let [p50, p95, p99, max] = units::percentiles(times, units::time_ns);
     let pairs = [
         [("IOPS", units::count(recent.iops)), ("bytes", units::rate(recent.bytes_per_s))],
-        [("p50", at(|times| times.p50)), ("p95", at(|times| times.p95))],
-        [("p99", at(|times| times.p99)), ("max", at(|times| times.max))],
+        [("p50", p50), ("p95", p95)],
+        [("p99", p99), ("max", max)],
         [
             ("size", or_dash(recent.request_bytes, |sizes| units::bytes(sizes.p50))),
             ("depth", or_dash(recent.device_us, |_| format!("{:.2}", recent.queue_depth))),
@@ -271,11 +215,8 @@ fn draw_focus(painter: &mut Painter, area: Rect, view: &View, row: &Row, axis: L
     ];
     let top = usize::from(area.height > FOCUS_LINES);
     painter.text(line(figures, top), row.label.trim_start_matches([' ', '└', '▸']), theme.strong());
-    let covered = format!(
-        "{}s in the last {}",
-        units::op(view.app.op),
-        units::time_ns(RECENT_NS.max(view.step_ns()))
-    );
+    let length = units::time_ns(RECENT_NS.max(view.step_ns()));
+    let covered = format!("{}s in the last {length}", units::op(view.app.op));
     painter.text(line(figures, top + 1), &covered, theme.faint());
     for (index, pair) in pairs.iter().enumerate() {
         let mut rest = line(figures, top + 2 + index);

@@ -55,9 +55,8 @@ pub fn run(whole: &Trace, gap: Option<String>, recording: impl Seek) -> Result<(
     let mut screen = Screen::open()?;
     let (mut is_stale, mut stepped) = (true, Instant::now());
     while screen.is_open() {
-        if player.position().is_playing
-            && stepped.elapsed() >= Duration::from_nanos(player.app.interval_ns).min(LONGEST_STEP)
-        {
+        let step = Duration::from_nanos(player.app.interval_ns).min(LONGEST_STEP);
+        if player.position().is_playing && stepped.elapsed() >= step {
             (is_stale, stepped) = (true, Instant::now());
             player.step();
         }
@@ -158,12 +157,8 @@ impl<R: Seek> Player<R> {
     /// The verdict is of the seconds before the right edge, so that goes to the stall's end.
     fn go_to_stall(&mut self, is_forward: bool) {
         let longest_ns = (self.columns * self.column_ns() * 2 / 3).max(JUDGED_NS);
-        let edges: Vec<u64> = self
-            .position()
-            .stalls
-            .iter()
-            .map(|stall| stall.end.min(stall.start + longest_ns))
-            .collect();
+        let stalls = self.position().stalls.iter();
+        let edges = Vec::from_iter(stalls.map(|stall| stall.end.min(stall.start + longest_ns)));
         let at_ns = self.at_ns.filter(|_| self.has_moved).unwrap_or(0);
         let Some(last) = edges.len().checked_sub(1) else {
             self.position().remark = Some("no stall in this recording".into());

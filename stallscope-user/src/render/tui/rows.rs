@@ -7,7 +7,7 @@ use std::{
 
 use super::view::View;
 use crate::{
-    model::{DeviceId, OwnerId},
+    model::{Device, DeviceId, OwnerId},
     query::{AttributionKind, Sort, Subject},
     render::units::{list, plural},
 };
@@ -39,6 +39,12 @@ pub struct Row {
 }
 
 impl Row {
+    /// One that is in no group.
+    fn alone(view: &View, subject: Subject, label: String) -> Self {
+        let (id, gpus) = (RowId::One(subject), view.trace.gpus_of(subject));
+        Self { id, group: None, label, subjects: vec![subject], gpus, has_exited: false }
+    }
+
     pub fn is_heading(&self) -> bool {
         matches!(self.id, RowId::Heading(_))
     }
@@ -71,10 +77,7 @@ pub fn fewest_lines(groups: &Groups) -> usize {
 pub fn processes(view: &View, groups: &Groups, lines: usize) -> Vec<Row> {
     let lines_with =
         |each: usize| groups.values().map(|members| 1 + members.len().min(each)).sum::<usize>();
-    let allowance = (1..lines.max(2))
-        .take_while(|&each| each == 1 || lines_with(each) <= lines)
-        .last()
-        .unwrap_or(1);
+    let allowance = (2..lines).take_while(|&each| lines_with(each) <= lines).last().unwrap_or(1);
     let mut rows = Vec::new();
     for (&group, members) in groups {
         let gpus = match group {
@@ -100,11 +103,8 @@ pub fn processes(view: &View, groups: &Groups, lines: usize) -> Vec<Row> {
             ..together(RowId::One(Subject::Owner(id)), owner_label(view, id), &[id])
         }));
         if !rest.is_empty() {
-            rows.push(together(
-                RowId::Rest(group),
-                rest_label(view, &rest, shown.is_empty()),
-                &rest,
-            ));
+            let label = rest_label(view, &rest, shown.is_empty());
+            rows.push(together(RowId::Rest(group), label, &rest));
         }
     }
     rows
@@ -152,23 +152,13 @@ fn heading(view: &View, group: Group, gpus: &BTreeSet<u32>) -> String {
 
 pub fn owner_label(view: &View, id: OwnerId) -> String {
     let name = view.trace.name(id);
-    let is_inferred = view
-        .trace
-        .attribution(id)
-        .is_some_and(|attributed| attributed.kind == AttributionKind::Inferred);
-    match id.pid() {
-        Some(pid) => format!(
-            "{pid}{}{name}",
-            if has_exited(view, id) {
-                '†'
-            } else if is_inferred {
-                '~'
-            } else {
-                ' '
-            }
-        ),
-        None => format!("[{name}]"),
-    }
+    let Some(pid) = id.pid() else { return format!("[{name}]") };
+    let mark = match view.trace.attribution(id) {
+        _ if has_exited(view, id) => '†',
+        Some(attribution) if attribution.kind == AttributionKind::Inferred => '~',
+        _ => ' ',
+    };
+    format!("{pid}{mark}{name}")
 }
 
 fn rest_label(view: &View, rest: &[OwnerId], is_whole_group: bool) -> String {
@@ -197,53 +187,29 @@ pub fn devices(view: &View) -> Vec<Row> {
             continue;
         }
         pending.extend(lower(&id).iter().rev().map(|lower| (*lower, depth + 1)));
-        let subject = Subject::Device(id);
-        // A path's transport or, if it cannot be used, why not.
-        let route =
-            trace.device(id).filter(|device| device.is_over_fabric()).and_then(
-                |device| match device.nvme.as_ref()? {
-                    facts if facts.is_usable() => device.transport.as_ref(),
-                    facts => facts
-                        .state
-                        .as_ref()
-                        .filter(|state| *state != "live")
-                        .or(facts.ana_state.as_ref()),
-                },
-            );
-        let route = route.map_or(String::new(), |route| format!(" {route}"));
-        rows.push(Row {
-            id: RowId::One(subject),
-            group: None,
-            label: format!(
-                "{:>depth$}{}{route}",
-                if depth == 0 { "" } else { "└" },
-                trace.device_name(id)
-            ),
-            subjects: vec![subject],
-            gpus: view.trace.gpus_of(subject),
-            has_exited: false,
-        });
+        let route = trace.device(id).and_then(route).map_or(String::new(), |to| format!(" {to}"));
+        let branch = if depth == 0 { "" } else { "└" };
+        let label = format!("{branch:>depth$}{}{route}", trace.device_name(id));
+        rows.push(Row::alone(view, Subject::Device(id), label));
     }
     rows
+}
+
+/// A path's transport or, if it cannot be used, why not.
+fn route(device: &Device) -> Option<&String> {
+    match device.nvme.as_ref().filter(|_| device.is_over_fabric())? {
+        facts if facts.is_usable() => device.transport.as_ref(),
+        facts => facts.state.as_ref().filter(|state| *state != "live").or(facts.ana_state.as_ref()),
+    }
 }
 
 /// Each mount with its metadata below it, then each peer.
 pub fn targets(view: &View) -> Vec<Row> {
     let mut rows = Vec::new();
     for target in view.wait_targets() {
-        let metadata = Some((Subject::Metadata(target), "└metadata".to_owned()))
-            .filter(|(subject, _)| view.has_any(*subject));
-        for (subject, label) in
-            [(Subject::Data(target), view.trace.target_name(target))].into_iter().chain(metadata)
-        {
-            rows.push(Row {
-                id: RowId::One(subject),
-                group: None,
-                label,
-                subjects: vec![subject],
-                gpus: view.trace.gpus_of(subject),
-                has_exited: false,
-            });
+        rows.push(Row::alone(view, Subject::Data(target), view.trace.target_name(target)));
+        if view.has_any(Subject::Metadata(target)) {
+            rows.push(Row::alone(view, Subject::Metadata(target), "└metadata".into()));
         }
     }
     rows

@@ -29,9 +29,8 @@ pub struct Screen {
 
 impl Screen {
     pub fn open() -> io::Result<Self> {
-        let screen = Self {
-            terminal: ManuallyDrop::new(Terminal::new(CrosstermBackend::new(io::stdout()))?),
-        };
+        let terminal = Terminal::new(CrosstermBackend::new(io::stdout()))?;
+        let screen = Self { terminal: ManuallyDrop::new(terminal) };
         let report = panic::take_hook();
         // A panic on any thread: its message must land on the ordinary screen.
         panic::set_hook(Box::new(move |panic| {

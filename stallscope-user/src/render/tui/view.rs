@@ -27,10 +27,8 @@ impl<'a> Deref for View<'a> {
 impl<'a> View<'a> {
     pub fn new(app: &'a App, trace: &'a Trace, columns: usize) -> Self {
         let viewport = Viewport::ending(app.end_ns(), columns, app.interval_ns, app.zoom);
-        Self {
-            app,
-            series: Series::new(trace, &app.history, viewport, app.end_ns(), app.op, app.time),
-        }
+        let series = Series::new(trace, &app.history, viewport, app.end_ns(), app.op, app.time);
+        Self { app, series }
     }
 
     /// The length of an interval in the history, where a replay joins those of a column.

@@ -77,20 +77,18 @@ impl Display for Measured {
             AsyncReads { synchronous } => {
                 format!("{} of the waiting is for one read at a time", percent(synchronous))
             }
-            Shards { metadata, target } => format!(
-                "{} of the waiting on {} is for opens and lookups",
-                percent(metadata),
-                named(target)
-            ),
+            Shards { metadata, target } => {
+                let (share, target) = (percent(metadata), named(target));
+                format!("{share} of the waiting on {target} is for opens and lookups")
+            }
             RequestSize { mean, .. } => format!("the mean read is {}", bytes(mean)),
             Alignment { unaligned } => {
                 format!("{} of the reads begin or end within a block of 4 KiB", percent(unaligned))
             }
-            ReadAhead { sequential, window } => format!(
-                "{} of the reads are sequential, and read-ahead is {}",
-                percent(sequential),
-                bytes(window)
-            ),
+            ReadAhead { sequential, window } => {
+                let (share, window) = (percent(sequential), bytes(window));
+                format!("{share} of the reads are sequential, and read-ahead is {window}")
+            }
             DirectIo { amplification } => {
                 format!("{amplification:.1} bytes are fetched for each byte that is asked for")
             }
@@ -128,10 +126,8 @@ impl Display for Measured {
                     }
                     _ => format!("its affinity, {}", plural(pool.cpus() as u64, "CPU")),
                 });
-                format!(
-                    "the loader waits for a CPU {} of the time; its limit is {limit}",
-                    percent(cpu_wait)
-                )
+                let share = percent(cpu_wait);
+                format!("the loader waits for a CPU {share} of the time; its limit is {limit}")
             }
             AsyncCheckpoints { idle } => {
                 format!("the GPU idles {} of the time for writes", percent(idle))

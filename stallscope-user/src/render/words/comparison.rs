@@ -62,10 +62,8 @@ fn reason(finding: Finding, reason: &Reason) -> String {
             } else if verdict.clears_storage() == Some(true) {
                 format!("{opening} job is limited by {limit}, so faster storage buys nothing")
             } else {
-                format!(
-                    "{opening} second run's verdict stands: {}",
-                    verdict.to_string().trim_end_matches('.')
-                )
+                let sentence = verdict.to_string();
+                format!("{opening} second run's verdict stands: {}", sentence.trim_end_matches('.'))
             }
         }
         Reason::Changed { role, stalls, causes: [earlier, cause] } => {

@@ -16,6 +16,10 @@ impl Cost {
         }
     }
 
+    pub fn per_day(&self) -> String {
+        units::or_dash(self.stalled_per_day, |amount| self.money(amount))
+    }
+
     pub fn sentence(&self) -> String {
         let price = self.money(self.gpu_hour);
         let Some(((stalled, per_day), [lowest, highest])) =

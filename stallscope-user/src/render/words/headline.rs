@@ -13,12 +13,8 @@ pub fn subject(summary: &Summary) -> String {
         [host] => format!("{} (Linux {})", host.name, host.kernel),
         hosts => plural(hosts.len() as u64, "node"),
     };
-    let length_ns = (summary.duration_s * 1e9) as u64;
-    let length = if summary.duration_s < 600.0 {
-        units::time_ns(length_ns)
-    } else {
-        units::clock(length_ns)
-    };
+    let format = if summary.duration_s < 600.0 { units::time_ns } else { units::clock };
+    let length = format((summary.duration_s * 1e9) as u64);
     format!("{traced} on {place}, for {length} from {}", units::utc(&summary.started_at))
 }
 
@@ -120,22 +116,13 @@ fn hung(oldest: &HungRow, count: usize) -> String {
         None => format!("{} on {}", oldest.stage, oldest.device),
     };
     let who = oldest.pid.map_or(oldest.comm.clone(), |pid| format!("{} ({pid})", oldest.comm));
-    format!(
-        "{} hanging: a {} by {who} for {:.0} s, {place}",
-        plural(count as u64, "I/O"),
-        units::op(oldest.op),
-        oldest.age_s
-    )
+    let (ios, op) = (plural(count as u64, "I/O"), units::op(oldest.op));
+    format!("{ios} hanging: a {op} by {who} for {:.0} s, {place}", oldest.age_s)
 }
 
 fn blocked(oldest: &BlockedRow, count: usize) -> String {
     let place = oldest.mount.as_deref().or(oldest.path.as_deref()).unwrap_or("storage");
-    format!(
-        "{} blocked: {} ({}) on {place} for {}{:.0} s",
-        plural(count as u64, "thread"),
-        oldest.comm,
-        units::list(oldest.pid),
-        if oldest.before_attach { "over " } else { "" },
-        oldest.age_s
-    )
+    let (threads, pid) = (plural(count as u64, "thread"), units::list(oldest.pid));
+    let over = if oldest.before_attach { "over " } else { "" };
+    format!("{threads} blocked: {} ({pid}) on {place} for {over}{:.0} s", oldest.comm, oldest.age_s)
 }

@@ -21,10 +21,8 @@ impl Display for Pattern {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         let waiting = |Waiting { nodes, of, is_in_turn, read_us }: &Waiting| {
             let when = if *is_in_turn { " in turn" } else { "" };
-            (
-                format!("{nodes} of {of} nodes wait{when}"),
-                format!("a read takes {}", time(*read_us)),
-            )
+            let who = format!("{nodes} of {of} nodes wait{when}");
+            (who, format!("a read takes {}", time(*read_us)))
         };
         out.write_str(&match self {
             Self::Unknown => "Fewer than two nodes have a verdict, so none can be held against another.".into(),

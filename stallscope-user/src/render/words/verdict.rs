@@ -51,18 +51,14 @@ fn sentence(verdict: &Verdict) -> String {
     } else {
         format!("; faster storage would save {storage}")
     };
+    let storage_cost = with_range(verdict.storage_stall, verdict.storage_stall_range);
     let finding = match (verdict.cause, verdict.doubt) {
         (Cause::Storage, _) => {
-            format!(
-                "Storage costs {job} {}: {idles}, waiting for {target}",
-                with_range(verdict.storage_stall, verdict.storage_stall_range)
-            )
+            format!("Storage costs {job} {storage_cost}: {idles}, waiting for {target}")
         }
         (Cause::Network, _) => {
-            format!(
-                "The network costs {job} {}: {idles}, waiting for {target}",
-                with_range(verdict.network_stall, verdict.network_stall_range)
-            )
+            let cost = with_range(verdict.network_stall, verdict.network_stall_range);
+            format!("The network costs {job} {cost}: {idles}, waiting for {target}")
         }
         (Cause::Cpu, _) => {
             let how = if verdict.loader_waits_for_cpu { "waits for a CPU" } else { "computes" };
@@ -80,10 +76,7 @@ fn sentence(verdict: &Verdict) -> String {
             let others = others.into_iter().filter(|(_, stall)| *stall >= Some(0.05));
             let others: String =
                 others.map(|(name, stall)| format!(", {name} {}", percent(stall))).collect();
-            format!(
-                "No one cause limits {job}: {idles}; storage costs it {}{others}",
-                with_range(verdict.storage_stall, verdict.storage_stall_range)
-            )
+            format!("No one cause limits {job}: {idles}; storage costs it {storage_cost}{others}")
         }
         (Cause::Compute, _) if verdict.partial => {
             return format!(
@@ -135,11 +128,8 @@ fn parts(time: &Breakdown, [other, idle]: [&str; 2]) -> String {
         (time.idle, idle),
     ];
     parts.sort_by(|(one, _), (other, _)| other.total_cmp(one));
-    let worded = parts
-        .iter()
-        .filter(|(share, _)| *share >= 0.02)
-        .map(|(share, what)| format!("{} {what}", percent(*share)));
-    worded.collect::<Vec<_>>().join(", ")
+    let worth = parts.iter().filter(|(share, _)| *share >= 0.02);
+    Vec::from_iter(worth.map(|(share, what)| format!("{} {what}", percent(*share)))).join(", ")
 }
 
 impl Display for Observation {
@@ -147,19 +137,13 @@ impl Display for Observation {
         match self {
             Self::Loader(time) => {
                 let threads = plural((time.threads.round() as u64).max(1), "thread");
-                write!(
-                    out,
-                    "Loader ({threads}): {}.",
-                    parts(time, ["in other sleeps", "idle and ahead"])
-                )
+                let parts = parts(time, ["in other sleeps", "idle and ahead"]);
+                write!(out, "Loader ({threads}): {parts}.")
             }
             Self::Trainer(time) => {
                 let parts = parts(time, ["in other sleeps", "waiting for input"]);
-                write!(
-                    out,
-                    "Trainer: {parts}; {} context switches a second.",
-                    time.switches_per_s()
-                )
+                let switches = time.switches_per_s();
+                write!(out, "Trainer: {parts}; {switches} context switches a second.")
             }
             Self::CpuUse(share) => {
                 write!(out, "The job uses {} of the CPU time that it may have.", percent(*share))
