@@ -9,10 +9,8 @@ use super::{
     output,
     reading::{
         cursor::{Played, play_alone},
-        nodes,
-        progress::progress_bar,
-        select,
-        time_range::TimeRange,
+        nodes, select,
+        time_range::{TimeRange, progress_bar},
     },
 };
 use crate::{
@@ -24,20 +22,10 @@ use crate::{
 const EXCEEDED: u8 = 3;
 
 pub fn run(arguments: CheckArguments) -> Result<ExitCode> {
-    let absolute = [
-        (
-            Quantity::ReadP99Us,
-            "--max-p99",
-            arguments.max_p99.map(|time| time.as_nanos() as f64 / 1e3),
-        ),
-        (Quantity::Stall, "--max-stall", arguments.max_stall),
-    ];
-    let mut all: Vec<Limit> = absolute
-        .into_iter()
-        .filter_map(|(quantity, option, bound)| {
-            Some(Limit { quantity, bound: bound?, option, baseline: None })
-        })
-        .collect();
+    let max_p99_us = arguments.max_p99.map(|time| time.as_nanos() as f64 / 1e3);
+    let limit = |quantity, option, bound| Limit { quantity, bound, option, baseline: None };
+    let mut all = Vec::from_iter(max_p99_us.map(|us| limit(Quantity::ReadP99Us, "--max-p99", us)));
+    all.extend(arguments.max_stall.map(|share| limit(Quantity::Stall, "--max-stall", share)));
     if let Some(path) = &arguments.baseline {
         let limits = measure(slice::from_ref(path), &arguments)?.as_baseline(arguments.tolerance);
         if limits.is_empty() {
@@ -47,10 +35,9 @@ pub fn run(arguments: CheckArguments) -> Result<ExitCode> {
     }
     let report = measure(&arguments.files, &arguments)?.check(&all);
     output::write(None, |output| match arguments.format {
-        PlainFormat::Text => report
-            .limits
-            .iter()
-            .try_for_each(|checked| writeln!(output, "{}", limits::line(checked))),
+        PlainFormat::Text => {
+            report.limits.iter().map(limits::line).try_for_each(|line| writeln!(output, "{line}"))
+        }
         PlainFormat::Json => json::write_pretty(output, &report),
     })?;
     Ok(match report.outcome {
@@ -73,20 +60,13 @@ fn measure(sources: &[PathBuf], arguments: &CheckArguments) -> Result<Measuremen
         played.warn(range);
         return Ok(Measurements::new(&played.trace, gap(range, &played)));
     }
-    let merged = nodes::merge(
-        &ranges,
-        &selectors,
-        |_| (),
-        |range, played| {
-            let (host, trace) = (&range.run.header.host, &played.trace);
-            let own = trace
-                .store()
-                .mismatch()
-                .is_none()
-                .then(|| (host.clone(), Measurements::new(trace, None)));
-            (own, gap(range, played).map(|gap| format!("on {host} {gap}")))
-        },
-    )?;
+    let keep = |range: &TimeRange, played: &mut Played| {
+        let (host, trace) = (&range.run.header.host, &played.trace);
+        let fits = trace.store().mismatch().is_none();
+        let own = fits.then(|| (host.clone(), Measurements::new(trace, None)));
+        (own, gap(range, played).map(|gap| format!("on {host} {gap}")))
+    };
+    let merged = nodes::merge(&ranges, &selectors, |_| (), keep)?;
     let (nodes, gaps): (Vec<_>, Vec<_>) = merged.kept.into_iter().unzip();
     let gap = gaps.into_iter().flatten().chain(merged.left_out).next();
     Ok(Measurements::of_nodes(&Vec::from_iter(nodes.into_iter().flatten()), &merged.summary, gap))

@@ -7,7 +7,11 @@ use anyhow::Result;
 use super::{
     cli::readers::{CompareArguments, ReportFormat},
     output,
-    reading::{cursor::play_alone, progress::progress_bar, select, time_range::TimeRange},
+    reading::{
+        cursor::play_alone,
+        select,
+        time_range::{TimeRange, progress_bar},
+    },
 };
 use crate::{
     model::Selectors,
@@ -17,21 +21,14 @@ use crate::{
 
 pub fn run(arguments: CompareArguments) -> Result<ExitCode> {
     let CompareArguments { baseline, others, presentation, excerpt } = &arguments;
-    let ranges: Vec<TimeRange> = [baseline]
-        .into_iter()
-        .chain(others)
-        .map(|path| select::find_one(path, excerpt))
-        .collect::<Result<_>>()?;
+    let paths = [baseline].into_iter().chain(others);
+    let ranges = paths.map(|path| select::find_one(path, excerpt)).collect::<Result<Vec<_>>>()?;
     let selectors = Selectors { one_suffices: true, ..excerpt.selection.selectors() };
     let progress = progress_bar(&ranges);
     let measure = |range: &TimeRange| {
         let played = play_alone(range, &selectors, &progress, |_, _| Ok(()))?;
-        Ok(ComparedRun::new(
-            range.name(),
-            &played.trace,
-            presentation.gpu_cost.as_ref(),
-            played.gap.or(played.shortfall).or(range.note.clone()),
-        ))
+        let gap = played.gap.or(played.shortfall).or(range.note.clone());
+        Ok(ComparedRun::new(range.name(), &played.trace, presentation.gpu_cost.as_ref(), gap))
     };
     let found = Comparison::new(ranges.iter().map(measure).collect::<Result<_>>()?);
     progress.finish_and_clear();

@@ -1,24 +1,26 @@
 //! `stallscope doctor`.
 
-use std::{io, process::ExitCode};
+use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::cli::{DoctorArguments, values::PlainFormat};
+use super::{
+    cli::{DoctorArguments, values::PlainFormat},
+    output,
+};
 use crate::{
     model::CheckStatus,
     query::doctor_report,
-    render::{doctor, json, unless_pipe_closed},
+    render::{doctor, json},
     source::examine,
 };
 
 pub fn run(arguments: DoctorArguments) -> Result<ExitCode> {
     let node = examine(arguments.nvml_lib)?;
-    let written = match arguments.format {
-        PlainFormat::Text => doctor::write_text(&mut io::stdout().lock(), &doctor_report(&node)),
-        PlainFormat::Json => json::write_pretty(&mut io::stdout().lock(), &doctor_report(&node)),
-    };
-    unless_pipe_closed(written).context("cannot write the results")?;
+    output::write(None, |output| match arguments.format {
+        PlainFormat::Text => doctor::write_text(output, &doctor_report(&node)),
+        PlainFormat::Json => json::write_pretty(output, &doctor_report(&node)),
+    })?;
     let can_trace = node.checks.iter().all(|check| check.status != CheckStatus::Failed);
     Ok(if can_trace { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -13,7 +13,7 @@ use super::{
         refuse,
     },
     output,
-    reading::{cursor::play_alone, progress::progress_bar, select},
+    reading::{cursor::play_alone, select, time_range::progress_bar},
 };
 use crate::{
     model::timestamp,
@@ -38,12 +38,9 @@ pub fn run(arguments: ExportArguments) -> Result<ExitCode> {
     match arguments.format {
         ExportFormat::Fio => {
             let header = played.trace.header();
-            let source = format!(
-                "{} on {} at {}",
-                header.selection.description,
-                header.host,
-                timestamp(header.started_unix_ns)
-            );
+            let started = timestamp(header.started_unix_ns);
+            let source =
+                format!("{} on {} at {started}", header.selection.description, header.host);
             let profile =
                 Profile::of(&played.trace).ok_or("has no I/O of the selected processes to repeat");
             let job = profile

@@ -18,10 +18,8 @@ pub fn open(output: Option<&Path>) -> Result<BufWriter<Box<dyn Write>>> {
     Ok(BufWriter::new(match file_of(output) {
         Some(path) => {
             refuse_to_replace(path)?;
-            Box::new(
-                File::create(path)
-                    .with_context(|| format!("cannot write --output {}", path.display()))?,
-            )
+            let failure = || format!("cannot write --output {}", path.display());
+            Box::new(File::create(path).with_context(failure)?)
         }
         None => Box::new(io::stdout().lock()),
     }))

@@ -10,7 +10,11 @@ use indicatif::ProgressBar;
 
 use super::{
     cli::{readers::ReplayArguments, refuse},
-    reading::{cursor::Cursor, progress::progress_bar, select, time_range::TimeRange},
+    reading::{
+        cursor::Cursor,
+        select,
+        time_range::{TimeRange, progress_bar},
+    },
 };
 use crate::{
     model::{Header, Interval, Selectors},
@@ -50,8 +54,8 @@ pub fn run(arguments: ReplayArguments) -> Result<ExitCode> {
     let played = cursor.play(trace, |cursor, trace, interval| {
         let last_ns = bookmarks.last().map_or(0, |last| last.names.end_ns);
         if let Some(mark) = cursor.mark().filter(|_| interval.end_ns >= last_ns + spacing_ns) {
-            bookmarks
-                .push(Bookmark { mark, names: trace.store().catalog().snapshot(interval.end_ns) });
+            let names = trace.store().catalog().snapshot(interval.end_ns);
+            bookmarks.push(Bookmark { mark, names });
         }
         if bookmarks.len() > BOOKMARKS_KEPT {
             bookmarks = bookmarks.drain(..).step_by(2).collect();
@@ -61,15 +65,10 @@ pub fn run(arguments: ReplayArguments) -> Result<ExitCode> {
     })?;
     progress.finish_and_clear();
     let played = played.fitting(&range)?;
-    let header = Header {
-        started_unix_ns: played.trace.header().started_unix_ns,
-        ..range.run.header.clone()
-    };
-    let shown = replay::run(
-        &played.trace,
-        played.gap.clone(),
-        Seekable { range: &range, selectors, header, cursor, bookmarks },
-    );
+    let started_unix_ns = played.trace.header().started_unix_ns;
+    let header = Header { started_unix_ns, ..range.run.header.clone() };
+    let recording = Seekable { range: &range, selectors, header, cursor, bookmarks };
+    let shown = replay::run(&played.trace, played.gap.clone(), recording);
     played.warn(&range);
     shown.map(|()| ExitCode::SUCCESS)
 }

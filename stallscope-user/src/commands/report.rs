@@ -10,9 +10,8 @@ use super::{
     reading::{
         cursor::Cursor,
         nodes::{self, Merged},
-        progress::progress_bar,
         select,
-        time_range::TimeRange,
+        time_range::{TimeRange, progress_bar},
     },
 };
 use crate::{
@@ -67,11 +66,8 @@ fn of_one_node(range: &TimeRange, arguments: &ReportArguments) -> Result<Finding
     if arguments.redact {
         trace.store_mut().redact(&mut Aliases::default());
     }
-    Ok(Findings {
-        summary: trace.summary(),
-        timeline: text::timeline(&trace),
-        charts: vec![Charts::new(&trace)],
-    })
+    let (timeline, charts) = (text::timeline(&trace), vec![Charts::new(&trace)]);
+    Ok(Findings { summary: trace.summary(), timeline, charts })
 }
 
 fn of_many_nodes(ranges: &[TimeRange], arguments: &ReportArguments) -> Result<Findings> {
@@ -82,10 +78,8 @@ fn of_many_nodes(ranges: &[TimeRange], arguments: &ReportArguments) -> Result<Fi
         |trace| keep_heatmaps(trace, arguments, COLUMNS_AMONG_MANY, 1),
         |_, played| {
             if arguments.redact {
-                played
-                    .trace
-                    .store_mut()
-                    .redact(&mut aliases.lock().expect("redacting does not panic"));
+                let mut aliases = aliases.lock().expect("redacting does not panic");
+                played.trace.store_mut().redact(&mut aliases);
             }
             Charts::new(&played.trace)
         },

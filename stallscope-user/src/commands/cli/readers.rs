@@ -34,9 +34,8 @@ pub struct Presentation {
 impl Presentation {
     pub fn format(&self) -> ReportFormat {
         let extension = self.output.as_ref().and_then(|path| path.extension()?.to_str());
-        self.format
-            .or_else(|| ReportFormat::from_str(extension?, true).ok())
-            .unwrap_or(ReportFormat::Text)
+        let implied = extension.and_then(|extension| ReportFormat::from_str(extension, true).ok());
+        self.format.or(implied).unwrap_or(ReportFormat::Text)
     }
 }
 

@@ -54,11 +54,10 @@ pub fn price(text: &str) -> Result<Price, String> {
     let is_numeric = |character: char| character.is_ascii_digit() || ".,-".contains(character);
     let text = text.trim().trim_end_matches("/h");
     let number = text.trim_matches(|character| !is_numeric(character));
+    // A shell turns a bare $2.50 into .50.
+    let is_doubtful = text.contains('/') || text.starts_with('.');
     match number.parse::<f64>() {
-        // A shell turns a bare $2.50 into .50.
-        Ok(amount)
-            if amount > 0.0 && amount < 1e9 && !(text.contains('/') || text.starts_with('.')) =>
-        {
+        Ok(amount) if amount > 0.0 && amount < 1e9 && !is_doubtful => {
             Ok(Price { amount, currency: text.replacen(number, "", 1).trim().to_owned() })
         }
         _ => Err(
@@ -107,31 +106,21 @@ pub fn when(text: &str) -> Result<When, String> {
 
 fn when_seen_from(text: &str, now: &ZonedDateTime) -> Option<When> {
     let offset = |sign| {
-        humantime::parse_duration(text.strip_prefix(sign)?)
-            .ok()
-            .filter(|offset| *offset < Duration::from_hours(1 << 20))
+        let offset = humantime::parse_duration(text.strip_prefix(sign)?).ok();
+        offset.filter(|offset| *offset < Duration::from_hours(1 << 20))
     };
-    if let Some(when) =
-        offset('+').map(When::AfterStart).or_else(|| offset('-').map(When::BeforeEnd))
-    {
-        return Some(when);
+    let relative = offset('+').map(When::AfterStart).or_else(|| offset('-').map(When::BeforeEnd));
+    if relative.is_some() {
+        return relative;
     }
     // Reports print times this way. A bare number would parse as a time, which it seldom means.
     let text = Some(text.replace(" UTC", "Z")).filter(|text| text.contains([':', '-']))?;
     let local = |time: civil::DateTime| now.time_zone().to_ambiguous_timestamp(time).earlier().ok();
-    let latest = |time: civil::Time| {
-        local(
-            if time <= now.time() { now.date() } else { now.date().yesterday().ok()? }
-                .to_datetime(time),
-        )
-    };
     let of_day = || {
-        latest(
-            format!("{}{text}", if text.find(':') == Some(1) { "0" } else { "" })
-                .parse()
-                .ok()
-                .filter(|_| !text.contains(['+', '-']))?,
-        )
+        let padding = if text.find(':') == Some(1) { "0" } else { "" };
+        let time: civil::Time = format!("{padding}{text}").parse().ok()?;
+        let date = if time <= now.time() { now.date() } else { now.date().yesterday().ok()? };
+        local(date.to_datetime(time)).filter(|_| !text.contains(['+', '-']))
     };
     let unix_ns = |at: Timestamp| i64::try_from(at.as_nanosecond()).ok()?.try_into().ok();
     Some(match text.parse::<Timestamp>().ok().or_else(|| local(text.parse().ok()?)) {

@@ -1,4 +1,4 @@
-//! Plays a time range of a recording into a `Trace`, on a time axis that starts with the time range.
+//! Plays a time range of a recording into a `Trace`, whose time axis starts with that range.
 
 use anyhow::{Result, bail};
 use indicatif::ProgressBar;
@@ -55,11 +55,9 @@ impl<'a> Cursor<'a> {
             };
             while let Some(mut interval) = cursor.read(from_ns)? {
                 // Nothing may start before a shared origin.
-                let decisive_ns = if origin_unix_ns.is_some() {
-                    interval.start_ns
-                } else {
-                    interval.start_ns.midpoint(interval.end_ns)
-                };
+                let middle_ns = interval.start_ns.midpoint(interval.end_ns);
+                let decisive_ns =
+                    if origin_unix_ns.is_some() { interval.start_ns } else { middle_ns };
                 if decisive_ns >= from_ns {
                     let start_unix_ns =
                         origin_unix_ns.unwrap_or(header.started_unix_ns + interval.start_ns);
@@ -142,10 +140,8 @@ impl<'a> Cursor<'a> {
         let is_short = *from_unix_ns != 0 && start_unix_ns > from_unix_ns + slack_ns
             || *to_unix_ns != u64::MAX && end_unix_ns + slack_ns < *to_unix_ns;
         let shortfall = is_short.then(|| {
-            format!(
-                "of the time that was asked for, it covers only {} to {reached}",
-                timestamp(start_unix_ns)
-            )
+            let start = timestamp(start_unix_ns);
+            format!("of the time that was asked for, it covers only {start} to {reached}")
         });
         let notes = [gap.clone(), growing, self.range.note.clone(), shortfall.clone()];
         trace.store_mut().add_notes(notes.into_iter().flatten());
@@ -171,11 +167,9 @@ pub fn emptiness(range: &TimeRange) -> Result<String> {
             "{name} was cut short before its first interval ended, or is only just being written"
         )
     } else {
+        let ([start, end], others) = ([start_ns, end_ns].map(timestamp), range.other_runs());
         format!(
-            "{name} has no interval between --from and --to: it covers {} to {}{}",
-            timestamp(start_ns),
-            timestamp(end_ns),
-            range.other_runs()
+            "{name} has no interval between --from and --to: it covers {start} to {end}{others}"
         )
     })
 }
@@ -206,10 +200,8 @@ impl Played {
 
     /// On standard error too, since few of the formats have a place for it.
     pub fn warn(&self, range: &TimeRange) {
-        self.gap
-            .iter()
-            .chain(&self.shortfall)
-            .chain(&range.note)
-            .for_each(|text| message(&format!("{}: {text}", range.name())));
+        for text in [&self.gap, &self.shortfall, &range.note].into_iter().flatten() {
+            message(&format!("{}: {text}", range.name()));
+        }
     }
 }

@@ -2,6 +2,5 @@
 
 pub mod cursor;
 pub mod nodes;
-pub mod progress;
 pub mod select;
 pub mod time_range;

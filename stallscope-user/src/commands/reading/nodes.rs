@@ -6,8 +6,7 @@ use anyhow::{Result, bail};
 
 use super::{
     cursor::{Cursor, Played, emptiness},
-    progress::progress_bar,
-    time_range::TimeRange,
+    time_range::{TimeRange, progress_bar},
 };
 use crate::{
     model::{SECOND_NS, Selectors},
@@ -38,13 +37,9 @@ pub fn in_parallel<T: Send>(ranges: &[TimeRange], work: impl Fn(&TimeRange) -> T
     let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS);
     thread::scope(|scope| {
         let shares = ranges.chunks(ranges.len().div_ceil(threads));
-        let started = Vec::from_iter(
-            shares.map(|share| scope.spawn(|| Vec::from_iter(share.iter().map(&work)))),
-        );
-        started
-            .into_iter()
-            .flat_map(|thread| thread.join().expect("reading does not panic"))
-            .collect()
+        let started = shares.map(|share| scope.spawn(|| Vec::from_iter(share.iter().map(&work))));
+        let threads = Vec::from_iter(started).into_iter();
+        threads.flat_map(|thread| thread.join().expect("reading does not panic")).collect()
     })
 }
 
@@ -60,23 +55,16 @@ pub fn merge<T: Send>(
     let step_ns = ranges.iter().map(|one| one.run.header.interval_ns).fold(SECOND_NS, u64::max);
     let progress = progress_bar(ranges);
     let outcomes = in_parallel(ranges, |range| -> Result<Option<Digest<T>>> {
-        let Some((mut cursor, mut trace)) =
-            Cursor::open(range, selectors, Some(origin_unix_ns), &progress)?
-        else {
-            return Ok(None);
-        };
+        let opened = Cursor::open(range, selectors, Some(origin_unix_ns), &progress)?;
+        let Some((mut cursor, mut trace)) = opened else { return Ok(None) };
         prepare(&mut trace);
         let mut played = cursor.play(trace, |_, _, _| Ok(()))?;
         progress.suspend(|| played.warn(range));
         let mismatch = played.mismatch(range, &range.run.header.host);
         let kept = keep(range, &mut played);
         let node = Node::new(&played.trace, step_ns);
-        Ok(Some(Digest {
-            node,
-            kept,
-            traced: played.trace.header().selection.description.clone(),
-            mismatch,
-        }))
+        let traced = played.trace.header().selection.description.clone();
+        Ok(Some(Digest { node, kept, traced, mismatch }))
     });
     progress.finish_and_clear();
 

@@ -1,4 +1,5 @@
-//! Finds the time ranges to read, and trims them to the life of the selected processes, so that rates are theirs.
+//! Finds the time ranges to read, and trims them to the life of the selected processes, so that
+//! rates are theirs.
 
 use std::{
     collections::BTreeMap,
@@ -11,8 +12,7 @@ use indicatif::ProgressBar;
 use super::{
     cursor::Cursor,
     nodes::in_parallel,
-    progress::progress_bar,
-    time_range::{TimeRange, between_times},
+    time_range::{TimeRange, between_times, progress_bar},
 };
 use crate::{
     commands::cli::selection::Excerpt,
@@ -31,10 +31,8 @@ pub fn find_one(source: &Path, excerpt: &Excerpt) -> Result<TimeRange> {
     let mut ranges = between_times(&[source.to_owned()], excerpt)?;
     if ranges.len() > 1 {
         let hosts = some_of(ranges.iter().map(|range| &range.run.header.host));
-        bail!(
-            "{} has recordings of several nodes: {hosts}. Choose one with --host",
-            source.display()
-        );
+        let source = source.display();
+        bail!("{source} has recordings of several nodes: {hosts}. Choose one with --host");
     }
     trim(&mut ranges, &excerpt.selection.selectors());
     Ok(ranges.remove(0))

@@ -1,8 +1,9 @@
 //! Finds the part of each node's recordings that the options ask for.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Result, bail};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::{
     commands::cli::{selection::Excerpt, values::When},
@@ -21,10 +22,8 @@ pub struct TimeRange {
 
 pub fn between_times(sources: &[PathBuf], excerpt: &Excerpt) -> Result<Vec<TimeRange>> {
     let mut runs = find_runs(sources, |error| message(&format!("left out: {error}")))?;
-    if let Some(host) =
-        excerpt.hosts.iter().find(|host| runs.iter().all(|run| run.header.host != **host))
-    {
-        let hosts = std::collections::BTreeSet::from_iter(runs.iter().map(|run| &run.header.host));
+    let hosts = BTreeSet::from_iter(runs.iter().map(|run| &run.header.host));
+    if let Some(host) = excerpt.hosts.iter().find(|host| !hosts.contains(host)) {
         bail!("no recording is of the host {host}; they are of {}", some_of(hosts));
     }
     runs.retain(|run| excerpt.hosts.is_empty() || excerpt.hosts.contains(&run.header.host));
@@ -64,11 +63,8 @@ pub fn between_times(sources: &[PathBuf], excerpt: &Excerpt) -> Result<Vec<TimeR
         _ => resolve(excerpt.to, u64::MAX)?,
     };
     if from_unix_ns >= to_unix_ns {
-        bail!(
-            "--from ({}) is not before --to ({})",
-            timestamp(from_unix_ns),
-            timestamp(to_unix_ns)
-        );
+        let [from, to] = [from_unix_ns, to_unix_ns].map(timestamp);
+        bail!("--from ({from}) is not before --to ({to})");
     }
     nodes.into_iter().map(|runs| choose(runs, from_unix_ns, to_unix_ns)).collect()
 }
@@ -84,15 +80,13 @@ fn choose(mut runs: Vec<Run>, from_unix_ns: u64, to_unix_ns: u64) -> Result<Time
         chosen += 1;
     }
     let note = match runs.get(chosen + 1).filter(|_| chosen < last) {
-        Some(next) => Some(format!(
-            "tracing was restarted; for what follows, pass --from {}",
-            timestamp(next.start_unix_ns() + 1_000_000)
-        )),
+        Some(next) => {
+            let from = timestamp(next.start_unix_ns() + 1_000_000);
+            Some(format!("tracing was restarted; for what follows, pass --from {from}"))
+        }
         None => (from_unix_ns == 0 && chosen != 0).then(|| {
-            format!(
-                "this is the latest run of tracing; for the one before, pass --to {}",
-                timestamp(runs[chosen].start_unix_ns() - 1_000_000)
-            )
+            let to = timestamp(runs[chosen].start_unix_ns() - 1_000_000);
+            format!("this is the latest run of tracing; for the one before, pass --to {to}")
         }),
     };
     Ok(TimeRange { run: runs.swap_remove(chosen), from_unix_ns, to_unix_ns, note })
@@ -101,9 +95,8 @@ fn choose(mut runs: Vec<Run>, from_unix_ns: u64, to_unix_ns: u64) -> Result<Time
 impl TimeRange {
     /// On the run's own clock.
     pub fn span_ns(&self) -> (u64, u64) {
-        [self.from_unix_ns, self.to_unix_ns]
-            .map(|at_ns| at_ns.saturating_sub(self.run.header.started_unix_ns))
-            .into()
+        let start_ns = self.run.header.started_unix_ns;
+        (self.from_unix_ns.saturating_sub(start_ns), self.to_unix_ns.saturating_sub(start_ns))
     }
 
     pub fn bytes(&self) -> u64 {
@@ -119,4 +112,13 @@ impl TimeRange {
     pub fn name(&self) -> String {
         self.run.source.display().to_string()
     }
+}
+
+/// Shows how much has been read, only on a terminal, and clears itself.
+pub fn progress_bar<'a>(ranges: impl IntoIterator<Item = &'a TimeRange>) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("Reading {wide_bar} {bytes}/{total_bytes}, {eta} left")
+            .expect("the template is valid");
+    let bar = ProgressBar::new(ranges.into_iter().map(TimeRange::bytes).sum()).with_style(style);
+    bar.with_finish(ProgressFinish::AndClear)
 }

@@ -39,13 +39,8 @@ pub struct Folder {
 
 impl Folder {
     pub fn claim(path: PathBuf, host: &str, most_bytes: u64) -> Result<Self> {
-        let prefix = format!(
-            "stallscope-{}-",
-            host.replace(
-                |character: char| !(character.is_ascii_alphanumeric() || ".-".contains(character)),
-                "_"
-            )
-        );
+        let is_plain = |letter: char| letter.is_ascii_alphanumeric() || ".-".contains(letter);
+        let prefix = format!("stallscope-{}-", host.replace(|letter| !is_plain(letter), "_"));
         // Recordings name every user's files.
         let lock = DirBuilder::new().recursive(true).mode(0o750).create(&path).and_then(|()| {
             File::options()
@@ -66,26 +61,17 @@ impl Folder {
     }
 
     fn create(&self, start_unix_ns: u64) -> io::Result<(PathBuf, File)> {
-        let path = self.path.join(format!(
-            "{}{}{SUFFIX}",
-            self.prefix,
-            timestamp(start_unix_ns).replace([':', '-'], "")
-        ));
-        File::options()
-            .write(true)
-            .create_new(true)
-            .mode(0o640)
-            .open(&path)
-            .map(|file| (path, file))
+        let time = timestamp(start_unix_ns).replace([':', '-'], "");
+        let path = self.path.join(format!("{}{time}{SUFFIX}", self.prefix));
+        let file = File::options().write(true).create_new(true).mode(0o640).open(&path)?;
+        Ok((path, file))
     }
 
     /// Only by the whole name that `create` gives, so that a renamed copy is safe.
     fn is_own(&self, name: &str) -> bool {
         let time = name.strip_prefix(&self.prefix).and_then(|rest| rest.strip_suffix(SUFFIX));
-        time.is_some_and(|time| {
-            time.replace(|character: char| character.is_ascii_digit(), "0")
-                == "00000000T000000.000Z"
-        })
+        let shape = time.map(|time| time.replace(|letter: char| letter.is_ascii_digit(), "0"));
+        shape.is_some_and(|shape| shape == "00000000T000000.000Z")
     }
 
     /// Removes the oldest files until `room_bytes` more would fit.
@@ -93,11 +79,9 @@ impl Folder {
         let own = fs::read_dir(&self.path)?
             .flatten()
             .filter(|entry| self.is_own(&entry.file_name().to_string_lossy()));
-        let mut files: Vec<(PathBuf, u64)> = own
-            .filter_map(|entry| {
-                Some((entry.path(), entry.metadata().ok().filter(fs::Metadata::is_file)?.len()))
-            })
-            .collect();
+        let mut files = Vec::from_iter(own.filter_map(|entry| {
+            Some((entry.path(), entry.metadata().ok().filter(fs::Metadata::is_file)?.len()))
+        }));
         files.sort();
         let mut bytes = room_bytes + files.iter().map(|(_, bytes)| bytes).sum::<u64>();
         for (path, own_bytes) in &files {
@@ -198,9 +182,9 @@ impl FlightRecorder {
                         (series.open, retry_ns) = (None, interval.end_ns + RETRY_AFTER_NS);
                         counted.fetch_add(1, Ordering::Relaxed);
                         if !is_failing {
+                            let path = series.folder.path.display();
                             message(&format!(
-                                "cannot record to {}, and will keep trying: {error}",
-                                series.folder.path.display()
+                                "cannot record to {path}, and will keep trying: {error}"
                             ));
                         }
                     }
@@ -249,16 +233,12 @@ mod tests {
     #[test]
     fn a_step_of_the_wall_clock_starts_a_run_with_the_right_times() {
         let (directory, scene) = (tempfile::tempdir().unwrap(), Scene::training(1, 1));
-        let (header, folder) = (
-            scene.trace.header(),
-            Folder::claim(directory.path().into(), "node", 1 << 30).unwrap(),
-        );
+        let header = scene.trace.header();
+        let folder = Folder::claim(directory.path().into(), "node", 1 << 30).unwrap();
         let mut recorder = FlightRecorder::start(folder, header.clone());
-        for (index, interval) in scene.closed[..4].iter().enumerate() {
-            recorder.add(Interval {
-                clock_step_ms: [0, 3, 3_600_000, 3_600_002][index],
-                ..interval.clone()
-            });
+        for (interval, clock_step_ms) in scene.closed[..4].iter().zip([0, 3, 3_600_000, 3_600_002])
+        {
+            recorder.add(Interval { clock_step_ms, ..interval.clone() });
         }
         recorder.finish();
         let runs = find_runs(&[directory.path().into()], |error| panic!("{error}")).unwrap();

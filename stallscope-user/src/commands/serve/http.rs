@@ -65,16 +65,12 @@ impl Server {
                     continue;
                 };
                 clients.retain(|client| !client.is_finished());
-                clients
-                    .drain(..(clients.len() + 1).saturating_sub(MOST_CLIENTS))
-                    .for_each(|oldest| oldest.abort());
+                let excess = (clients.len() + 1).saturating_sub(MOST_CLIENTS);
+                clients.drain(..excess).for_each(|oldest| oldest.abort());
                 let (pages, fresh_for) = (self.pages.clone(), self.fresh_for);
                 let service = service_fn(move |request| {
-                    std::future::ready(Ok::<_, Infallible>(answer(
-                        &request,
-                        pages.borrow().clone(),
-                        fresh_for,
-                    )))
+                    let response = answer(&request, pages.borrow().clone(), fresh_for);
+                    std::future::ready(Ok::<_, Infallible>(response))
                 });
                 let connection = http1::Builder::new()
                     .keep_alive(false)
@@ -104,10 +100,9 @@ fn answer<B>(request: &Request<B>, page: Page, fresh_for: Duration) -> Response<
         "/healthz" => (StatusCode::OK, "ok\n".into()),
         _ => (StatusCode::NOT_FOUND, "stallscope answers /metrics and /healthz.\n".into()),
     };
-    let response = Response::builder()
+    Response::builder()
         .status(status)
-        .header(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8");
-    response
+        .header(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")
         .header(header::ALLOW, "GET, HEAD")
         .body(Full::new(text))
         .expect("the headers are valid")
@@ -122,14 +117,9 @@ mod tests {
         let page =
             Page { made: Instant::now() - Duration::from_secs(2), ..Page::new(String::new()) };
         for path in ["/metrics", "/healthz"] {
-            let status = |seconds| {
-                answer(
-                    &Request::get(path).body(()).unwrap(),
-                    page.clone(),
-                    Duration::from_secs(seconds),
-                )
-                .status()
-            };
+            let request = Request::get(path).body(()).unwrap();
+            let status =
+                |seconds| answer(&request, page.clone(), Duration::from_secs(seconds)).status();
             assert_eq!([status(60), status(1)], [StatusCode::OK, StatusCode::SERVICE_UNAVAILABLE]);
         }
     }

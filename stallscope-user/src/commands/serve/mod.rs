@@ -47,20 +47,16 @@ async fn serve(arguments: ServeArguments) -> Result<ExitCode> {
         releases_gpus: true,
         ..Settings::default()
     })?;
-    let folder = arguments
-        .record_dir
-        .map(|path| Folder::claim(path, &header.host, arguments.record_size.as_u64()))
-        .transpose()?;
+    let claim = |path| Folder::claim(path, &header.host, arguments.record_size.as_u64());
+    let folder = arguments.record_dir.map(claim).transpose()?;
     let recorder = folder.map(|folder| FlightRecorder::start(folder, header.clone()));
 
     let mut metrics =
         Metrics::new(arguments.max_series as usize, arguments.expire.as_nanos() as u64);
     let first = metrics.update(&Trace::new(header.clone()), &Interval::default(), own_usage(), 0);
     let (pages, latest) = watch::channel(Page::new(first));
-    let (address, server) = (
-        listener.local_addr()?,
-        http::Server::new(listener, latest, 3 * interval + Duration::from_secs(5))?,
-    );
+    let address = listener.local_addr()?;
+    let server = http::Server::new(listener, latest, 3 * interval + Duration::from_secs(5))?;
     thread::spawn(move || server.run());
     message(&format!("tracing all processes; metrics are at http://{address}/metrics"));
 

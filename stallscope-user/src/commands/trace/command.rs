@@ -1,10 +1,12 @@
 //! The COMMAND after `--`.
 
 use std::{
+    ffi::OsStr,
     io,
     os::unix::process::ExitStatusExt,
     path::PathBuf,
     process::{ExitCode, ExitStatus, Stdio},
+    time::Duration,
 };
 
 use rustix::{
@@ -30,23 +32,16 @@ pub struct RunningCommand {
     log: Option<PathBuf>,
 }
 
-pub struct StartFailure {
-    program: String,
-    error: io::Error,
-}
-
-impl StartFailure {
-    /// Gives the status that a shell would.
-    pub fn report(self) -> ExitCode {
-        let is_missing = self.error.kind() == io::ErrorKind::NotFound;
-        let advice = if is_missing && std::env::var_os("SUDO_UID").is_some() {
-            ". sudo resets PATH, so give the program's full path"
-        } else {
-            ""
-        };
-        message(&format!("cannot run {}: {}{advice}", self.program, self.error));
-        ExitCode::from(if is_missing { 127 } else { 126 })
-    }
+/// Says why the program did not start, and gives the status that a shell would.
+fn report_failure(program: &OsStr, error: &io::Error) -> ExitCode {
+    let is_missing = error.kind() == io::ErrorKind::NotFound;
+    let advice = if is_missing && std::env::var_os("SUDO_UID").is_some() {
+        ". sudo resets PATH, so give the program's full path"
+    } else {
+        ""
+    };
+    message(&format!("cannot run {}: {error}{advice}", program.display()));
+    ExitCode::from(if is_missing { 127 } else { 126 })
 }
 
 impl RunningCommand {
@@ -55,7 +50,7 @@ impl RunningCommand {
         format: Format,
         invoker: Option<&Invoker>,
         signals: watch::Receiver<Option<Signal>>,
-    ) -> Result<Option<Self>, StartFailure> {
+    ) -> Result<Option<Self>, ExitCode> {
         let Some((program, rest)) = arguments.command.split_first() else { return Ok(None) };
         let mut command = Command::new(program);
         command.args(rest);
@@ -64,15 +59,9 @@ impl RunningCommand {
         }
         let started = redirect(&mut command, format, arguments.output.is_some(), invoker)
             .and_then(|log| Ok((log, command.spawn()?)));
-        let (log, child) = started.map_err(|error| StartFailure {
-            program: program.to_string_lossy().into_owned(),
-            error,
-        })?;
-        Ok(Some(Self {
-            pid: child.id().unwrap_or(0),
-            exit: tokio::spawn(supervise(child, signals)),
-            log,
-        }))
+        let (log, child) = started.map_err(|error| report_failure(program, &error))?;
+        let pid = child.id().unwrap_or(0);
+        Ok(Some(Self { pid, exit: tokio::spawn(supervise(child, signals)), log }))
     }
 
     /// The end of a trace never ends the job.
@@ -80,21 +69,16 @@ impl RunningCommand {
         if let Some(log) = &self.log {
             message(&format!("the command's output is in {}", log.display()));
         }
-        let status =
-            match tokio::time::timeout(std::time::Duration::from_millis(500), &mut self.exit).await
-            {
-                Ok(status) => status,
-                Err(_) => {
-                    message(&format!(
-                        "the trace has ended; waiting for the command (PID {})",
-                        self.pid
-                    ));
-                    self.exit.await
-                }
-            }??;
-        Ok(ExitCode::from(
-            status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8,
-        ))
+        let status = match tokio::time::timeout(Duration::from_millis(500), &mut self.exit).await {
+            Ok(status) => status,
+            Err(_) => {
+                let pid = self.pid;
+                message(&format!("the trace has ended; waiting for the command (PID {pid})"));
+                self.exit.await
+            }
+        }??;
+        let code = status.code().or(status.signal().map(|signal| 128 + signal));
+        Ok(ExitCode::from(code.unwrap_or(1) as u8))
     }
 }
 
@@ -137,11 +121,10 @@ async fn supervise(
             status = child.wait() => return status,
             Ok(()) = signals.changed() => {}
         }
-        let signal = signals
-            .borrow_and_update()
-            .filter(|&signal| signal != Signal::INT || !is_in_foreground());
-        if let (Some(signal), Some(pid)) =
-            (signal, child.id().and_then(|pid| Pid::from_raw(pid as i32)))
+        let latest = *signals.borrow_and_update();
+        if let Some(signal) = latest
+            && (signal != Signal::INT || !is_in_foreground())
+            && let Some(pid) = child.id().and_then(|pid| Pid::from_raw(pid as i32))
         {
             _ = kill_process(pid, signal);
         }

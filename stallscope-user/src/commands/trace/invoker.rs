@@ -24,15 +24,9 @@ impl Invoker {
             (id("SUDO_UID").filter(|&uid| uid != 0 && geteuid().is_root())?, id("SUDO_GID")?);
         let account = User::from_uid(unistd::Uid::from_raw(uid)).ok().flatten();
         let name = account.as_ref().and_then(|account| CString::new(account.name.as_str()).ok());
-        let groups = name
-            .and_then(|name| getgrouplist(&name, unistd::Gid::from_raw(gid)).ok())
-            .unwrap_or_default();
-        Some(Self {
-            uid,
-            gid,
-            groups: groups.iter().map(|group| Gid::from_raw(group.as_raw())).collect(),
-            account,
-        })
+        let groups = name.and_then(|name| getgrouplist(&name, unistd::Gid::from_raw(gid)).ok());
+        let groups = groups.iter().flatten().map(|group| Gid::from_raw(group.as_raw())).collect();
+        Some(Self { uid, gid, groups, account })
     }
 
     /// Makes the calling thread this user for good. It is safe between fork and exec.

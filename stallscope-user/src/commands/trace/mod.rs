@@ -61,11 +61,8 @@ async fn trace(arguments: TraceArguments, format: Format) -> Result<ExitCode> {
     arguments.output.as_deref().map_or(Ok(()), refuse_to_replace)?;
     let (header, reader, feed) = start_trace(settings(&arguments))?;
     let invoker = Invoker::under_sudo();
-    let destination = arguments
-        .record
-        .as_deref()
-        .map(|path| Destination::open(path, arguments.overwrite, invoker.as_ref()))
-        .transpose()?;
+    let open = |path| Destination::open(path, arguments.overwrite, invoker.as_ref());
+    let destination = arguments.record.as_deref().map(open).transpose()?;
     let output = match &arguments.output {
         Some(path) => invoker::open(invoker.as_ref(), path)
             .with_context(|| format!("cannot write --output {}", path.display()))?,
@@ -85,7 +82,7 @@ async fn trace(arguments: TraceArguments, format: Format) -> Result<ExitCode> {
     let command =
         match RunningCommand::start(&arguments, format, invoker.as_ref(), stopping.clone()) {
             Ok(command) => command,
-            Err(failure) => return Ok(failure.report()),
+            Err(status) => return Ok(status),
         };
     // Only now, so that a mistyped COMMAND leaves an earlier result alone.
     if arguments.output.is_some() && output.metadata()?.is_file() {

@@ -75,17 +75,15 @@ impl Presenter {
                 interval.notes.iter().for_each(|note| message(note));
             }
             match self.format {
-                Format::Jsonl => json::write_line(
-                    &mut output,
-                    &Line::Interval(&trace.summary_of(&Totals::of([&interval]))),
-                )?,
+                Format::Jsonl => {
+                    let summary = trace.summary_of(&Totals::of([&interval]));
+                    json::write_line(&mut output, &Line::Interval(&summary))?;
+                }
                 Format::Text if self.shows_progress => {
                     recent.absorb(&interval);
                     if recent.end_ns / SECOND_NS > recent.start_ns / SECOND_NS {
-                        text::write_progress(
-                            &mut output,
-                            &trace.progress(&std::mem::take(&mut recent)),
-                        )?;
+                        let progress = trace.progress(&std::mem::take(&mut recent));
+                        text::write_progress(&mut output, &progress)?;
                     }
                 }
                 _ => {}
@@ -111,10 +109,7 @@ impl Presenter {
     fn check_reader(&self) -> io::Result<()> {
         let mut watched = [PollFd::new(&self.output, PollFlags::empty())];
         _ = poll(&mut watched, Some(&Timespec::default()));
-        if watched[0].revents().contains(PollFlags::ERR) {
-            Err(io::ErrorKind::BrokenPipe.into())
-        } else {
-            Ok(())
-        }
+        let has_gone = watched[0].revents().contains(PollFlags::ERR);
+        if has_gone { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(()) }
     }
 }

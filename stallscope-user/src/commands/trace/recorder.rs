@@ -27,47 +27,34 @@ impl Destination {
     pub fn open(path: &Path, may_overwrite: bool, invoker: Option<&Invoker>) -> Result<Self> {
         if path.as_os_str() == "-" {
             let file = Some(io::stdout().as_fd().try_clone_to_owned()?.into());
-            return Ok(Self {
-                file,
-                path: "standard output".into(),
-                is_new: false,
-                is_replaced: false,
-            });
+            let path = "standard output".into();
+            return Ok(Self { file, path, is_new: false, is_replaced: false });
         }
+        let name = path.display();
         let (file, is_new) = match invoker::create_new(invoker, path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists && !path.is_dir() => {
                 if !may_overwrite {
-                    bail!(
-                        "--record {} exists. Give another name, or pass --overwrite",
-                        path.display()
-                    );
+                    bail!("--record {name} exists. Give another name, or pass --overwrite");
                 }
                 (invoker::open(invoker, path), false)
             }
-            Err(_) if path.is_dir() => bail!(
-                "--record {} is a directory. Give a file in it, such as run.jsonl.zst",
-                path.display()
-            ),
+            Err(_) if path.is_dir() => {
+                bail!("--record {name} is a directory. Give a file in it, such as run.jsonl.zst")
+            }
             created => (created, true),
         };
-        let file = file.with_context(|| format!("cannot write --record {}", path.display()))?;
+        let file = file.with_context(|| format!("cannot write --record {name}"))?;
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            bail!("another trace is writing --record {}. Give another name", path.display());
+            bail!("another trace is writing --record {name}. Give another name");
         }
-        Ok(Self {
-            file: Some(file),
-            path: path.to_owned(),
-            is_new,
-            is_replaced: !is_new && path.is_file(),
-        })
+        let is_replaced = !is_new && path.is_file();
+        Ok(Self { file: Some(file), path: path.to_owned(), is_new, is_replaced })
     }
 
     pub fn is_also(&self, other: &File) -> bool {
         let identity = |file: &File| {
-            file.metadata()
-                .ok()
-                .filter(|found| found.is_file())
-                .map(|found| (found.dev(), found.ino()))
+            let found = file.metadata().ok().filter(fs::Metadata::is_file)?;
+            Some((found.dev(), found.ino()))
         };
         identity(other).is_some() && self.file.as_ref().and_then(identity) == identity(other)
     }
