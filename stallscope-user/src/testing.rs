@@ -1,6 +1,6 @@
 //! Builds intervals by hand, and opens the stored recordings, for the unit tests.
 
-use std::{collections::BTreeSet, env, ffi::OsString, fs, path::PathBuf};
+use std::{collections::BTreeSet, env, ffi::OsString, fmt::Display, fs, path::PathBuf};
 
 use proptest::test_runner::{Config, RngSeed};
 
@@ -11,12 +11,8 @@ pub const DISK: DeviceId = DeviceId::new(1, 0);
 const DATA: FilesystemId = 7;
 
 pub fn seeded() -> Config {
-    Config {
-        cases: 64,
-        rng_seed: RngSeed::Fixed(7),
-        failure_persistence: None,
-        ..Config::default()
-    }
+    let rng_seed = RngSeed::Fixed(7);
+    Config { cases: 64, rng_seed, failure_persistence: None, ..Config::default() }
 }
 
 pub fn id(pid: u32) -> OwnerId {
@@ -47,6 +43,11 @@ pub fn stored_recording(name: &str) -> (Header, Vec<Interval>) {
     read_recording(&fs::read(stored_path(&format!("{name}.jsonl.zst"))).unwrap())
 }
 
+#[track_caller]
+pub fn assert_says(finding: &impl Display, words: &str) {
+    assert!(finding.to_string().contains(words), "{finding}");
+}
+
 pub fn joined(intervals: &[Interval]) -> Interval {
     let mut whole = intervals[0].clone();
     intervals[1..].iter().for_each(|next| whole.merge(next.clone()));
@@ -75,36 +76,21 @@ impl Scene {
             selection,
             ..Header::default()
         };
-        let mut scene = Self {
-            trace: Trace::new(header),
-            open: Interval { end_ns: INTERVAL_NS, ..Interval::default() },
-            closed: Vec::new(),
-        };
+        let open = Interval { end_ns: INTERVAL_NS, ..Interval::default() };
+        let mut scene = Self { trace: Trace::new(header), open, closed: Vec::new() };
         scene.device(DISK, "nvme0n1", &[]);
         scene
     }
 
     pub fn device(&mut self, id: DeviceId, name: &str, lower: &[DeviceId]) {
-        self.open.devices.insert(
-            id,
-            Device {
-                name: name.into(),
-                kernel_name: name.into(),
-                lower: lower.into(),
-                ..Device::default()
-            },
-        );
+        let (name, kernel_name, lower) = (name.into(), name.into(), lower.into());
+        self.open.devices.insert(id, Device { name, kernel_name, lower, ..Device::default() });
     }
 
     /// A selected process.
     pub fn process(&mut self, pid: u32, parent: u32, comm: &str) -> &mut ProcessFacts {
-        let facts = ProcessFacts {
-            pid,
-            comm: comm.into(),
-            parent: id(parent),
-            selected: true,
-            ..ProcessFacts::default()
-        };
+        let (comm, parent) = (comm.into(), id(parent));
+        let facts = ProcessFacts { pid, comm, parent, selected: true, ..ProcessFacts::default() };
         match self.open.owners.entry(id(pid)).insert_entry(Owner::Process(facts)).into_mut() {
             Owner::Process(facts) => facts,
             Owner::Kernel { .. } => unreachable!(),
@@ -126,13 +112,13 @@ impl Scene {
 
     pub fn busy(&mut self, gpu: u32, percent: u64) {
         let Interval { start_ns, end_ns, .. } = self.open;
-        self.open.gpu_samples.push(GpuSample {
-            gpu,
-            signal: GpuSignal::Utilization,
-            start_ns,
-            end_ns,
-            value: 10 * percent,
-        });
+        let (signal, value) = (GpuSignal::Utilization, 10 * percent);
+        self.open.gpu_samples.push(GpuSample { gpu, signal, start_ns, end_ns, value });
+    }
+
+    /// The main thread of a process.
+    pub fn thread(&mut self, pid: u32) -> &mut Activity {
+        self.open.threads.entry(ThreadId { owner: id(pid), tid: pid }).or_default()
     }
 
     /// A rank whose workers are blocked for this share of the time. Past 90%, its GPU starves.
@@ -140,14 +126,10 @@ impl Scene {
         let part = |share: f64| (share * INTERVAL_NS as f64) as u64;
         let percent = if blocked > 0.9 { 35 } else { 98 };
         self.busy(gpu, percent);
-        let trainer = Activity {
-            running_ns: part(percent as f64 / 100.0),
-            sleeps: 10,
-            ..Activity::default()
-        };
-        self.open.threads.insert(ThreadId { owner: id(rank), tid: rank }, trainer);
+        let running_ns = part(percent as f64 / 100.0);
+        *self.thread(rank) = Activity { running_ns, sleeps: 10, ..Activity::default() };
         for &tid in workers {
-            let worker = Activity {
+            *self.thread(tid) = Activity {
                 running_ns: part(0.04),
                 device_ns: part(blocked),
                 asked_bytes: 1 << 20,
@@ -155,17 +137,14 @@ impl Scene {
                 deliveries: 5,
                 ..Activity::default()
             };
-            self.open.threads.insert(ThreadId { owner: id(tid), tid }, worker);
             let target = WaitTarget::Disk(DATA);
             let wait_ns = Histogram::from_iter(vec![part(blocked) / 20; 20]);
             self.open.counts.waits.insert(
                 WaitCell { owner: id(tid), target, access: Access::Read },
                 WaitStats { wait_ns, files: 1, ..WaitStats::default() },
             );
-            for (path, is_directory) in [
-                (format!("/data/train/{:03}.tar", tid % 1000), false),
-                ("/data/train".into(), true),
-            ] {
+            let file = format!("/data/train/{:03}.tar", tid % 1000);
+            for (path, is_directory) in [(file, false), ("/data/train".into(), true)] {
                 let key =
                     FileKey { owner: id(tid), target, is_directory, path: FilePath::Mounted(path) };
                 self.open.files.insert(key, FileCost { blocked_ns: part(blocked), waits: 20 });
@@ -219,11 +198,8 @@ impl Scene {
     }
 
     pub fn close(&mut self) {
-        let next = Interval {
-            start_ns: self.open.end_ns,
-            end_ns: self.open.end_ns + INTERVAL_NS,
-            ..Interval::default()
-        };
+        let start_ns = self.open.end_ns;
+        let next = Interval { start_ns, end_ns: start_ns + INTERVAL_NS, ..Interval::default() };
         self.trace.absorb(&self.open);
         self.closed.push(std::mem::replace(&mut self.open, next));
     }
@@ -239,9 +215,8 @@ impl Scene {
                 scene.process(101 + gpu, 100, "python");
                 scene.hold(101 + gpu, gpu, 30_000);
                 let epoch = if ranks > 1 { tick / 16 } else { 0 };
-                let pids = Vec::from_iter(
-                    (0..workers).map(|worker| 1000 * (epoch + 1) + gpu * workers + worker),
-                );
+                let first = 1000 * (epoch + 1) + gpu * workers;
+                let pids = Vec::from_iter(first..first + workers);
                 scene.step(101 + gpu, &pids, gpu, if is_slow { 0.95 } else { 0.08 });
                 for pid in pids {
                     let exited_ns =
@@ -292,10 +267,8 @@ impl Scene {
                 nvme: Some(nvme),
                 ..Device::default()
             };
-            scene.open.devices.insert(
-                DeviceId::controller(index.into()),
-                Device { name: format!("nvme{index}"), ..Device::default() },
-            );
+            let controller = Device { name: format!("nvme{index}"), ..Device::default() };
+            scene.open.devices.insert(DeviceId::controller(index.into()), controller);
             scene.open.devices.insert(path, device);
         }
         let names = TargetController {
@@ -307,51 +280,34 @@ impl Scene {
         scene.process(100, 1, "loader");
         for tick in 0..20 {
             let Interval { start_ns, end_ns, .. } = scene.open;
+            let sample = |signal, value| Sample { signal, start_ns, end_ns, value };
             for ((index, path), latency_ns) in (0..).zip(paths).zip([200_000, 5_000_000]) {
                 scene.read(100, &[DISK, path], 50, latency_ns);
-                scene
-                    .open
-                    .counts
-                    .queue_device_ns
-                    .insert((path, 1), [latency_ns * 9 / 10; 50].into_iter().collect());
-                let round_trips = [Signal::RoundTripUs, Signal::MinRoundTripUs]
-                    .map(|signal| signal(DeviceId::controller(index)));
-                scene.open.samples.extend(round_trips.map(|signal| Sample {
-                    signal,
-                    start_ns,
-                    end_ns,
-                    value: latency_ns / 1200,
-                }));
+                let device_ns = Histogram::from_iter([latency_ns * 9 / 10; 50]);
+                scene.open.counts.queue_device_ns.insert((path, 1), device_ns);
+                for signal in [Signal::RoundTripUs, Signal::MinRoundTripUs] {
+                    let signal = signal(DeviceId::controller(index));
+                    scene.open.samples.push(sample(signal, latency_ns / 1200));
+                }
             }
-            let served = TargetStats {
-                bytes: 50 << 16,
-                errors: 0,
-                service_ns: [100_000; 50].into_iter().collect(),
-            };
+            let cell = TargetCell { controller: 7, nsid: 1, op: Op::Read };
+            let service_ns = Histogram::from_iter([100_000; 50]);
             scene
                 .open
                 .counts
                 .target
-                .insert(TargetCell { controller: 7, nsid: 1, op: Op::Read }, served);
+                .insert(cell, TargetStats { bytes: 50 << 16, errors: 0, service_ns });
             let link = |signal| Signal::Link("eth0".into(), signal);
-            let signals = [
-                (Signal::InterruptNs, 5_000_000),
-                (Signal::TcpRetransmits, tick),
-                (link(LinkSignal::RxBytes), 1 << 29),
-                (link(LinkSignal::MegabitsPerSecond), 25_000),
-            ];
-            scene.open.samples.extend(signals.map(|(signal, value)| Sample {
-                signal,
-                start_ns,
-                end_ns,
-                value,
-            }));
-            let kind = EventKind::Failover { requests: 4, nvme_status: Some(0x370) };
-            scene.open.events.extend((tick == 12).then_some(Event {
-                at_ns: start_ns,
-                device: paths[1],
-                kind,
-            }));
+            scene.open.samples.extend([
+                sample(Signal::InterruptNs, 5_000_000),
+                sample(Signal::TcpRetransmits, tick),
+                sample(link(LinkSignal::RxBytes), 1 << 29),
+                sample(link(LinkSignal::MegabitsPerSecond), 25_000),
+            ]);
+            if tick == 12 {
+                let kind = EventKind::Failover { requests: 4, nvme_status: Some(0x370) };
+                scene.open.events.push(Event { at_ns: start_ns, device: paths[1], kind });
+            }
             scene.close();
         }
         scene

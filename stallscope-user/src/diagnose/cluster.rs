@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    iter::repeat,
     ops::Range,
 };
 
@@ -50,18 +51,16 @@ impl JobPart {
         };
         let judge = |run: &[&Slice]| {
             let (sum, steps) = (Slice::sum(run.iter().copied()), steps(run[0]));
+            let idlest = sum.idle.iter().next();
             let step = Step {
                 seconds: sum.covered / (steps.end - steps.start) as f64,
                 judgement: Judgement::of(&sum)?,
-                idlest: sum
-                    .idle
-                    .iter()
-                    .next()
-                    .map(|((rank, _), idle_s)| (rank, idle_s / sum.covered)),
+                idlest: idlest.map(|((rank, _), idle_s)| (rank, idle_s / sum.covered)),
                 others_idle: (job.ranks.len() > 1).then_some(sum.others_idle / sum.covered),
             };
             Some((steps, step))
         };
+        let runs = slices.chunk_by(|one, other| steps(one) == steps(other));
         let pod = job.ranks.first().and_then(|rank| catalog.identity(*rank).pod);
         Self {
             slurm_id: job.is_slurm.then(|| job.id.clone()),
@@ -70,10 +69,7 @@ impl JobPart {
             namespace: pod.and_then(|pod| Some(pod.split_once('/')?.0.to_owned())),
             rank_numbers: job.ranks.iter().map(|rank| catalog.ranks.get(rank).copied()).collect(),
             shares_gpu: !job.gpus.is_disjoint(&store.scope().attribution.shared_gpus),
-            steps: slices
-                .chunk_by(|one, other| steps(one) == steps(other))
-                .filter_map(judge)
-                .collect(),
+            steps: runs.filter_map(judge).collect(),
         }
     }
 
@@ -111,11 +107,8 @@ impl WholeJob {
         // At each step the others wait for the node that idles most.
         let mut idlest: BTreeMap<u64, (usize, Step)> = BTreeMap::new();
         for (index, part) in parts.iter().enumerate().filter(|(_, part)| !part.shares_gpu) {
-            for (number, mut step) in part
-                .steps
-                .iter()
-                .flat_map(|(numbers, step)| numbers.clone().map(|number| (number, *step)))
-            {
+            let steps = part.steps.iter().cloned();
+            for (number, mut step) in steps.flat_map(|(numbers, step)| numbers.zip(repeat(step))) {
                 let (held_index, held) = idlest.entry(number).or_insert((index, step));
                 if *held_index == index {
                     continue;
@@ -136,7 +129,7 @@ impl WholeJob {
             mean += step.judgement * weight;
             by_part[index] += step.judgement * weight;
             others_idle += step.others_idle.unwrap_or(0.0) * weight;
-            for (rank, idle) in step.idlest.into_iter() {
+            if let Some((rank, idle)) = step.idlest {
                 *by_rank.entry((index, rank)).or_insert(0.0) += idle * weight;
             }
         }

@@ -56,11 +56,8 @@ impl Trace {
             (gpu, shares)
         };
         let gpus = self.shown_gpus().iter().map(of_gpu).collect();
-        Overview {
-            column_ns,
-            gpus,
-            read_latency_ns: values.into_iter().map(|reads| reads.latency_ns).collect(),
-        }
+        let read_latency_ns = values.into_iter().map(|reads| reads.latency_ns).collect();
+        Overview { column_ns, gpus, read_latency_ns }
     }
 
     /// Empty unless the store keeps heatmaps.
@@ -96,10 +93,8 @@ impl Trace {
             charts.push((of, heat(track)));
         }
         let column_s = column_ns as f64 / 1e9;
-        charts
-            .into_iter()
-            .filter_map(|(of, content)| Some(Chart { of, column_s, content: content? }))
-            .collect()
+        let chart = |(of, content): (_, Option<_>)| Some(Chart { of, column_s, content: content? });
+        charts.into_iter().filter_map(chart).collect()
     }
 
     fn utilization(&self, gpu: u32, column_ns: u64) -> Vec<Option<f64>> {
@@ -118,15 +113,12 @@ impl Trace {
                     ..=(held.last_seen_ns + SECOND_NS) / column_ns
             }));
             let is_held = |index| spans.iter().any(|span| span.contains(&index));
-            (0..)
-                .zip(self.utilization(gpu, column_ns))
-                .map(|(index, share)| share.filter(|_| is_held(index)))
-                .collect()
+            let shares = (0..).zip(self.utilization(gpu, column_ns));
+            shares.map(|(index, share)| share.filter(|_| is_held(index))).collect()
         };
         let shares = idlest_in_each_column(gpus.iter().map(while_held));
-        let busy = Vec::from_iter(
-            shares.iter().map(|share| share.map(|share| (100.0 * share).round() as u8)),
-        );
+        let percent = |share: f64| (100.0 * share).round() as u8;
+        let busy = Vec::from_iter(shares.iter().map(|share| share.map(percent)));
         (!busy.is_empty()).then_some(Content::Busy { busy })
     }
 }

@@ -30,11 +30,11 @@ pub struct Cost {
 impl Cost {
     pub fn new(jobs: &[JobRow], price: &Price) -> Self {
         // Over the jobs, each weighted by its GPUs.
+        let (known, left_out): (Vec<_>, Vec<_>) =
+            jobs.iter().partition(|job| job.verdict.cause != Cause::Unknown);
         let total = |part: &dyn Fn(&JobRow) -> Option<f64>| {
-            let known = jobs.iter().filter(|job| job.verdict.cause != Cause::Unknown);
-            known
-                .filter_map(|job| Some(part(job)? * job.gpu_count() as f64))
-                .reduce(|sum, more| sum + more)
+            let parts = known.iter().filter_map(|job| Some(part(job)? * job.gpu_count() as f64));
+            parts.reduce(|sum, more| sum + more)
         };
         let hours = total(&|job| Some(stalled_s(job)? / 3600.0));
         // Jobs that follow each other share the day.
@@ -54,10 +54,8 @@ impl Cost {
             stalled_gpu_hours: hours.map(|hours| (hours * 1e6).round() / 1e6),
             stalled: hours.map(|hours| rounded(hours * price.amount)),
             stalled_per_day: total(&|job| Some(job.verdict.stall()? * part(job))).map(per_day),
-            jobs_left_out: jobs.iter().filter(|job| job.verdict.cause == Cause::Unknown).count(),
-            stalled_per_day_range: lowest
-                .zip(highest)
-                .map(|ends| <[f64; 2]>::from(ends).map(per_day)),
+            jobs_left_out: left_out.len(),
+            stalled_per_day_range: lowest.zip(highest).map(|(low, high)| [low, high].map(per_day)),
         }
     }
 }
@@ -88,9 +86,8 @@ mod tests {
             scene.close();
         }
         let jobs = scene.trace.summary().jobs;
-        let per_day = Cost::new(&jobs, &Price { amount: 1.0, currency: String::new() })
-            .stalled_per_day
-            .unwrap();
+        let price = Price { amount: 1.0, currency: String::new() };
+        let per_day = Cost::new(&jobs, &price).stalled_per_day.unwrap();
         assert!(jobs.len() == 4 && (per_day - 0.65 * 24.0).abs() < 0.5, "{per_day}");
     }
 
@@ -99,14 +96,10 @@ mod tests {
         let (summary, price) =
             (Scene::training(4, 2).trace.summary(), Price { amount: 3.0, currency: "$".into() });
         let (cost, stall) = (Cost::new(&summary.jobs, &price), summary.verdict.stall().unwrap());
-        assert!(
-            stall > 0.15 && (cost.stalled_per_day.unwrap() - stall * 4.0 * 24.0 * 3.0).abs() < 0.01
-        );
+        assert!(stall > 0.15);
+        assert!((cost.stalled_per_day.unwrap() - stall * 4.0 * 24.0 * 3.0).abs() < 0.01);
         assert!((cost.stalled.unwrap() - stall * 4.0 * 3.0 * 12.0 / 3600.0).abs() < 1e-4);
-        assert!(
-            Cost::new(&Scene::fabric().trace.summary().jobs, &price)
-                .sentence()
-                .contains("not known")
-        );
+        let without_gpus = Cost::new(&Scene::fabric().trace.summary().jobs, &price);
+        assert!(without_gpus.sentence().contains("not known"));
     }
 }

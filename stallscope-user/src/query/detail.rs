@@ -32,11 +32,9 @@ pub struct SubjectDetail {
 impl Trace {
     pub fn detail(&self, subject: Subject, op: Op) -> SubjectDetail {
         let (store, scope, totals) = (&self.store, self.store.scope(), self.store.totals());
-        let stats = scope.stats_with_waits(&totals.counts, subject, op);
+        let stats = store.stats_with_waits(subject, op);
         let mut used: BTreeMap<DeviceId, IoStats> = BTreeMap::new();
-        for (cell, stats, _) in
-            scope.keyed_cells(&totals.counts, subject).filter(|(cell, ..)| cell.op == op)
-        {
+        for (cell, stats, _) in scope.cells(&totals.counts, subject, op) {
             used.entry(cell.device).or_default().merge(stats);
         }
         let mut used = Vec::from_iter(used.iter().map(|(id, stats)| {

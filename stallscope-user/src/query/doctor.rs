@@ -58,26 +58,12 @@ pub fn doctor_report(node: &Examination) -> DoctorReport<'_> {
         device: mount.device.and_then(|id| Stack::new(node, id)),
     });
     let mounts: Vec<MountStack> = mounts.collect();
-    let is_unmounted = |device: &Device| {
-        let is_namespace = device.nvme.is_some() && device.kind != DeviceKind::Path;
-        is_namespace
-            && !mounts
-                .iter()
-                .filter_map(|mount| mount.device.as_ref())
-                .any(|stack| stack.has(&device.name))
-    };
-    let unmounted = node
-        .devices
-        .iter()
-        .filter(|(_, device)| is_unmounted(device))
-        .filter_map(|(id, _)| Stack::new(node, *id))
-        .collect();
-    DoctorReport {
-        schema: SCHEMA,
-        host: &node.host,
-        kernel: &node.kernel,
-        checks: &node.checks,
-        mounts,
-        unmounted,
+    let is_namespace = |device: &Device| device.nvme.is_some() && device.kind != DeviceKind::Path;
+    let namespaces = node.devices.iter().filter(|(_, device)| is_namespace(device));
+    let mut unmounted = Vec::from_iter(namespaces.filter_map(|(id, _)| Stack::new(node, *id)));
+    for mounted in mounts.iter().filter_map(|mount| mount.device.as_ref()) {
+        unmounted.retain(|namespace| !mounted.has(namespace.name));
     }
+    let Examination { host, kernel, checks, .. } = node;
+    DoctorReport { schema: SCHEMA, host, kernel, checks, mounts, unmounted }
 }

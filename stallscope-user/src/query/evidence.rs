@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    figures::{Percentiles, per_second},
+    figures::{Percentiles, per_second, share},
     rows::{jobs::JobRow, time::Breakdown},
     summary::Summary,
     verdict::cpu_use,
@@ -16,10 +16,6 @@ use crate::{
     model::{Access, DeviceId, DeviceKind, IoStats, KernelWork, Op, WaitStats, WaitTarget},
     store::{Job, Store, Subject},
 };
-
-fn share(part: u64, whole: u64) -> f64 {
-    part as f64 / whole.max(1) as f64
-}
 
 /// None if the job has no verdict.
 pub fn gather_evidence(
@@ -77,9 +73,8 @@ pub fn gather_evidence(
 fn waits(store: &Store, job: &Job) -> WaitEvidence {
     let (scope, totals) = (store.scope(), store.totals());
     let (mut all, mut reads, mut metadata_ns, mut synchronous_ns) = (WaitStats::default(), 0, 0, 0);
-    for (cell, stats) in
-        totals.counts.waits.iter().filter(|(cell, _)| scope.attribution.is_in(cell.owner, job))
-    {
+    let is_own = |owner| scope.attribution.is_in(owner, job);
+    for (cell, stats) in totals.counts.waits.iter().filter(|(cell, _)| is_own(cell.owner)) {
         match cell.access {
             Access::Write => continue,
             Access::Metadata => metadata_ns += stats.wait_ns.sum,
@@ -106,8 +101,8 @@ fn block(store: &Store, summary: &Summary, job: &Job) -> (BlockEvidence, bool) {
     let (mut reads, mut disks, mut tops) =
         (IoStats::default(), BTreeMap::<DeviceId, u64>::new(), BTreeSet::new());
     let mut bytes = BTreeMap::<DeviceId, u64>::new();
-    for (cell, stats, counted) in scope.keyed_cells(&totals.counts, Subject::Selected) {
-        if cell.op == Op::Read && scope.attribution.is_in(cell.owner, job) {
+    for (cell, stats, counted) in scope.cells(&totals.counts, Subject::Selected, Op::Read) {
+        if scope.attribution.is_in(cell.owner, job) {
             counted.add(stats, &mut reads);
             tops.insert(cell.top.disk());
             *disks.entry(cell.device.disk()).or_default() += stats.device_ns.sum;
@@ -125,10 +120,9 @@ fn block(store: &Store, summary: &Summary, job: &Job) -> (BlockEvidence, bool) {
     let settings = || tops.iter().filter_map(|id| Some(&catalog.device(*id)?.settings));
 
     let mut others = BTreeMap::new();
-    for (cell, stats) in
-        totals.counts.io.iter().filter(|(cell, _)| Some(cell.device.disk()) == hottest)
-    {
-        if !scope.attribution.is_in(cell.owner, job)
+    for (cell, stats) in &totals.counts.io {
+        if Some(cell.device.disk()) == hottest
+            && !scope.attribution.is_in(cell.owner, job)
             && cell.owner.kernel_work().is_none_or(|(work, _)| work != KernelWork::Throttled)
         {
             *others.entry(cell.owner).or_insert(0) += stats.device_ns.sum;
@@ -173,11 +167,8 @@ fn block(store: &Store, summary: &Summary, job: &Job) -> (BlockEvidence, bool) {
 fn network(summary: &Summary, target: Option<WaitTarget>) -> NetworkEvidence {
     let health = &summary.health;
     let links = health.links.iter().filter_map(|link| Some((link.name.clone(), link.utilization?)));
-    let calls = summary
-        .mounts
-        .iter()
-        .filter(|mount| Some(mount.target) == target)
-        .flat_map(|mount| mount.rpc.iter().flatten());
+    let mounts = summary.mounts.iter().filter(|mount| Some(mount.target) == target);
+    let calls = mounts.flat_map(|mount| mount.rpc.iter().flatten());
     let (calls, repeats) =
         calls.fold((0, 0), |(calls, repeats), row| (calls + row.calls, repeats + row.retransmits));
     // A handful of segments says nothing.

@@ -65,6 +65,10 @@ pub fn seconds(ns: u64) -> f64 {
     rounded(ns as f64 / 1e9)
 }
 
+pub fn share(part: u64, whole: u64) -> f64 {
+    part as f64 / whole.max(1) as f64
+}
+
 pub fn per_second(amount: u64, length_ns: u64) -> f64 {
     amount as f64 * 1e9 / length_ns.max(1) as f64
 }
@@ -112,6 +116,8 @@ impl OpFigures {
         let per_second = |amount| per_second(amount, duration_ns);
         let times = Percentiles::in_microseconds_of;
         let (requests, ios, timed) = (stats.requests(), stats.ios(), stats.queue_ns.count());
+        let with_sector = stats.ios_with_sector();
+        let knows_order = timed + stats.sequential != 0 && with_sector != 0 && stats.bytes != 0;
         let mean_us = |sum_ns: u64| microseconds(sum_ns / timed);
         Self {
             requests,
@@ -132,14 +138,7 @@ impl OpFigures {
                 device: mean_us(stats.layers.device_ns),
             }),
             request_bytes: Percentiles::of_sizes(&stats.request_bytes),
-            sequential: (stats.queue_ns.count() + stats.sequential != 0
-                && stats.ios_with_sector() != 0
-                && stats.bytes != 0)
-                .then(|| {
-                    rounded(
-                        (stats.sequential as f64 / stats.ios_with_sector().max(1) as f64).min(1.0),
-                    )
-                }),
+            sequential: knows_order.then(|| rounded(share(stats.sequential, with_sector).min(1.0))),
             queue_depth: rounded(per_second(stats.device_ns.sum) / 1e9),
         }
     }
@@ -233,9 +232,8 @@ mod tests {
 
     #[test]
     fn round_sizes_stay_exact_and_nothing_has_no_percentiles() {
-        let sizes =
-            Percentiles::of_sizes(&[4096, 131_072, 131_072, 1_310_720].into_iter().collect())
-                .unwrap();
+        let sizes = Histogram::from_iter([4096, 131_072, 131_072, 1_310_720]);
+        let sizes = Percentiles::of_sizes(&sizes).unwrap();
         assert_eq!((sizes.p50, sizes.p99), (131_072, 1_310_720));
         assert_eq!(Percentiles::of(&Histogram::default()), None);
     }

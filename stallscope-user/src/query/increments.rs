@@ -51,23 +51,18 @@ impl Trace {
     pub fn stalled_gpus(&self, span: Range<u64>) -> Vec<StalledGpu> {
         let mut stalled = Vec::new();
         for job in self.store.traced_jobs().filter(|_| !self.header().is_off(Source::Sched)) {
-            let Judged { sum, judgement: Some(found), .. } =
-                Judged::new(&self.timeline(job).slices(span.clone()))
-            else {
-                continue;
-            };
+            let Judged { sum, judgement, .. } =
+                Judged::new(&self.timeline(job).slices(span.clone()));
+            let Some(found) = judgement else { continue };
             let lost_s =
                 found.savings().map(|(cause, share)| (cause, (share * sum.covered).max(0.0)));
             // Each GPU once, though a job may have several processes on it, in turn or together.
             let gpus_of =
                 |rank| self.gpus_of(Subject::Owner(rank)).into_iter().map(move |gpu| (gpu, rank));
             let gpus = BTreeMap::from_iter(job.ranks.iter().copied().flat_map(gpus_of));
-            stalled.extend(gpus.into_iter().map(|(gpu, rank)| StalledGpu {
-                gpu,
-                rank,
-                judged_s: sum.covered,
-                lost_s,
-            }));
+            for (gpu, rank) in gpus {
+                stalled.push(StalledGpu { gpu, rank, judged_s: sum.covered, lost_s });
+            }
         }
         stalled
     }
@@ -88,7 +83,7 @@ impl Trace {
 
     /// Those of the devices that are shown.
     pub fn events<'a>(
-        &'a self,
+        &self,
         interval: &'a Interval,
     ) -> impl Iterator<Item = (&'a Event, EventRow)> {
         let shown = interval.events.iter().filter(|event| self.store.shows_event(event));
@@ -116,14 +111,11 @@ impl Trace {
 
     /// The I/Os that the interval has whole, by their start. True marks the slowest, and false the sampled.
     pub fn single_ios<'a>(&self, interval: &'a Interval) -> Vec<(bool, &'a Cell, &'a SlowIo)> {
-        let slowest = interval
-            .counts
-            .io
-            .iter()
-            .flat_map(|(cell, stats)| stats.slowest.iter().map(move |io| (true, cell, io)));
-        let mut ios = Vec::from_iter(
-            slowest.chain(interval.sampled.iter().map(|one| (false, &one.cell, &one.io))),
-        );
+        let mut ios = Vec::new();
+        for (cell, stats) in &interval.counts.io {
+            ios.extend(stats.slowest.iter().map(|io| (true, cell, io)));
+        }
+        ios.extend(interval.sampled.iter().map(|one| (false, &one.cell, &one.io)));
         ios.retain(|(_, cell, _)| !cell.nested && self.shown_devices().contains(&cell.device));
         ios.sort_by_key(|(.., io)| io.started_ns());
         ios

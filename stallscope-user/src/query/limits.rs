@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     model::{Histogram, Op, Source, WaitTarget},
-    store::{Reads, Store, Subject},
+    store::{Store, Subject},
 };
 
 /// The verdict's own error, by which a stall may always differ from its baseline's.
@@ -95,8 +95,7 @@ impl Measurements {
     /// `gap` says what is missing from the recording as a whole.
     pub fn new(trace: &Trace, gap: Option<String>) -> Self {
         let (store, summary) = (&trace.store, trace.summary());
-        let rate =
-            read_bytes_per_s(store.scope(), &Reads::in_totals(store.scope(), store.totals()));
+        let rate = read_bytes_per_s(store.scope(), &store.reads());
         let throughput = Measured {
             values: Vec::from_iter(rate.map(|rate| (rate.round(), None))),
             doubt: rate.is_none().then_some(Gap::UncountedBytes),
@@ -109,11 +108,10 @@ impl Measurements {
         let across = |quantity: Quantity| {
             nodes.iter().map(move |(host, own)| (host, &own.0[quantity as usize]))
         };
-        let doubt = |quantity| {
-            across(quantity).find_map(|(host, own)| {
-                Some(Gap::OnHost(Box::new(own.doubt.clone()?), host.clone()))
-            })
+        let on_host = |(host, own): (&String, &Measured)| {
+            Some(Gap::OnHost(Box::new(own.doubt.clone()?), host.clone()))
         };
+        let doubt = |quantity| across(quantity).find_map(on_host);
         let p99s = across(Quantity::ReadP99Us).filter_map(|(host, own)| {
             let (value, name) = own.values.first()?;
             Some((*value, name.as_ref().map(|name| format!("{name} on {host}"))))
@@ -149,12 +147,8 @@ impl Measurements {
                 }
                 Quantity::ReadBytesPerS => value * (1.0 - tolerance),
             };
-            Some(Limit {
-                quantity,
-                bound: rounded(bound),
-                option: "--baseline",
-                baseline: Some(value),
-            })
+            let (bound, baseline) = (rounded(bound), Some(value));
+            Some(Limit { quantity, bound, option: "--baseline", baseline })
         };
         let (p99, stall) = (limit(Quantity::ReadP99Us), limit(Quantity::Stall));
         // A job that reads less, with its GPU as busy, has not become worse.
@@ -171,12 +165,9 @@ impl Measurements {
 
     fn hold_against(&self, limit: &Limit) -> Checked {
         let Measured { values, doubt } = self.0[limit.quantity as usize].clone();
-        let is_beyond = |value: f64| {
-            if limit.quantity == Quantity::ReadBytesPerS {
-                value < limit.bound
-            } else {
-                value > limit.bound
-            }
+        let is_beyond = |value: f64| match limit.quantity {
+            Quantity::ReadBytesPerS => value < limit.bound,
+            _ => value > limit.bound,
         };
         let shown = values.iter().find(|(value, _)| is_beyond(*value)).or(values.first());
         let (value, subject) =
@@ -197,23 +188,21 @@ fn p99(store: &Store, summary: &Summary) -> Measured {
     let (scope, totals, catalog) = (store.scope(), store.totals(), store.catalog());
     let mut by_device: BTreeMap<_, Histogram> = BTreeMap::new();
     let mut untimed = summary.quality.lost_ios + summary.quality.lost_waits;
-    for (cell, stats, share) in scope.keyed_cells(&totals.counts, Subject::Selected) {
-        if cell.op == Op::Read && share.bios {
+    for (cell, stats, share) in scope.cells(&totals.counts, Subject::Selected, Op::Read) {
+        if share.bios {
             by_device.entry(cell.top).or_default().merge(&stats.latency_ns);
             untimed += stats.untimed;
         }
     }
-    let on_devices =
-        by_device.into_iter().map(|(id, times)| (catalog.device_name(id).to_owned(), times));
+    let mut all = Vec::new();
+    for (id, times) in by_device {
+        all.push((catalog.device_name(id).to_owned(), times));
+    }
     // A raw device is among those above.
-    let on_targets =
-        scope.targets.keys().filter(|target| **target != WaitTarget::Disk(0)).map(|target| {
-            (
-                catalog.target_name(*target),
-                scope.stats_with_waits(&totals.counts, Subject::Data(*target), Op::Read).latency_ns,
-            )
-        });
-    let all: Vec<(String, Histogram)> = on_devices.chain(on_targets).collect();
+    for &target in scope.targets.keys().filter(|target| **target != WaitTarget::Disk(0)) {
+        let reads = store.stats_with_waits(Subject::Data(target), Op::Read);
+        all.push((catalog.target_name(target), reads.latency_ns));
+    }
     let worst = all
         .iter()
         .filter_map(|(name, times)| Some((Percentiles::in_microseconds_of(times)?.p99, name)))
@@ -228,10 +217,8 @@ fn p99(store: &Store, summary: &Summary) -> Measured {
     } else {
         (100 * untimed > timed).then_some(Gap::Untimed)
     };
-    Measured {
-        values: Vec::from_iter(worst.map(|(p99, name)| (p99 as f64, Some(name.clone())))),
-        doubt,
-    }
+    let values = Vec::from_iter(worst.map(|(p99, name)| (p99 as f64, Some(name.clone()))));
+    Measured { values, doubt }
 }
 
 /// Of every job.
@@ -241,12 +228,9 @@ fn stall(summary: &Summary) -> Measured {
         Some((verdict.judged_stall()?, Some(format!("job {}", verdict.job_name))))
     };
     let mut all = verdicts.iter().copied().chain([&summary.verdict]);
-    Measured {
-        values: verdicts.iter().filter_map(value).collect(),
-        doubt: all
-            .find(|verdict| !verdict.is_conclusive())
-            .map(|verdict| Gap::Verdict(Box::new(verdict.clone()))),
-    }
+    let doubtful = all.find(|verdict| !verdict.is_conclusive());
+    let doubt = doubtful.map(|verdict| Gap::Verdict(Box::new(verdict.clone())));
+    Measured { values: verdicts.iter().filter_map(value).collect(), doubt }
 }
 
 #[cfg(test)]
@@ -271,14 +255,8 @@ mod tests {
     #[test]
     fn what_was_not_measured_does_not_pass() {
         let mut scene = Scene::fabric();
-        assert_eq!(
-            [
-                outcome(&scene, Stall, 1.0),
-                outcome(&scene, ReadP99Us, 6e3),
-                outcome(&scene, ReadP99Us, 4e3)
-            ],
-            [Unanswered, Passed, Exceeded]
-        );
+        assert_eq!(outcome(&scene, Stall, 1.0), Unanswered);
+        assert_eq!([6e3, 4e3].map(|bound| outcome(&scene, ReadP99Us, bound)), [Passed, Exceeded]);
         scene.open.counts.losses.bios = 100;
         scene.close();
         assert_eq!(outcome(&scene, ReadP99Us, 6e3), Unanswered);

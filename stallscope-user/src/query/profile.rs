@@ -2,10 +2,10 @@
 
 use stallscope_common::bucket;
 
-use super::{bytes::bytes_read, trace::Trace};
+use super::{bytes::bytes_read, figures::share, trace::Trace};
 use crate::{
     model::{Histogram, IoStats, Op, WaitTarget},
-    store::{Reads, Subject},
+    store::Subject,
 };
 
 /// fio takes at most 64 sizes, each with a whole percentage.
@@ -43,17 +43,15 @@ impl Flow {
         }
         // Splits and merges are this disk's doing, and only requests have a histogram of sizes.
         let is_one_for_one = block.requests().abs_diff(ios) <= ios / 20;
+        let sizes =
+            if is_one_for_one { in_equal_parts(&block.request_bytes) } else { vec![bytes / ios] };
         Some(Self {
             ios,
             bytes,
             is_aligned: is_one_for_one && block.unaligned <= ios / 100,
-            sizes: if is_one_for_one {
-                in_equal_parts(&block.request_bytes)
-            } else {
-                vec![bytes / ios]
-            },
+            sizes,
             sequential: (2 * block.ios_with_sector() > ios)
-                .then(|| (block.sequential as f64 / block.ios_with_sector() as f64).min(1.0)),
+                .then(|| share(block.sequential, block.ios_with_sector()).min(1.0)),
         })
     }
 }
@@ -80,10 +78,8 @@ impl Profile {
             (trace.store.scope(), trace.store.totals(), trace.store.concurrency());
         let (start_ns, end_ns) = concurrency.active_ns?;
         let active_s = (end_ns - start_ns).max(1) as f64 / 1e9;
-        let (reads, writes) = (
-            Reads::in_totals(scope, totals),
-            scope.stats_with_waits(&totals.counts, Subject::Selected, Op::Write),
-        );
+        let reads = trace.store.reads();
+        let writes = trace.store.stats_with_waits(Subject::Selected, Op::Write);
         let read_bytes = bytes_read(scope, &reads).unwrap_or(0);
         let flow = |op, ios, bytes| {
             Flow::new(&scope.stats(&totals.counts, Subject::Selected, op), ios, bytes)
@@ -93,21 +89,19 @@ impl Profile {
         let is_from_peers =
             scope.targets.keys().all(|target| matches!(target, WaitTarget::Peer(_)))
                 && scope.devices.is_empty();
+        let mut read = flow(Op::Read, reads.disk_ios + reads.waits, read_bytes);
+        // Where most reads are remote, the calls' own sizes are all that is known.
+        if let Some(flow) = read.as_mut().filter(|flow| 2 * reads.sized > flow.ios)
+            && let Some(bytes @ 1..) = reads.sized_bytes.checked_div(reads.sized)
+        {
+            (flow.sizes, flow.ios) = (vec![bytes], (flow.bytes / bytes).max(1));
+        }
         Some(Self {
             active_s,
             threads: concurrency.clone().threads()?,
             in_flight: (reads.data_ns + writes.latency_ns.sum) as f64 / 1e9 / active_s,
             is_direct: !is_from_peers && cached_bytes <= read_bytes / 2,
-            // Where most reads are remote, the calls' own sizes are all that is known.
-            read: flow(Op::Read, reads.disk_ios + reads.waits, read_bytes).map(|flow| match reads
-                .sized_bytes
-                .checked_div(reads.sized)
-            {
-                Some(bytes @ 1..) if 2 * reads.sized > flow.ios => {
-                    Flow { sizes: vec![bytes], ios: (flow.bytes / bytes).max(1), ..flow }
-                }
-                _ => flow,
-            }),
+            read,
             write: flow(Op::Write, writes.ios(), writes.bytes),
         })
     }
@@ -137,8 +131,8 @@ impl Profile {
 mod tests {
     use super::*;
     use crate::{
-        model::{Activity, ThreadId},
-        testing::{DISK, Scene, id},
+        model::Activity,
+        testing::{DISK, Scene},
     };
 
     #[test]
@@ -150,17 +144,13 @@ mod tests {
             for pid in pids {
                 scene.process(pid, 100, "worker");
                 scene.read(pid, &[DISK], 20, 1_000_000);
-                scene.open.threads.get_mut(&ThreadId { owner: id(pid), tid: pid }).unwrap().exits =
-                    u64::from(tick % 6 == 5);
+                scene.thread(pid).exits = u64::from(tick % 6 == 5);
             }
             if tick % 6 == 5 {
-                let ended = (0..4)
-                    .map(|index| 200 + 10 * (tick / 6) + index)
-                    .map(|pid| ThreadId { owner: id(pid), tid: pid });
-                scene
-                    .open
-                    .threads
-                    .extend(ended.map(|id| (id, Activity { exits: 1, ..Default::default() })));
+                for index in 0..4 {
+                    *scene.thread(200 + 10 * (tick / 6) + index) =
+                        Activity { exits: 1, ..Default::default() };
+                }
             }
             scene.close();
         }

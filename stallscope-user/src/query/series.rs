@@ -104,18 +104,14 @@ impl<'a> Series<'a> {
     ) -> impl Iterator<Item = (&'a Histogram, Range<usize>, f64)> + 's {
         let scope = self.trace.store.scope();
         let of_subject = move |counts: &'a Counts, subject| {
-            let time = if self.time == Time::Total && scope.is_path(subject) {
-                Time::Device
-            } else {
-                self.time
-            };
-            let cells = scope.cells(counts, subject, self.op).filter(move |(_, share)| {
+            let is_on_path = self.time == Time::Total && scope.is_path(subject);
+            let time = if is_on_path { Time::Device } else { self.time };
+            let cells = scope.cells(counts, subject, self.op).filter(move |(.., share)| {
                 if time == Time::Device { share.requests } else { share.bios }
             });
             let waits = scope.waits(counts, subject, self.op).filter(move |_| time == Time::Total);
-            cells
-                .map(move |(stats, _)| time.of(stats))
-                .chain(waits.map(|(_, stats)| &stats.wait_ns))
+            let ios = cells.map(move |(_, stats, _)| time.of(stats));
+            ios.chain(waits.map(|(_, stats)| &stats.wait_ns))
         };
         self.intervals().flat_map(move |interval| {
             let (columns, weight) = self.viewport.columns_of(interval);
@@ -131,22 +127,16 @@ impl<'a> Series<'a> {
         let (viewport, span, kept) = (self.viewport, self.viewport.span(), self.history.span());
         let of_gpu = |gpu: &u32| {
             let mut means = Columns::new(viewport.column_ns, usize::MAX);
-            for sample in self
-                .with_late_samples()
-                .flat_map(utilization_samples)
-                .filter(|sample| sample.gpu == *gpu)
-            {
-                means.add_sample(
-                    &GpuSample { end_ns: sample.end_ns.min(span.end), ..*sample },
-                    span.start,
-                );
+            let samples = self.with_late_samples().flat_map(utilization_samples);
+            for sample in samples.filter(|sample| sample.gpu == *gpu) {
+                let on_screen = GpuSample { end_ns: sample.end_ns.min(span.end), ..*sample };
+                means.add_sample(&on_screen, span.start);
             }
             means.values.into_iter().map(Mean::share).collect()
         };
         let mut shares = vec![None; viewport.first.min(0).unsigned_abs() as usize];
-        shares.extend(
-            idlest_in_each_column(gpus.iter().map(of_gpu)).into_iter().map(|share| share.map(Some)),
-        );
+        let idlest = idlest_in_each_column(gpus.iter().map(of_gpu));
+        shares.extend(idlest.into_iter().map(|share| share.map(Some)));
         shares.resize(viewport.columns, None);
         for (column, _) in viewport.touching(kept.start..kept.end.saturating_sub(SECOND_NS)) {
             shares[column].get_or_insert(None);
@@ -158,11 +148,8 @@ impl<'a> Series<'a> {
         let totals = self.trace.store.totals();
         totals.readings.iter().map(|(signal, reading)| {
             let mut values = vec![None; self.viewport.columns];
-            for sample in self
-                .with_late_samples()
-                .flat_map(|interval| &interval.samples)
-                .filter(|sample| sample.signal == *signal)
-            {
+            let samples = self.with_late_samples().flat_map(|interval| &interval.samples);
+            for sample in samples.filter(|sample| sample.signal == *signal) {
                 let value = match signal {
                     Signal::RoundTripUs(_) => sample.value as f64,
                     _ => per_second(sample.value, sample.end_ns - sample.start_ns),
@@ -177,23 +164,16 @@ impl<'a> Series<'a> {
                 }
                 _ => None,
             };
-            SignalSeries {
-                signal,
-                values,
-                has_risen: reading.sum != 0,
-                megabits_per_s: speed.map(|speed| speed.last),
-            }
+            let megabits_per_s = speed.map(|speed| speed.last);
+            SignalSeries { signal, values, has_risen: reading.sum != 0, megabits_per_s }
         })
     }
 
     /// Those in `span`, each with its time.
     pub fn events(&self, span: Range<u64>) -> impl DoubleEndedIterator<Item = (u64, EventRow)> {
         let store = &self.trace.store;
-        let shown = store
-            .totals()
-            .events
-            .iter()
-            .filter(move |event| span.contains(&event.at_ns) && store.shows_event(event));
+        let within = store.totals().events.iter().filter(move |event| span.contains(&event.at_ns));
+        let shown = within.filter(|event| store.shows_event(event));
         shown.map(|event| (event.at_ns, EventRow::new(store, event)))
     }
 
@@ -203,9 +183,8 @@ impl<'a> Series<'a> {
         let half_ns = self.trace.header().interval_ns / 2;
         let columns = |(span, cause): (Range<u64>, Cause)| {
             let start_ns = span.start + half_ns;
-            let mut touched = self
-                .viewport
-                .touching(start_ns..span.end.saturating_sub(half_ns).max(start_ns + 1));
+            let end_ns = span.end.saturating_sub(half_ns).max(start_ns + 1);
+            let mut touched = self.viewport.touching(start_ns..end_ns);
             let (first, _) = touched.next()?;
             Some((first..touched.last().map_or(first, |(last, _)| last) + 1, cause))
         };
@@ -218,11 +197,8 @@ impl<'a> Series<'a> {
         let cells = self.intervals().flat_map(|interval| interval.counts.io.keys());
         let mut owners =
             BTreeSet::from_iter(cells.filter(|cell| cell.op == self.op).map(|cell| cell.owner));
-        owners.extend(
-            self.intervals()
-                .flat_map(|interval| interval.counts.waits.keys())
-                .map(|cell| cell.owner),
-        );
+        let waits = self.intervals().flat_map(|interval| interval.counts.waits.keys());
+        owners.extend(waits.map(|cell| cell.owner));
         owners.retain(|id| self.has_any(Subject::Owner(*id)));
         let stuck =
             store.catalog().blocked.iter().filter(|blocked| scope.shows_wait(&blocked.cell));
@@ -239,23 +215,16 @@ impl<'a> Series<'a> {
 
     /// The mounts and peers that were waited on. A raw device is among the devices.
     pub fn wait_targets(&self) -> impl Iterator<Item = WaitTarget> {
-        self.trace
-            .store
-            .scope()
-            .targets
-            .keys()
-            .copied()
-            .filter(|target| *target != WaitTarget::Disk(0))
+        let targets = self.trace.store.scope().targets.keys().copied();
+        targets.filter(|target| *target != WaitTarget::Disk(0))
     }
 
     /// The devices that `subjects` submitted to in the whole trace, and where else they waited.
     pub fn sources(&self, subjects: &[Subject]) -> BTreeSet<String> {
         let (trace, scope, counts) =
             (self.trace, self.trace.store.scope(), &self.trace.store.totals().counts);
-        let cells = subjects.iter().flat_map(|subject| scope.keyed_cells(counts, *subject));
-        let devices = cells
-            .filter(|(cell, ..)| cell.op == self.op)
-            .map(|(cell, ..)| trace.device_name(cell.top).to_owned());
+        let cells = subjects.iter().flat_map(|subject| scope.cells(counts, *subject, self.op));
+        let devices = cells.map(|(cell, ..)| trace.device_name(cell.top).to_owned());
         let waits = subjects.iter().flat_map(|subject| scope.keyed_waits(counts, *subject));
         let targets = waits.map(|(cell, _)| cell.target).filter(|target| !scope.targets[target]);
         devices.chain(targets.map(|target| trace.target_name(target))).collect()
@@ -272,10 +241,8 @@ impl<'a> Series<'a> {
     /// With the percentiles of the chosen time, in nanoseconds.
     pub fn recent(&self, subjects: &[Subject]) -> (OpFigures, Option<Percentiles>) {
         let stats = self.recent_stats(subjects);
-        (
-            OpFigures::new(&self.trace.store, &self.recent, &stats),
-            Percentiles::of(self.time.of(&stats)),
-        )
+        let figures = OpFigures::new(&self.trace.store, &self.recent, &stats);
+        (figures, Percentiles::of(self.time.of(&stats)))
     }
 
     /// What to sort a process by. Under `Sort::Pid` it chooses the rows that fit.
@@ -296,8 +263,7 @@ impl<'a> Series<'a> {
 
     /// Of the idlest of `gpus`.
     pub fn recent_utilization(&self, gpus: &BTreeSet<u32>) -> Option<f64> {
-        gpus.iter()
-            .filter_map(|gpu| self.recent.gpu_mean(*gpu, GpuSignal::Utilization).share())
-            .reduce(f64::min)
+        let busy = |gpu: &u32| self.recent.gpu_mean(*gpu, GpuSignal::Utilization).share();
+        gpus.iter().filter_map(busy).reduce(f64::min)
     }
 }

@@ -69,12 +69,9 @@ impl Trace {
             if has_lists { owners::processes(store, totals, is_whole) } else { Default::default() };
         let (mounts, peers) = waits::targets(store, totals);
         let files = |directories| {
-            if has_lists {
-                waits::files(store, totals, Subject::Selected, directories)
-            } else {
-                Vec::new()
-            }
+            has_lists.then(|| waits::files(store, totals, Subject::Selected, directories))
         };
+        let merged = Some(store.merged_processes());
         let mut summary = Summary {
             traced: Traced {
                 description: header.selection.description.clone(),
@@ -87,12 +84,7 @@ impl Trace {
             hosts: vec![Host { name: header.host.clone(), kernel: header.kernel.clone() }],
             total: Operations::new(store, totals, Subject::Selected),
             processes,
-            other_processes: owners::others(
-                store,
-                totals,
-                OTHER_SELECTED,
-                Some(store.merged_processes()),
-            ),
+            other_processes: owners::others(store, totals, OTHER_SELECTED, merged),
             neighbours,
             other_neighbours: owners::others(store, totals, OTHER_NEIGHBOURS, None),
             kernel_io: owners::kernel_work(store, totals),
@@ -103,8 +95,8 @@ impl Trace {
             health: Health::new(totals),
             mounts,
             peers,
-            files: files(false),
-            directories: files(true),
+            files: files(false).unwrap_or_default(),
+            directories: files(true).unwrap_or_default(),
             gpus: gpus::rows(store, totals),
             verdict: Verdict::default(),
             jobs: Vec::new(),
@@ -117,14 +109,13 @@ impl Trace {
         };
         for job in store.traced_jobs() {
             let (timeline, Totals { start_ns, end_ns, .. }) = (self.timeline(job), totals);
-            let judged = Judged::new(
-                &timeline.slices(end_ns.saturating_sub(JUDGED_NS).min(*start_ns)..*end_ns),
-            );
-            let mut row =
-                jobs::row(store, totals, job, &judged, &timeline.episodes(*start_ns..*end_ns));
+            let judged_from_ns = end_ns.saturating_sub(JUDGED_NS).min(*start_ns);
+            let judged = Judged::new(&timeline.slices(judged_from_ns..*end_ns));
+            let episodes = timeline.episodes(*start_ns..*end_ns);
+            let mut row = jobs::row(store, totals, job, &judged, &episodes);
             if is_whole {
-                row.phases
-                    .extend(judged.phases.iter().map(|phase| jobs::phase_row(store, job, phase)));
+                row.phases =
+                    judged.phases.iter().map(|one| jobs::phase_row(store, job, one)).collect();
                 let evidence = gather_evidence(store, &summary, job, &row, &judged);
                 row.advice.extend(evidence.iter().flat_map(advise).map(AdviceRow::from));
             }

@@ -33,11 +33,8 @@ fn counts(io: &Operations) -> (u64, u64, u64) {
 fn an_io_counts_once_whichever_layers_are_selected() {
     for wanted in [&[][..], &[VOLUME], &[RAID], &[DISK], &[RAID, DISK], &[VOLUME, DISK]] {
         let summary = stacked(wanted);
-        assert_eq!(
-            (counts(&summary.processes[0].io), counts(&summary.total)),
-            ((10, 10, 10), (10, 10, 10)),
-            "{wanted:?}"
-        );
+        assert_eq!(counts(&summary.processes[0].io), (10, 10, 10), "{wanted:?}");
+        assert_eq!(counts(&summary.total), (10, 10, 10), "{wanted:?}");
         assert_eq!(counts(&summary.neighbours[0].io), (3, 3, 3), "{wanted:?}");
     }
 }
@@ -47,14 +44,8 @@ fn each_layer_has_the_figures_of_all_its_users() {
     let summary = stacked(&[]);
     let rows: Vec<_> =
         summary.devices.iter().map(|row| (row.name.as_str(), counts(&row.io), row.busy)).collect();
-    assert_eq!(
-        rows,
-        [
-            ("md0", (13, 13, 13), None),
-            ("vg-data", (10, 10, 10), None),
-            ("nvme0n1", (13, 13, 13), Some(0.5))
-        ]
-    );
+    assert_eq!(rows[..2], [("md0", (13, 13, 13), None), ("vg-data", (10, 10, 10), None)]);
+    assert_eq!(rows[2..], [("nvme0n1", (13, 13, 13), Some(0.5))]);
 }
 
 fn attributed(scene: &Scene, pid: u32) -> Option<(Vec<u32>, AttributionKind)> {
@@ -99,10 +90,8 @@ fn jobs_follow_launchers_but_not_shells() {
         scene.trace.summary().jobs.into_iter().map(|job| (job.id, job.pids)).collect();
     let expected = [("10", vec![11, 12]), ("20", vec![20, 21]), ("30", vec![30]), ("31", vec![31])];
     assert_eq!(jobs, expected.map(|(id, pids)| (id.to_owned(), pids)).into());
-    assert_eq!(
-        (attributed(&scene, 13), attributed(&scene, 32)),
-        (Some((vec![0, 1], AttributionKind::Inferred)), None)
-    );
+    assert_eq!(attributed(&scene, 13), Some((vec![0, 1], AttributionKind::Inferred)));
+    assert_eq!(attributed(&scene, 32), None);
 }
 
 #[test]
@@ -138,15 +127,8 @@ fn merging_intervals_changes_no_figure() {
         let mut summary = trace.summary();
         let idle = summary.verdict.gpu_idle.unwrap();
         summary.gpus.iter_mut().for_each(|gpu| gpu.verdict = None);
-        (
-            idle,
-            serde_json::to_value(Summary {
-                jobs: Vec::new(),
-                verdict: Default::default(),
-                ..summary
-            })
-            .unwrap(),
-        )
+        (summary.jobs, summary.verdict) = Default::default();
+        (idle, serde_json::to_value(summary).unwrap())
     };
     assert_eq!(figures(&trace), figures(&scene.trace));
 }

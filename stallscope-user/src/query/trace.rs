@@ -90,9 +90,7 @@ impl Trace {
     /// The GPUs that go with a subject.
     pub fn gpus_of(&self, subject: Subject) -> BTreeSet<u32> {
         match subject {
-            Subject::Owner(id) => {
-                self.attribution(id).map(|own| own.gpus.clone()).unwrap_or_default()
-            }
+            Subject::Owner(id) => self.store.scope().attribution.gpus_of(id).collect(),
             _ => self.store.scope().gpus_in_use(),
         }
     }
@@ -100,10 +98,8 @@ impl Trace {
     /// Its latest selected rank, and whether unrelated ranks share it.
     pub fn gpu_user(&self, gpu: u32) -> (Option<OwnerId>, bool) {
         let attribution = &self.store.scope().attribution;
-        (
-            attribution.ranks_on(gpu).rfind(|rank| self.is_selected(*rank)),
-            attribution.shared_gpus.contains(&gpu),
-        )
+        let rank = attribution.ranks_on(gpu).rfind(|rank| self.is_selected(*rank));
+        (rank, attribution.shared_gpus.contains(&gpu))
     }
 }
 

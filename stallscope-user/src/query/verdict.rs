@@ -131,9 +131,7 @@ impl Verdict {
             gpu: found.gpu,
             straggler_pid: found.straggler.and_then(OwnerId::pid),
             straggler_rank: found.straggler.and_then(|rank| store.catalog().rank(rank)),
-            waits_on: found
-                .waits_on
-                .map(|(target, access)| WaitsOn::new(store, job, target, access)),
+            waits_on: found.waits_on.map(|wait| WaitsOn::new(store, job, wait)),
             throttle_reasons: throttles
                 .filter(|_| found.cause == Cause::Other)
                 .map(|bits| codes::throttle_reasons(*bits)),
@@ -227,7 +225,7 @@ pub fn worst_first<T>(
 }
 
 impl WaitsOn {
-    fn new(store: &Store, job: &Job, target: WaitTarget, access: Access) -> Self {
+    fn new(store: &Store, job: &Job, (target, access): (WaitTarget, Access)) -> Self {
         let (catalog, scope) = (store.catalog(), store.scope());
         // A wait on a raw device names none, but the block probes do.
         let busiest_device = || {

@@ -4,11 +4,17 @@ use std::fs;
 
 use serde_json::Value;
 
-use super::{rows::jobs::JobRow, summary::Summary, trace::Trace};
+use super::{
+    rows::jobs::{JobRow, PhaseRow},
+    summary::Summary,
+    trace::Trace,
+};
 use crate::{
     diagnose::Cause,
-    model::{Activity, ThreadId},
-    testing::{INTERVAL_NS, Scene, id, joined, stored_names, stored_path, stored_recording},
+    model::Activity,
+    testing::{
+        INTERVAL_NS, Scene, assert_says, id, joined, stored_names, stored_path, stored_recording,
+    },
 };
 
 /// Its truth, and its summary with so many intervals joined into one.
@@ -53,15 +59,10 @@ fn predictions_hold_at_an_interval_of_two_seconds() {
 #[test]
 fn a_cold_epoch_and_a_warm_one_are_judged_apart() {
     let job = stored("cold-then-cached", 1).1.jobs.remove(0);
-    let phases: Vec<_> = job
-        .phases
-        .iter()
-        .map(|phase| (phase.kind.name(), phase.verdict.storage_stall.unwrap() > 0.05))
-        .collect();
-    assert_eq!(
-        (phases, job.phases[0].verdict.cause),
-        (vec![("cold", true), ("warm", false)], Cause::Storage)
-    );
+    let stalls =
+        |phase: &PhaseRow| (phase.kind.name(), phase.verdict.storage_stall.unwrap() > 0.05);
+    assert_eq!(Vec::from_iter(job.phases.iter().map(stalls)), [("cold", true), ("warm", false)]);
+    assert_eq!(job.phases[0].verdict.cause, Cause::Storage);
 }
 
 #[test]
@@ -98,22 +99,14 @@ fn a_long_trace_keeps_its_phases_in_bounded_memory() {
         scene.closed.clear();
     }
     let trace = &scene.trace;
-    assert!(
-        trace.timeline(trace.store.traced_jobs().next().unwrap()).slices(0..u64::MAX).len() <= 2100
-    );
+    let timeline = trace.timeline(trace.store.traced_jobs().next().unwrap());
+    assert!(timeline.slices(0..u64::MAX).len() <= 2100);
     let job = trace.summary().jobs.remove(0);
-    let phases: Vec<_> = job
-        .phases
-        .iter()
-        .map(|phase| ((phase.offset_s / 50.0).round() * 50.0, phase.verdict.cause))
-        .collect();
+    let start = |phase: &PhaseRow| ((phase.offset_s / 50.0).round() * 50.0, phase.verdict.cause);
+    let phases = Vec::from_iter(job.phases.iter().map(start));
     assert_eq!(phases, [(0.0, Cause::Compute), (500.0, Cause::Storage), (1000.0, Cause::Compute)]);
-    let episodes: Vec<_> = job
-        .episodes
-        .iter()
-        .map(|episode| (episode.offset_s, episode.duration_s, episode.cause))
-        .collect();
-    assert_eq!(episodes, [(500.0, 500.0, Cause::Storage)]);
+    let episodes = job.episodes.iter().map(|one| (one.offset_s, one.duration_s, one.cause));
+    assert_eq!(Vec::from_iter(episodes), [(500.0, 500.0, Cause::Storage)]);
 }
 
 #[test]
@@ -122,11 +115,8 @@ fn ranks_on_other_nodes_make_it_partial_and_never_clear_storage() {
         scene.open.world_sizes.insert(id(100), 16);
         scene.step(100, &[101], 0, 0.1);
     });
-    assert!(
-        job.verdict.partial
-            && job.advice.is_empty()
-            && job.verdict.to_string().contains("may be waiting")
-    );
+    assert!(job.verdict.partial && job.advice.is_empty());
+    assert_says(&job.verdict, "may be waiting");
 }
 
 /// One rank and one worker, for so many intervals, each of which `change` may alter.
@@ -142,10 +132,6 @@ fn job_after(intervals: u32, change: impl Fn(&mut Scene, u32)) -> JobRow {
     scene.trace.summary().jobs.remove(0)
 }
 
-fn thread(scene: &mut Scene, tid: u32) -> &mut Activity {
-    scene.open.threads.entry(ThreadId { owner: id(tid), tid }).or_default()
-}
-
 #[test]
 fn reads_that_prefetching_hid_are_not_blamed_for_a_later_stall() {
     let job = job_after(160, |scene, tick| {
@@ -154,13 +140,10 @@ fn reads_that_prefetching_hid_are_not_blamed_for_a_later_stall() {
         }
         // New workers start up.
         scene.busy(0, 0);
-        thread(scene, 101).running_ns = INTERVAL_NS;
+        scene.thread(101).running_ns = INTERVAL_NS;
     });
-    assert!(
-        job.verdict.cause == Cause::Cpu && job.verdict.storage_stall.unwrap() < 0.06,
-        "{}",
-        job.verdict
-    );
+    assert_eq!(job.verdict.cause, Cause::Cpu);
+    assert!(job.verdict.storage_stall.unwrap() < 0.06, "{}", job.verdict);
 }
 
 #[test]
@@ -168,7 +151,7 @@ fn a_busy_helper_does_not_hide_a_storage_stall() {
     let job = job_after(16, |scene, _| {
         scene.process(102, 100, "gzip");
         scene.step(100, &[101], 0, 0.95);
-        *thread(scene, 102) = Activity {
+        *scene.thread(102) = Activity {
             running_ns: INTERVAL_NS * 98 / 100,
             device_ns: INTERVAL_NS / 50,
             ..Activity::default()
@@ -187,12 +170,8 @@ fn ranks_that_are_late_in_turn_do_not_clear_storage() {
         }
         scene.step(100, &[101], 0, 0.3);
     });
-    assert!(
-        job.advice.is_empty()
-            && job.verdict.to_string().contains("in turn, which may cost it up to 16%"),
-        "{}",
-        job.verdict
-    );
+    assert!(job.advice.is_empty());
+    assert_says(&job.verdict, "in turn, which may cost it up to 16%");
 }
 
 #[test]
@@ -213,7 +192,7 @@ fn a_process_beside_a_rank_that_has_its_own_workers_is_no_loader() {
     let job = job_after(16, |scene, _| {
         scene.process(102, 1, "monitor");
         scene.step(100, &[101], 0, 0.95);
-        *thread(scene, 102) = Activity {
+        *scene.thread(102) = Activity {
             running_ns: INTERVAL_NS / 20,
             asked_bytes: 1 << 20,
             deliveries: 1,

@@ -17,11 +17,8 @@ impl Viewport {
     /// Ends with the column in which the time just before `end_ns` lies.
     pub fn ending(end_ns: u64, columns: usize, interval_ns: u64, zoom: u64) -> Self {
         let intervals = (end_ns + interval_ns / 2) / interval_ns;
-        Self {
-            first: intervals.div_ceil(zoom) as i64 - columns as i64,
-            columns,
-            column_ns: interval_ns * zoom,
-        }
+        let first = intervals.div_ceil(zoom) as i64 - columns as i64;
+        Self { first, columns, column_ns: interval_ns * zoom }
     }
 
     pub fn span(self) -> Range<u64> {

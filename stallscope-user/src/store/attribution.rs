@@ -53,20 +53,17 @@ impl GpuAttribution {
             })
         };
         let shared_gpus = catalog.gpus.keys().copied().filter(is_shared).collect();
-        let mut attribution = Self { ranks, jobs, shared_gpus, by_process: BTreeMap::new() };
-        if !attribution.jobs.is_empty() {
-            let only_selected_job = attribution.only_selected_job(catalog);
+        let mut all = Self { ranks, jobs, shared_gpus, by_process: BTreeMap::new() };
+        if !all.jobs.is_empty() {
+            let only_selected_job = all.only_selected_job(catalog);
             let attributed = catalog.processes().filter_map(|(id, facts)| {
-                Some((
-                    id,
-                    attribution.by_descent(catalog, id).or_else(|| {
-                        attribution.infer(catalog, id, only_selected_job.filter(|_| facts.selected))
-                    })?,
-                ))
+                let inferred =
+                    || all.infer(catalog, id, only_selected_job.filter(|_| facts.selected));
+                Some((id, all.by_descent(catalog, id).or_else(inferred)?))
             });
-            attribution.by_process = attributed.collect();
+            all.by_process = attributed.collect();
         }
-        attribution
+        all
     }
 
     /// The ranks that work on `gpu`.
@@ -78,8 +75,17 @@ impl GpuAttribution {
         self.by_process.get(&id)
     }
 
+    /// Those that a process feeds.
+    pub fn gpus_of(&self, id: OwnerId) -> impl Iterator<Item = u32> {
+        self.of(id).into_iter().flat_map(|own| own.gpus.iter().copied())
+    }
+
+    pub fn job_of(&self, id: OwnerId) -> Option<&Job> {
+        Some(&self.jobs[self.of(id)?.job])
+    }
+
     pub fn is_in(&self, id: OwnerId, job: &Job) -> bool {
-        self.of(id).is_some_and(|attributed| self.jobs[attributed.job].ranks == job.ranks)
+        self.job_of(id).is_some_and(|own| own.ranks == job.ranks)
     }
 
     fn by_descent(&self, catalog: &Catalog, id: OwnerId) -> Option<Attribution> {
@@ -93,25 +99,20 @@ impl GpuAttribution {
     }
 
     /// For a loader beside the ranks: in their Slurm job or pod, under their launcher, or selected
-    /// together with them.
+    /// together with them, in which case `fallback` is their job.
     fn infer(
         &self,
         catalog: &Catalog,
         id: OwnerId,
-        selected_with: Option<usize>,
+        fallback: Option<usize>,
     ) -> Option<Attribution> {
         let scheduled = catalog.cgroup(id).and_then(jobs::scheduled_job);
         let by_scheduler = scheduled
             .and_then(|id| self.jobs.iter().position(|job| job.root.is_none() && job.id == id));
         let launched = |ancestor| self.jobs.iter().position(|job| job.launcher == Some(ancestor));
-        let job =
-            by_scheduler.or_else(|| catalog.lineage(id).find_map(launched)).or(selected_with)?;
-        Some(Attribution {
-            gpus: self.jobs[job].gpus.clone(),
-            kind: AttributionKind::Inferred,
-            rank: None,
-            job,
-        })
+        let job = by_scheduler.or_else(|| catalog.lineage(id).find_map(launched)).or(fallback)?;
+        let gpus = self.jobs[job].gpus.clone();
+        Some(Attribution { gpus, kind: AttributionKind::Inferred, rank: None, job })
     }
 
     fn only_selected_job(&self, catalog: &Catalog) -> Option<usize> {

@@ -59,15 +59,10 @@ impl Catalog {
         let waiters = interval.counts.waits.keys().map(|cell| cell.owner);
         for owner in interval.counts.io.keys().map(|cell| cell.owner).chain(waiters) {
             if let Some(pid @ 1..) = owner.pid() {
-                let nameless = || {
-                    Owner::Process(ProcessFacts {
-                        pid,
-                        comm: "?".into(),
-                        exited_ns: Some(interval.end_ns),
-                        ..ProcessFacts::default()
-                    })
-                };
-                self.owners.entry(owner).or_insert_with(nameless);
+                let exited_ns = Some(interval.end_ns);
+                let nameless =
+                    || ProcessFacts { pid, comm: "?".into(), exited_ns, ..Default::default() };
+                self.owners.entry(owner).or_insert_with(|| Owner::Process(nameless()));
             }
         }
         self.devices.extend(interval.devices.clone());
@@ -209,10 +204,9 @@ impl Catalog {
     /// drops the kernel's own work, which each interval names anew.
     pub fn forget_exited(&mut self, by_ns: u64) {
         self.owners.retain(|_, owner| owner.process().is_some());
-        let exited = self
-            .processes()
-            .filter(|(_, facts)| facts.exited_ns.is_some_and(|at_ns| at_ns <= by_ns));
-        let mut removed: BTreeSet<OwnerId> = exited.map(|(id, _)| id).collect();
+        let exits = self.processes().filter_map(|(id, facts)| Some((id, facts.exited_ns?)));
+        let mut removed: BTreeSet<_> =
+            exits.filter(|(_, ns)| *ns <= by_ns).map(|(id, _)| id).collect();
         // A launcher that has gone still tells which processes belong together.
         for (id, _) in self.processes().filter(|(_, facts)| facts.exited_ns.is_none()) {
             for ancestor in self.lineage(id).filter(|id| !self.holdings.contains_key(id)) {
@@ -227,18 +221,13 @@ impl Catalog {
         self.world_sizes.retain(|id, _| self.owners.contains_key(id));
         self.ranks.retain(|id, _| self.owners.contains_key(id));
         self.rendezvous.retain(|id, _| self.owners.contains_key(id));
-        let workloads =
-            self.processes().filter_map(|(_, facts)| facts.cgroup.as_deref()).map(Workload::of);
-        let in_use: BTreeSet<String> = workloads
-            .flat_map(|found| {
-                [
-                    found.container_id.map(str::to_owned),
-                    found.slurm_job.map(str::to_owned),
-                    found.pod_uid,
-                ]
-            })
-            .flatten()
-            .collect();
+        let mut in_use = BTreeSet::new();
+        for cgroup in self.processes().filter_map(|(_, facts)| facts.cgroup.as_deref()) {
+            let Workload { container_id, slurm_job, pod_uid, .. } = Workload::of(cgroup);
+            in_use.extend(
+                container_id.into_iter().chain(slurm_job).map(str::to_owned).chain(pod_uid),
+            );
+        }
         self.workload_names.retain(|id, _| in_use.contains(id));
     }
 
@@ -259,13 +248,11 @@ impl Catalog {
                 seen_working: holding.seen_working,
             })
         });
+        let known = |id: &OwnerId| Some((*id, self.owners.get(id)?.clone()));
         Interval {
             start_ns: at_ns,
             end_ns: at_ns,
-            owners: needed
-                .iter()
-                .filter_map(|id| Some((*id, self.owners.get(id)?.clone())))
-                .collect(),
+            owners: needed.iter().filter_map(known).collect(),
             devices: self.devices.clone(),
             gpus: self.gpus.clone(),
             gpu_contexts: contexts.collect(),

@@ -33,8 +33,9 @@ impl Concurrency {
                 *self.waited_ns.entry(*id).or_default() +=
                     activity.device_ns + activity.filesystem_ns + activity.socket_ns;
             }
-            self.ended
-                .extend((activity.exits != 0 && self.waited_ns.contains_key(id)).then_some(*id));
+            if activity.exits != 0 && self.waited_ns.contains_key(id) {
+                self.ended.push(*id);
+            }
         }
         if !owners.is_empty() {
             self.active_ns.get_or_insert((interval.start_ns, 0)).1 = interval.end_ns;
@@ -62,10 +63,9 @@ impl Concurrency {
     pub fn threads(mut self) -> Option<u64> {
         self.close_window();
         let (all_ns, mut passed_ns) = (self.length_ns.values().sum::<u64>(), 0);
-        let mut counts = self.length_ns.iter().rev().map(|(threads, ns)| {
+        self.length_ns.iter().rev().find_map(|(threads, ns)| {
             passed_ns += ns;
-            (*threads, passed_ns)
-        });
-        counts.find(|(_, passed_ns)| 4 * passed_ns >= all_ns).map(|(threads, _)| threads)
+            (4 * passed_ns >= all_ns).then_some(*threads)
+        })
     }
 }

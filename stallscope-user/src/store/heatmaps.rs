@@ -58,19 +58,15 @@ impl Heatmaps {
     pub(super) fn absorb(&mut self, interval: &Interval, scope: &Scope) {
         let (counts, at_ns) = (&interval.counts, interval.start_ns.midpoint(interval.end_ns));
         for (op, track) in [(Op::Read, Track::Reads), (Op::Write, Track::Writes)] {
-            let cells = scope
-                .keyed_cells(counts, Subject::Selected)
-                .filter(|(cell, _, share)| cell.op == op && share.bios);
-            let waits = scope
-                .waits(counts, Subject::Selected, op)
-                .map(|(cell, stats)| (cell.owner, &stats.wait_ns));
-            for (owner, times) in
-                cells.map(|(cell, stats, _)| (cell.owner, &stats.latency_ns)).chain(waits)
+            let cells = scope.cells(counts, Subject::Selected, op).filter(|(.., share)| share.bios);
+            let ios = cells.map(|(cell, stats, _)| (cell.owner, &stats.latency_ns));
+            let waits = scope.waits(counts, Subject::Selected, op);
+            for (owner, times) in ios.chain(waits.map(|(cell, stats)| (cell.owner, &stats.wait_ns)))
             {
                 self.add(track, at_ns, times);
-                let gpus = scope.attribution.of(owner).map(|attributed| &attributed.gpus);
-                for gpu in
-                    gpus.filter(|gpus| op == Op::Read && gpus.len() == 1).into_iter().flatten()
+                let fed = scope.attribution.of(owner).filter(|own| own.gpus.len() == 1);
+                if op == Op::Read
+                    && let Some(gpu) = fed.and_then(|own| own.gpus.first())
                 {
                     self.add(Track::Gpu(*gpu), at_ns, times);
                 }
@@ -81,11 +77,8 @@ impl Heatmaps {
             let remote = scope.targets.iter().filter(|(_, is_on_disk)| !**is_on_disk);
             let remote = remote.map(|(target, _)| (Track::Target(*target), Subject::Data(*target)));
             for (track, subject) in devices.chain(remote) {
-                self.add(
-                    track,
-                    at_ns,
-                    &scope.stats_with_waits(counts, subject, Op::Read).latency_ns,
-                );
+                let reads = scope.stats_with_waits(counts, subject, Op::Read);
+                self.add(track, at_ns, &reads.latency_ns);
             }
         }
     }

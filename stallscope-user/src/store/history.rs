@@ -40,10 +40,7 @@ impl History {
             match end_ns - self.span().start {
                 span_ns if self.bytes <= self.kept_bytes && span_ns <= self.kept_ns => break,
                 ..ALWAYS_KEPT_NS => self.join_shortest(),
-                _ => {
-                    self.bytes -=
-                        self.intervals.pop_front().map_or(0, |oldest| size_in_memory(&oldest))
-                }
+                _ => self.bytes -= self.intervals.pop_front().as_ref().map_or(0, size_in_memory),
             }
         }
     }
@@ -69,26 +66,19 @@ impl History {
         // An interval closes a moment after its column does.
         let slack_ns =
             |interval: &Interval| ((interval.end_ns - interval.start_ns) / 2).min(SECOND_NS / 8);
-        let first = self
-            .intervals
-            .partition_point(|interval| interval.end_ns - slack_ns(interval) <= span.start);
-        self.intervals
-            .range(first..)
-            .take_while(move |interval| interval.start_ns + slack_ns(interval) < span.end)
+        let is_before = |interval: &Interval| interval.end_ns - slack_ns(interval) <= span.start;
+        let rest = self.intervals.range(self.intervals.partition_point(is_before)..);
+        rest.take_while(move |interval| interval.start_ns + slack_ns(interval) < span.end)
     }
 }
 
-fn size_in_memory(interval: &Interval) -> usize {
-    let histograms = interval
-        .counts
-        .io
-        .values()
-        .flat_map(|stats| [&stats.latency_ns, &stats.queue_ns, &stats.device_ns]);
-    let waits = interval.counts.waits.values().map(|stats| &stats.wait_ns);
-    let histograms = histograms.chain(interval.counts.queue_device_ns.values()).chain(waits);
+fn size_in_memory(Interval { counts, samples, gpu_samples, .. }: &Interval) -> usize {
+    let ios = counts.io.values().flat_map(|io| [&io.latency_ns, &io.queue_ns, &io.device_ns]);
+    let waits = counts.waits.values().map(|stats| &stats.wait_ns);
+    let histograms = ios.chain(counts.queue_device_ns.values()).chain(waits);
     let buckets: usize = histograms.map(|histogram| histogram.buckets.capacity()).sum();
-    1024 * interval.counts.io.len()
-        + 256 * interval.counts.waits.len()
-        + 128 * (interval.samples.len() + interval.gpu_samples.len())
+    1024 * counts.io.len()
+        + 256 * counts.waits.len()
+        + 128 * (samples.len() + gpu_samples.len())
         + size_of::<(u16, u64)>() * buckets
 }

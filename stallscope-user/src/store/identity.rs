@@ -29,15 +29,13 @@ impl Catalog {
     pub fn identity(&self, id: OwnerId) -> Identity {
         let workload = Workload::of(self.cgroup(id).unwrap_or_default());
         let name = |key: Option<&str>| self.workload_names.get(key?).cloned();
+        let numbered = self.lineage(id).find(|id| self.ranks.contains_key(id));
         Identity {
             slurm_job: workload.slurm_job.map(|id| self.job_name(id).to_owned()),
             slurm_step: workload.slurm_step.map(str::to_owned),
             pod: name(workload.pod_uid.as_deref()),
             pod_uid: workload.pod_uid,
-            rank: self
-                .lineage(id)
-                .find(|id| self.ranks.contains_key(id))
-                .and_then(|id| self.rank(id)),
+            rank: numbered.and_then(|id| self.rank(id)),
             container: name(workload.container_id),
             container_id: workload.container_id.map(str::to_owned),
         }

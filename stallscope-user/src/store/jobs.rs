@@ -98,12 +98,12 @@ pub fn jobs(catalog: &Catalog, ranks: &Ranks) -> Vec<Job> {
         groups.entry(grouped_by).or_default().insert(rank);
     }
 
+    let is_slurm = |rank: &OwnerId| {
+        catalog.cgroup(*rank).is_some_and(|path| Workload::of(path).slurm_job.is_some())
+    };
     let job = |id: String, members: BTreeSet<OwnerId>, root, launcher| Job {
         id,
-        is_slurm: members
-            .iter()
-            .filter_map(|rank| catalog.cgroup(*rank))
-            .any(|path| Workload::of(path).slurm_job.is_some()),
+        is_slurm: members.iter().any(is_slurm),
         gpus: members.iter().flat_map(|rank| &ranks[rank]).copied().collect(),
         ranks: members,
         root,
@@ -116,12 +116,9 @@ pub fn jobs(catalog: &Catalog, ranks: &Ranks) -> Vec<Job> {
     for (grouped_by, members) in groups {
         let topmosts: BTreeSet<OwnerId> = members.iter().map(|rank| topmost(*rank)).collect();
         // The ranks of one job do not compete for a GPU; two jobs from one script do.
-        let compete = |one: &OwnerId| {
-            let rivals = |gpu: &u32| {
-                members.iter().any(|other| share_gpu(catalog, ranks, [*one, *other], *gpu))
-            };
-            ranks[one].iter().any(rivals)
-        };
+        let rivals =
+            |one, gpu| members.iter().any(|other| share_gpu(catalog, ranks, [one, *other], gpu));
+        let compete = |one: &OwnerId| ranks[one].iter().any(|gpu| rivals(*one, *gpu));
         match grouped_by {
             GroupedBy::Scheduler(id) => jobs.push(job(id, members, None, None)),
             GroupedBy::Alone(root) => jobs.push(under(root, members, None)),

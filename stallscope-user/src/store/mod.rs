@@ -34,8 +34,8 @@ pub use self::{
 };
 use self::{concurrency::Concurrency, heatmaps::Heatmaps, timeline::Timeline};
 use crate::model::{
-    Activity, DeviceId, Event, Header, Interval, OTHER_NEIGHBOURS, OTHER_SELECTED, OwnerId,
-    Selection, Selectors, merge_owners, rekey,
+    Activity, DeviceId, Event, Header, Interval, IoStats, OTHER_NEIGHBOURS, OTHER_SELECTED, Op,
+    OwnerId, Selection, Selectors, merge_owners, rekey,
 };
 
 /// Past this many exited processes, the oldest are merged into one row.
@@ -130,6 +130,16 @@ impl Store {
         aliases.apply(&mut self.catalog, &mut self.totals, &mut self.scope);
     }
 
+    /// The selected processes' reads in the whole trace.
+    pub fn reads(&self) -> Reads {
+        Reads::in_totals(&self.scope, &self.totals)
+    }
+
+    /// In the whole trace, with each wait that no block I/O shows as an I/O.
+    pub fn stats_with_waits(&self, subject: Subject, op: Op) -> IoStats {
+        self.scope.stats_with_waits(&self.totals.counts, subject, op)
+    }
+
     /// The number of selected processes that are counted under `OTHER_SELECTED`.
     pub fn merged_processes(&self) -> u64 {
         self.merged_processes
@@ -144,11 +154,8 @@ impl Store {
     pub fn selected_by_inference(&self) -> impl Iterator<Item = OwnerId> {
         let Selection { gpus, pods, jobs, .. } = &self.header.selection;
         let infers = !(gpus.is_empty() && pods.is_empty() && jobs.is_empty());
-        let live = self
-            .catalog
-            .processes()
-            .take_while(move |_| infers)
-            .filter(|(_, facts)| !facts.selected && facts.exited_ns.is_none());
+        let candidates = self.catalog.processes().take_while(move |_| infers);
+        let live = candidates.filter(|(_, facts)| !facts.selected && facts.exited_ns.is_none());
         live.map(|(id, _)| id).filter(|id| self.scope.is_selected(*id))
     }
 

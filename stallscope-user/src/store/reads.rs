@@ -73,9 +73,8 @@ impl Reads {
                 reads.sized_bytes += stats.sized_bytes;
             }
         }
-        let waiters = BTreeSet::from_iter(
-            scope.keyed_waits(counts, Subject::Selected).map(|(cell, _)| cell.owner),
-        );
+        let waits = scope.keyed_waits(counts, Subject::Selected);
+        let waiters = BTreeSet::from_iter(waits.map(|(cell, _)| cell.owner));
         for (_, activity) in activities.filter(|(id, _)| waiters.contains(id)) {
             reads.fetched_bytes += activity.fetched_bytes;
             reads.asked_bytes += activity.asked_bytes;

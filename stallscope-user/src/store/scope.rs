@@ -58,53 +58,28 @@ impl Scope {
     ) -> Self {
         let (selection, attribution) = (&header.selection, GpuAttribution::new(catalog));
         let has_every_process = selection.every_process && narrowing.takes_every_process();
-        let names = selection
-            .pods
-            .iter()
-            .map(|name| Selector::Pod(name))
-            .chain(selection.jobs.iter().map(|name| Selector::Job(name)));
-        let has_wanted_name =
-            |id| names.clone().any(|selector| selector.takes(catalog, &attribution, id));
-        let feeds_wanted_gpu = |id| {
-            attribution
-                .of(id)
-                .is_some_and(|attributed| !attributed.gpus.is_disjoint(&selection.gpus))
+        let pods = selection.pods.iter().map(|name| Selector::Pod(name));
+        let names = pods.chain(selection.jobs.iter().map(|name| Selector::Job(name)));
+        let is_inferred = |id| {
+            attribution.gpus_of(id).any(|gpu| selection.gpus.contains(&gpu))
+                || names.clone().any(|selector| selector.takes(catalog, &attribution, id))
         };
         let was_traced = |(id, owner): &(&OwnerId, &Owner)| match owner {
             Owner::Process(facts) if Some(facts.pid) == header.recorder_pid => false,
-            Owner::Process(facts) => {
-                selection.every_process
-                    || facts.selected
-                    || feeds_wanted_gpu(**id)
-                    || has_wanted_name(**id)
-            }
+            Owner::Process(facts) => selection.every_process || facts.selected || is_inferred(**id),
             Owner::Kernel { selected, .. } => selection.every_process || *selected,
         };
-        let selected: BTreeSet<OwnerId> = catalog
-            .owners
-            .iter()
-            .filter(was_traced)
-            .map(|(id, _)| *id)
-            .filter(|id| narrowing.takes(catalog, &attribution, *id))
-            .chain([OTHER_SELECTED])
-            .collect();
-        let mut gpus = BTreeSet::from_iter(
-            selection.gpus.iter().copied().filter(|_| narrowing.takes_every_process()),
-        );
-        gpus.extend(
-            selected
-                .iter()
-                .filter_map(|id| attribution.of(*id))
-                .flat_map(|attributed| &attributed.gpus),
-        );
+        let is_taken = |id: &OwnerId| {
+            narrowing.takes_every_process()
+                || narrowing.of_processes().any(|one| one.takes(catalog, &attribution, *id))
+        };
+        let traced = catalog.owners.iter().filter(was_traced).map(|(id, _)| *id);
+        let selected = BTreeSet::from_iter(traced.filter(is_taken).chain([OTHER_SELECTED]));
+        let mut gpus = BTreeSet::from_iter(selected.iter().flat_map(|id| attribution.gpus_of(*id)));
+        gpus.extend(selection.gpus.iter().filter(|_| narrowing.takes_every_process()));
         gpus.extend(catalog.gpus.keys().filter(|_| has_every_process));
-        let paths = catalog
-            .devices
-            .iter()
-            .filter(|(_, device)| device.kind == DeviceKind::Path)
-            .map(|(id, _)| *id);
-        let copied_to =
-            counts.io.keys().filter(|cell| cell.top == DeviceId::NONE).map(|cell| cell.device);
+        let paths = catalog.devices.iter().filter(|(_, device)| device.kind == DeviceKind::Path);
+        let copies = counts.io.keys().filter(|cell| cell.top == DeviceId::NONE);
 
         let mut scope = Self {
             attribution,
@@ -115,28 +90,22 @@ impl Scope {
             has_every_process,
             wanted: narrowing.wanted_devices(catalog).unwrap_or_else(|| selection.devices.clone()),
             below: below(catalog, counts),
-            paths: paths.chain(copied_to).collect(),
+            paths: paths.map(|(id, _)| *id).chain(copies.map(|cell| cell.device)).collect(),
             targets: BTreeMap::new(),
         };
         let is_used = |cell: &&Cell| has_every_process || scope.is_selected(cell.owner);
-        let used = counts.io.keys().filter(is_used).filter(|cell| {
-            scope.share(cell, Subject::Owner(cell.owner)).is_some() || scope.wanted.is_empty()
-        });
-        let hung = catalog
-            .in_flight
-            .hung
-            .iter()
-            .filter(|io| scope.wanted.is_empty() && scope.is_selected(io.owner));
+        let used = counts.io.keys().filter(is_used);
+        let used = used.filter(|cell| scope.counts_for_owner(cell) || !scope.is_narrowed());
+        let hung = catalog.in_flight.hung.iter();
+        let hung = hung.filter(|io| !scope.is_narrowed() && scope.is_selected(io.owner));
         let mut devices: Devices =
             used.flat_map(|cell| [cell.top, cell.device]).chain(hung.map(|io| io.device)).collect();
         devices.extend(&scope.wanted);
         devices.extend(devices.clone().iter().filter_map(|id| scope.below.get(id)).flatten());
         devices.remove(&DeviceId::NONE);
         scope.devices = devices;
-        let is_neighbour = |cell: &&Cell| {
-            !scope.is_selected(cell.owner)
-                && scope.share(cell, Subject::Owner(cell.owner)).is_some()
-        };
+        let is_neighbour =
+            |cell: &&Cell| !scope.is_selected(cell.owner) && scope.counts_for_owner(cell);
         scope.neighbours = counts.io.keys().filter(is_neighbour).map(|cell| cell.owner).collect();
         let is_shown = |target: &WaitTarget| {
             let device = catalog.mount(*target).and_then(|mount| mount.device);
@@ -146,11 +115,8 @@ impl Scope {
         let targets: BTreeSet<WaitTarget> =
             cells.filter(|cell| scope.is_selected(cell.owner)).map(|cell| cell.target).collect();
         let sees_block_io = !header.is_off(Source::Block);
-        scope.targets = targets
-            .into_iter()
-            .filter(is_shown)
-            .map(|target| (target, sees_block_io && catalog.is_on_block_device(target)))
-            .collect();
+        let entry = |target| (target, sees_block_io && catalog.is_on_block_device(target));
+        scope.targets = targets.into_iter().filter(is_shown).map(entry).collect();
         scope
     }
 
@@ -165,11 +131,8 @@ impl Scope {
 
     /// Those of `gpus` that a rank works on.
     pub fn gpus_in_use(&self) -> BTreeSet<u32> {
-        self.gpus
-            .iter()
-            .copied()
-            .filter(|gpu| self.attribution.ranks_on(*gpu).next().is_some())
-            .collect()
+        let is_in_use = |gpu: &u32| self.attribution.ranks_on(*gpu).next().is_some();
+        self.gpus.iter().copied().filter(is_in_use).collect()
     }
 
     /// Whether an owner has block I/O or waits that are shown.
@@ -182,9 +145,8 @@ impl Scope {
     /// The selected owners that have block I/O or waits.
     pub fn active_owners(&self, counts: &Counts) -> BTreeSet<OwnerId> {
         let cells = self.keyed_cells(counts, Subject::Selected).map(|(cell, ..)| cell.owner);
-        cells
-            .chain(self.keyed_waits(counts, Subject::Selected).map(|(cell, _)| cell.owner))
-            .collect()
+        let waits = self.keyed_waits(counts, Subject::Selected).map(|(cell, _)| cell.owner);
+        cells.chain(waits).collect()
     }
 
     /// Whether a thread's wait is shown.
@@ -198,10 +160,8 @@ impl Scope {
         counts: &'a Counts,
         subject: Subject,
         op: Op,
-    ) -> impl Iterator<Item = (&'a IoStats, Share)> {
-        self.keyed_cells(counts, subject)
-            .filter(move |(cell, ..)| cell.op == op)
-            .map(|(_, stats, share)| (stats, share))
+    ) -> impl Iterator<Item = (&'a Cell, &'a IoStats, Share)> {
+        self.keyed_cells(counts, subject).filter(move |(cell, ..)| cell.op == op)
     }
 
     pub fn keyed_cells<'a>(
@@ -210,20 +170,15 @@ impl Scope {
         subject: Subject,
     ) -> impl Iterator<Item = (&'a Cell, &'a IoStats, Share)> {
         let (first, last) = subject.owners();
-        let from = Cell {
-            owner: first,
-            top: DeviceId::NONE,
-            device: DeviceId::NONE,
-            op: Op::Read,
-            nested: false,
-        };
+        let top = DeviceId::NONE;
+        let from = Cell { owner: first, top, device: top, op: Op::Read, nested: false };
         let candidates = counts.io.range(from..).take_while(move |(cell, _)| cell.owner <= last);
         candidates.filter_map(move |(cell, stats)| Some((cell, stats, self.share(cell, subject)?)))
     }
 
     pub fn stats(&self, counts: &Counts, subject: Subject, op: Op) -> IoStats {
         let mut sum = IoStats::default();
-        self.cells(counts, subject, op).for_each(|(stats, share)| share.add(stats, &mut sum));
+        self.cells(counts, subject, op).for_each(|(_, stats, share)| share.add(stats, &mut sum));
         if self.is_path(subject) {
             sum.bytes = sum.request_bytes.sum;
             sum.latency_ns = sum.device_ns.clone();
@@ -238,11 +193,8 @@ impl Scope {
         subject: Subject,
     ) -> impl Iterator<Item = (&'a WaitCell, &'a WaitStats)> {
         let (first, last) = subject.owners();
-        let cells = counts
-            .waits
-            .range(WaitCell::first_of(first)..)
-            .take_while(move |(cell, _)| cell.owner <= last);
-        cells.filter(move |(cell, _)| {
+        let cells = counts.waits.range(WaitCell::first_of(first)..);
+        cells.take_while(move |(cell, _)| cell.owner <= last).filter(move |(cell, _)| {
             let is_metadata = cell.access == Access::Metadata;
             let counts = match subject {
                 Subject::Selected | Subject::Owner(_) => self.targets.contains_key(&cell.target),
@@ -280,17 +232,18 @@ impl Scope {
 
     /// All the paths of the device that this path belongs to, itself included.
     pub fn siblings(&self, path: DeviceId) -> Vec<DeviceId> {
-        let above = self
-            .below
-            .values()
-            .filter(|lower| lower.contains(&path))
-            .min_by_key(|lower| lower.len());
+        let stacks = self.below.values().filter(|lower| lower.contains(&path));
+        let above = stacks.min_by_key(|lower| lower.len());
         above.into_iter().flatten().copied().filter(|id| self.paths.contains(id)).collect()
     }
 
     /// A path sees only requests, so its latency is their device time.
     pub fn is_path(&self, subject: Subject) -> bool {
         matches!(subject, Subject::Device(id) if self.paths.contains(&id))
+    }
+
+    fn counts_for_owner(&self, cell: &Cell) -> bool {
+        self.share(cell, Subject::Owner(cell.owner)).is_some()
     }
 
     fn share(&self, cell: &Cell, subject: Subject) -> Option<Share> {
@@ -364,9 +317,7 @@ fn below(catalog: &Catalog, counts: &Counts) -> BTreeMap<DeviceId, Devices> {
             }
         }
     }
-    for cell in
-        counts.io.keys().filter(|cell| cell.top != cell.device && cell.top != DeviceId::NONE)
-    {
+    for cell in counts.io.keys().filter(|cell| ![cell.device, DeviceId::NONE].contains(&cell.top)) {
         below.entry(cell.top).or_default().insert(cell.device);
     }
     below

@@ -47,23 +47,13 @@ impl Selectors {
         }
     }
 
-    pub(super) fn takes(
-        &self,
-        catalog: &Catalog,
-        attribution: &GpuAttribution,
-        id: OwnerId,
-    ) -> bool {
-        self.takes_every_process()
-            || self.of_processes().any(|selector| selector.takes(catalog, attribution, id))
-    }
-
     /// None without `--device`.
     pub(super) fn wanted_devices(&self, catalog: &Catalog) -> Option<BTreeSet<DeviceId>> {
         let named = self.devices.iter().flat_map(|name| devices_named(catalog, name));
         (!self.devices.is_empty()).then(|| named.chain([ABSENT]).collect())
     }
 
-    /// The first selector that fits nothing, and what there is instead.
+    /// The first selector that matches nothing, and what there is instead.
     pub(super) fn mismatch(
         &self,
         catalog: &Catalog,
@@ -77,27 +67,22 @@ impl Selectors {
             let known = BTreeSet::from_iter(catalog.devices.values().map(|device| &device.name));
             return Some(format!("no device {name}; it has {}", some_of(known)));
         }
-        let unmatched = self
-            .of_processes()
-            .find(|selector| !matched.contains(&selector.to_string()))
-            .filter(|_| !self.one_suffices || matched.is_empty())?;
+        let first = self.of_processes().find(|selector| !matched.contains(&selector.to_string()));
+        let unmatched = first.filter(|_| !self.one_suffices || matched.is_empty())?;
         let identities = || catalog.processes().map(|(id, _)| catalog.identity(id));
         let known: BTreeSet<String> = match unmatched {
-            Selector::Pid(_) => attribution
-                .ranks
-                .keys()
-                .filter_map(|rank| Some(format!("a rank {}", rank.pid()?)))
-                .collect(),
+            Selector::Pid(_) => {
+                let pids = attribution.ranks.keys().filter_map(|rank| rank.pid());
+                pids.map(|pid| format!("a rank {pid}")).collect()
+            }
             Selector::Cgroup(_) => {
                 catalog.processes().filter_map(|(_, facts)| facts.cgroup.clone()).collect()
             }
             Selector::Gpu(_) => attribution.ranks.values().flatten().map(u32::to_string).collect(),
-            Selector::Job(_) => attribution
-                .jobs
-                .iter()
-                .map(|job| catalog.job_name(&job.id).to_owned())
-                .chain(identities().filter_map(|found| found.slurm_job))
-                .collect(),
+            Selector::Job(_) => {
+                let jobs = attribution.jobs.iter().map(|job| catalog.job_name(&job.id).to_owned());
+                jobs.chain(identities().filter_map(|found| found.slurm_job)).collect()
+            }
             Selector::Pod(_) => identities().filter_map(|found| found.pod).collect(),
             Selector::Container(_) => {
                 identities().filter_map(|found| found.container_label()).collect()
@@ -108,44 +93,28 @@ impl Selectors {
 }
 
 impl Selector<'_> {
-    pub(super) fn takes(
-        &self,
-        catalog: &Catalog,
-        attribution: &GpuAttribution,
-        id: OwnerId,
-    ) -> bool {
+    pub fn takes(&self, catalog: &Catalog, attribution: &GpuAttribution, id: OwnerId) -> bool {
         let workload = || Workload::of(catalog.cgroup(id).unwrap_or_default());
         let is_called =
             |key: &str, name: &str| catalog.workload_names.get(key).is_some_and(|own| own == name);
         match *self {
             Self::Pid(pid) => catalog.lineage(id).any(|ancestor| ancestor.pid() == Some(pid)),
             Self::Cgroup(path) => {
-                let asked = catalog
-                    .lineage(id)
-                    .filter_map(|id| catalog.process(id))
-                    .find(|facts| facts.cgroup.is_some());
+                let mut lineage = catalog.lineage(id).filter_map(|id| catalog.process(id));
+                let asked = lineage.find(|facts| facts.cgroup.is_some());
                 let others =
                     asked.into_iter().flat_map(|facts| &facts.other_cgroups).map(String::as_str);
                 others.chain(catalog.cgroup(id)).any(|own| is_within(Path::new(own), path))
             }
-            Self::Gpu(name) => {
-                attribution.of(id).into_iter().flat_map(|attributed| &attributed.gpus).any(
-                    |index| {
-                        let uuid = catalog.gpus.get(index).and_then(|gpu| gpu.uuid.as_ref());
-                        name.parse() == Ok(*index)
-                            || uuid.is_some_and(|uuid| uuid.eq_ignore_ascii_case(name))
-                    },
-                )
-            }
+            Self::Gpu(name) => attribution.gpus_of(id).any(|index| {
+                let uuid = catalog.gpu(index).and_then(|gpu| gpu.uuid.as_ref());
+                name.parse() == Ok(index)
+                    || uuid.is_some_and(|uuid| uuid.eq_ignore_ascii_case(name))
+            }),
             Self::Job(name) => {
-                let attributed = attribution
-                    .of(id)
-                    .map(|attributed| attribution.jobs[attributed.job].id.clone());
-                workload()
-                    .job()
-                    .into_iter()
-                    .chain(attributed)
-                    .any(|job| job == name || is_called(&job, name))
+                let is_it = |job: &str| job == name || is_called(job, name);
+                workload().job().is_some_and(|job| is_it(&job))
+                    || attribution.job_of(id).is_some_and(|job| is_it(&job.id))
             }
             Self::Pod(name) => workload().pod_uid.is_some_and(|uid| is_called(&uid, name)),
             Self::Container(name) => workload()

@@ -12,7 +12,7 @@ use crate::model::{GpuSample, Interval};
 /// Each column has a histogram of a few KiB.
 const READ_COLUMNS: usize = 1024;
 /// As many as the finest chart has.
-pub const UTILIZATION_COLUMNS: usize = 4096;
+const UTILIZATION_COLUMNS: usize = 4096;
 
 pub struct Timeline {
     pub reads: Columns<Reads>,
@@ -22,11 +22,8 @@ pub struct Timeline {
 
 impl Timeline {
     pub(super) fn new(interval_ns: u64) -> Self {
-        Self {
-            reads: Columns::new(interval_ns, READ_COLUMNS),
-            utilization: BTreeMap::new(),
-            interval_ns,
-        }
+        let reads = Columns::new(interval_ns, READ_COLUMNS);
+        Self { reads, utilization: BTreeMap::new(), interval_ns }
     }
 
     pub(super) fn absorb(&mut self, interval: &Interval, reads: Reads) {

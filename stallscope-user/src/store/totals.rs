@@ -45,10 +45,8 @@ impl Totals {
         for (cell, stats) in &interval.counts.io {
             for io in stats.slowest.iter().filter(|io| io.request.is_some()) {
                 let kept = self.slowest.entry(cell.device).or_default();
-                kept.insert(
-                    kept.partition_point(|(_, other)| other.latency_ns >= io.latency_ns),
-                    (*cell, *io),
-                );
+                let place = kept.partition_point(|(_, other)| other.latency_ns >= io.latency_ns);
+                kept.insert(place, (*cell, *io));
                 kept.truncate(SLOWEST_KEPT);
             }
         }

@@ -7,10 +7,8 @@ pub fn join_ends(nodes: &mut [Node]) {
     for index in 0..nodes.len() {
         let mut rows = std::mem::take(&mut nodes[index].summary.fabric);
         for row in rows.iter_mut().filter(|row| row.target_us.is_none()) {
-            match nodes
-                .iter()
-                .find_map(|target| service_us(row, &nodes[index].summary, &target.summary))
-            {
+            let host = &nodes[index].summary;
+            match nodes.iter().find_map(|target| service_us(row, host, &target.summary)) {
                 Some(Ok(target_us)) => {
                     (row.target_us, row.fabric_us, row.reason) =
                         (Some(target_us), Some(row.host_us.saturating_sub(target_us)), None);
@@ -37,10 +35,8 @@ fn service_us(
         .target
         .iter()
         .find(|own| (&own.nqn, own.nsid, &own.host_nqn, own.controller_id, own.op) == path)?;
-    let (sent, received) = (
-        device.io.present().find(|(op, _)| *op == row.op)?.1.requests as f64,
-        served.commands as f64,
-    );
+    let sent = device.io.present().find(|(op, _)| *op == row.op)?.1.requests as f64;
+    let received = served.commands as f64;
     // The two recordings seldom start together, so a steady rate does as well as a count.
     let is_near = |one: f64, other: f64| (one - other).abs() <= one / 10.0;
     let are_alike =

@@ -34,11 +34,9 @@ pub fn join_jobs(nodes: &mut [Node]) -> Vec<JoinedJob> {
 
 fn join(mut rows: Vec<JobRow>, whole: &WholeJob) -> JoinedJob {
     let hosts = Vec::from_iter(rows.iter().map(|row| row.hosts[0].clone()));
-    let shares = rows
-        .iter()
-        .zip(&whole.by_part)
-        .map(|(row, lost)| (row.verdict.clone(), stall(lost.storage, lost.network)));
-    let by_host = hosts.iter().cloned().zip(shares).collect();
+    let stalls = whole.by_part.iter().map(|lost| stall(lost.storage, lost.network));
+    let verdicts = rows.iter().map(|row| row.verdict.clone());
+    let by_host = hosts.iter().cloned().zip(verdicts.zip(stalls)).collect();
     let mut ranks = Vec::from_iter(rows.iter().flat_map(|row| row.ranks.clone()));
     ranks.sort_by_key(|rank| rank.identity.rank);
     let is_partial = !whole.has_every_rank
@@ -46,9 +44,8 @@ fn join(mut rows: Vec<JobRow>, whole: &WholeJob) -> JoinedJob {
         || rows.iter().any(|row| row.verdict.shared_gpu || row.verdict.stall().is_none());
     let mut row = rows.swap_remove(whole.worst);
     row.verdict.host = Some(row.hosts[0].clone());
-    if let Some(mean) =
-        whole.judgement.filter(|_| !rows.is_empty() && row.verdict.stall().is_some())
-    {
+    let is_judged = !rows.is_empty() && row.verdict.stall().is_some();
+    if let Some(mean) = whole.judgement.filter(|_| is_judged) {
         let straggler =
             whole.straggler.and_then(|id| row.ranks.iter().find(|rank| rank.pid == id.pid()));
         let verdict = Verdict {

@@ -1,6 +1,6 @@
 //! Merges the summaries of the nodes.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, mem::take};
 
 use super::{
     fabric,
@@ -69,10 +69,9 @@ fn cluster(nodes: &mut [Node], jobs: &mut [JoinedJob]) -> Cluster {
     }
     stragglers.sort_by_key(|rank| Reverse(rank.gpu_idle.map(|idle| (1e4 * idle).round() as i64)));
     let mut worst = worst_first(jobs, |job| &job.row.verdict).into_iter().next();
+    let mut by_host = worst.as_mut().map(|job| take(&mut job.by_host)).unwrap_or_default();
     let nodes =
-        Vec::from_iter(nodes.iter_mut().map(|node| {
-            node.take_row(worst.as_mut().and_then(|job| job.by_host.remove(node.host())))
-        }));
+        Vec::from_iter(nodes.iter_mut().map(|node| node.take_row(by_host.remove(node.host()))));
     let losses = nodes.iter().filter_map(|node| {
         Some(NodeLoss {
             host: &node.host,
@@ -98,10 +97,8 @@ fn append(all: &mut Summary, mut more: Summary) {
     macro_rules! append {
         ($($list:ident),*) => { $(all.$list.append(&mut more.$list);)* };
     }
-    append!(
-        hosts, processes, neighbours, kernel_io, devices, fabric, target, events, mounts, peers
-    );
-    append!(files, directories, gpus, slowest, hung, blocked);
+    append!(hosts, processes, neighbours, kernel_io, devices, fabric, target, events);
+    append!(mounts, peers, files, directories, gpus, slowest, hung, blocked);
     all.quality.add(more.quality);
 }
 

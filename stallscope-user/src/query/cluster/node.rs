@@ -10,7 +10,7 @@ use crate::{
         trace::Trace,
         verdict::Verdict,
     },
-    store::{Reads, Subject},
+    store::Subject,
 };
 
 pub struct Node {
@@ -41,9 +41,7 @@ impl Node {
             clock_error_ns: store.header().clock_error_ns,
             misses_throttling: store.header().misses_throttling,
             total: Op::ALL.map(|op| scope.stats(&totals.counts, Subject::Selected, op)),
-            read_latency_us: Percentiles::in_microseconds_of(
-                &Reads::in_totals(scope, totals).latency_ns,
-            ),
+            read_latency_us: Percentiles::in_microseconds_of(&store.reads().latency_ns),
             parts: store.traced_jobs().map(part).collect(),
         }
     }
@@ -81,11 +79,8 @@ fn remote_storage(summary: &Summary, verdict: &Verdict) -> Option<String> {
     if let Some(mount) = mount.filter(|mount| mount.is_remote) {
         // Most FUSE daemons give one source for all their mounts, such as /dev/fuse.
         let is_fuse = mount.filesystem.as_ref().is_some_and(|name| name.starts_with("fuse"));
-        return mount
-            .source
-            .clone()
-            .filter(|source| !is_fuse || source.contains(':'))
-            .or(mount.path.clone());
+        let source = mount.source.clone().filter(|source| !is_fuse || source.contains(':'));
+        return source.or(mount.path.clone());
     }
     let mut stack = vec![mount.map_or(Some(&on.name), |mount| mount.device.as_ref())?];
     for _ in 0..summary.devices.len() {

@@ -3,7 +3,7 @@ use crate::{
     diagnose::Cause,
     model::{Counts, Header, Interval, SECOND_NS},
     query::{summary::Summary, trace::Trace},
-    testing::{DISK, Scene, id},
+    testing::{DISK, Scene, assert_says, id},
 };
 
 /// Four nodes of two ranks. `is_slow` is asked of each rank and interval.
@@ -30,13 +30,10 @@ fn cluster_with(
                 scene.open.ranks.insert(id(pid), rank);
                 scene.open.world_sizes.insert(id(pid), 8);
                 change(&mut scene.open, index, pid);
-                scene.step(pid, &[pid + 100], gpu, if is_slow(rank, tick) { 0.95 } else { 0.1 });
-                scene.read(
-                    pid + 100,
-                    &[DISK],
-                    20,
-                    if is_slow(rank, tick) { 12_000_000 } else { 300_000 },
-                );
+                let (blocked, latency_ns) =
+                    if is_slow(rank, tick) { (0.95, 12_000_000) } else { (0.1, 300_000) };
+                scene.step(pid, &[pid + 100], gpu, blocked);
+                scene.read(pid + 100, &[DISK], 20, latency_ns);
             }
             scene.open.mounts.values_mut().for_each(|mount| {
                 (mount.filesystem, mount.source) = (filesystem.into(), "filer:/data".into())
@@ -49,6 +46,11 @@ fn cluster_with(
     merge_nodes((0..4).map(node).collect(), 0)
 }
 
+/// Ten seconds in which no rank is slow.
+fn healthy_with(change: impl Fn(&mut Interval, u32, u32)) -> Summary {
+    cluster_with("nfs4", 40, |_, _| false, change)
+}
+
 fn pattern_of(summary: &Summary) -> &'static str {
     summary.cluster.as_ref().unwrap().pattern
 }
@@ -57,18 +59,15 @@ fn pattern_of(summary: &Summary) -> &'static str {
 fn one_slow_rank_stalls_the_whole_job_and_is_named_with_its_node() {
     let summary = cluster("nfs4", |rank, _| rank == 5);
     let (verdict, cluster) = (&summary.verdict, summary.cluster.as_ref().unwrap());
+    assert_eq!((summary.jobs.len(), cluster.pattern), (1, "nodes"));
     assert_eq!(
-        (summary.jobs.len(), verdict.cause, verdict.partial, verdict.straggler_rank),
-        (1, Cause::Storage, false, Some(5))
+        (verdict.cause, verdict.partial, verdict.straggler_rank),
+        (Cause::Storage, false, Some(5))
     );
-    assert_eq!(
-        Vec::from_iter(cluster.stragglers.iter().map(|rank| (&*rank.host, rank.identity.rank))),
-        [("node-2", Some(5))]
-    );
-    let sentence = cluster.finding.to_string();
-    assert!(
-        cluster.pattern == "nodes" && sentence.contains("node-2") && sentence.contains("its link")
-    );
+    let stragglers = cluster.stragglers.iter().map(|rank| (&*rank.host, rank.identity.rank));
+    assert_eq!(Vec::from_iter(stragglers), [("node-2", Some(5))]);
+    assert_says(&cluster.finding, "node-2");
+    assert_says(&cluster.finding, "its link");
     assert_eq!(summary.jobs[0].advice[0].id, "slow_node");
     assert_eq!((summary.total.read.ios, summary.jobs[0].gpu_count()), (8 * 240 * 20, 8));
 }
@@ -76,15 +75,12 @@ fn one_slow_rank_stalls_the_whole_job_and_is_named_with_its_node() {
 #[test]
 fn storage_that_is_slow_for_all_is_told_from_a_bad_node() {
     let shared = cluster("nfs4", |_, _| true);
-    assert!(
-        pattern_of(&shared) == "shared_storage" && shared.cluster.unwrap().stragglers.is_empty()
-    );
+    assert_eq!(pattern_of(&shared), "shared_storage");
+    assert!(shared.cluster.unwrap().stragglers.is_empty());
     assert_eq!(pattern_of(&cluster("xfs", |_, _| true)), "local_storage");
     let well = cluster("nfs4", |_, _| false);
-    assert_eq!(
-        (pattern_of(&well), well.verdict.cause, well.verdict.partial),
-        ("healthy", Cause::Compute, false)
-    );
+    assert_eq!(pattern_of(&well), "healthy");
+    assert_eq!((well.verdict.cause, well.verdict.partial), (Cause::Compute, false));
 }
 
 #[test]
@@ -111,12 +107,10 @@ fn the_targets_recording_gives_the_fabrics_time() {
         Node::new(&trace, SECOND_NS)
     };
     let host = node("host", |counts| counts.target.clear());
-    assert_eq!(Vec::from_iter(host.summary.fabric.iter().map(|row| row.fabric_us)), [None, None]);
+    let fabric_us = |of: &Summary| Vec::from_iter(of.fabric.iter().map(|row| row.fabric_us));
+    assert_eq!(fabric_us(&host.summary), [None, None]);
     let summary = merge_nodes(vec![host, node("target", |counts| counts.io.clear())], 0);
-    assert_eq!(
-        Vec::from_iter(summary.fabric.iter().map(|row| row.fabric_us)),
-        [None, Some(4500 - 100)]
-    );
+    assert_eq!(fabric_us(&summary), [None, Some(4500 - 100)]);
 }
 
 #[test]
@@ -127,36 +121,22 @@ fn a_long_recording_does_not_dilute_its_straggler() {
 
 #[test]
 fn jobs_of_one_size_are_told_apart_by_where_their_ranks_meet() {
-    let summary = cluster_with(
-        "nfs4",
-        40,
-        |_, _| false,
-        |interval, node, pid| {
-            interval.world_sizes.insert(id(pid), 4);
-            interval.ranks.insert(id(pid), [0, 2, 2, 0][node as usize] + pid - 101);
-            interval.rendezvous.insert(id(pid), format!("master-{}:29500", node % 2));
-        },
-    );
-    assert_eq!(
-        Vec::from_iter(summary.jobs.iter().map(|job| job.hosts.join(" "))),
-        ["node-0 node-2", "node-1 node-3"]
-    );
+    let summary = healthy_with(|interval, node, pid| {
+        interval.world_sizes.insert(id(pid), 4);
+        interval.ranks.insert(id(pid), [0, 2, 2, 0][node as usize] + pid - 101);
+        interval.rendezvous.insert(id(pid), format!("master-{}:29500", node % 2));
+    });
+    let hosts = Vec::from_iter(summary.jobs.iter().map(|job| job.hosts.join(" ")));
+    assert_eq!(hosts, ["node-0 node-2", "node-1 node-3"]);
 }
 
 #[test]
 fn ranks_that_inherit_their_tasks_number_have_none_and_count_once() {
-    let summary = cluster_with(
-        "nfs4",
-        40,
-        |_, _| false,
-        |interval, node, pid| {
-            interval.world_sizes.insert(id(pid), 6);
-            interval.ranks.insert(id(pid), node);
-        },
-    );
+    let summary = healthy_with(|interval, node, pid| {
+        interval.world_sizes.insert(id(pid), 6);
+        interval.ranks.insert(id(pid), node);
+    });
     assert!(summary.jobs.len() == 1 && summary.verdict.partial);
-    assert_eq!(
-        Vec::from_iter(summary.jobs[0].ranks.iter().map(|rank| rank.identity.rank)),
-        [None; 8]
-    );
+    let numbers = Vec::from_iter(summary.jobs[0].ranks.iter().map(|rank| rank.identity.rank));
+    assert_eq!(numbers, [None; 8]);
 }

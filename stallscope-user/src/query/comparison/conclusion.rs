@@ -67,8 +67,8 @@ pub enum StallRole {
 impl SpeedChange {
     pub fn new(baseline: &ComparedRun, other: &ComparedRun) -> Self {
         let ratio = |measure| {
-            Some(other.get(measure)?.over(baseline.get(measure).filter(|own| own.value > 0.0)?))
-                .filter(|ratio| ratio.value > 0.0)
+            let before = baseline.get(measure).filter(|own| own.value > 0.0)?;
+            Some(other.get(measure)?.over(before)).filter(|ratio| ratio.value > 0.0)
         };
         let by_gpu = ratio(Measure::GpuBusy).filter(|_| is_timed_by_gpu(baseline, other));
         let speedup = by_gpu.or_else(|| ratio(Measure::ReadBytesPerS));
@@ -101,9 +101,6 @@ fn reason(finding: Finding, baseline: &ComparedRun, other: &ComparedRun) -> Reas
         _ => StallRole::None,
     };
     let verdicts = [&baseline.verdict, &other.verdict];
-    Reason::Changed {
-        role,
-        stalls: verdicts.map(Verdict::judged_stall),
-        causes: verdicts.map(|own| own.cause),
-    }
+    let stalls = verdicts.map(Verdict::judged_stall);
+    Reason::Changed { role, stalls, causes: verdicts.map(|own| own.cause) }
 }

@@ -50,11 +50,8 @@ impl Estimate {
     pub fn over(self, other: Self) -> Self {
         let value = self.value / other.value;
         let both = self.uncertainty.zip(other.uncertainty);
-        Self {
-            value,
-            uncertainty: both
-                .map(|(above, below)| combined(above, value * below) / other.value.abs()),
-        }
+        let spread = both.map(|(above, below)| combined(above, value * below));
+        Self { value, uncertainty: spread.map(|spread| spread / other.value.abs()) }
     }
 
     pub fn differs_from(self, value: f64) -> Option<bool> {

@@ -62,26 +62,17 @@ impl Pair {
         let difference = |measure| {
             let (baseline, other) = (baseline.get(measure), other.get(measure));
             let change = other.zip(baseline).map(|(after, before)| after.minus(before));
-            Difference {
-                measure,
-                baseline,
-                other,
-                change,
-                significant: change.and_then(|change| change.differs_from(0.0)),
-            }
+            let significant = change.and_then(|change| change.differs_from(0.0));
+            Difference { measure, baseline, other, change, significant }
         };
         let conclusion = SpeedChange::new(baseline, other);
         let SpeedChange { finding, speedup, .. } = conclusion;
         // The same work takes the other run 1 / speedup of the time.
-        let saved_per_day = baseline
-            .cost
-            .as_ref()
-            .zip(speedup)
-            .filter(|_| conclusion::is_timed_by_gpu(baseline, other))
-            .map(|(cost, speedup)| {
-                let day = 24.0 * cost.gpu_hour * baseline.gpus as f64;
-                Estimate::exact(day).minus(Estimate::exact(day).over(speedup))
-            });
+        let cost = baseline.cost.as_ref().filter(|_| conclusion::is_timed_by_gpu(baseline, other));
+        let saved_per_day = cost.zip(speedup).map(|(cost, speedup)| {
+            let day = 24.0 * cost.gpu_hour * baseline.gpus as f64;
+            Estimate::exact(day).minus(Estimate::exact(day).over(speedup))
+        });
         Self {
             baseline: baseline.name.clone(),
             other: other.name.clone(),

@@ -11,7 +11,7 @@ use crate::{
     query::{
         bytes::{bytes_read, read_bytes_per_s},
         cost::{Cost, Price},
-        figures::{Percentiles, per_second},
+        figures::{Percentiles, per_second, share},
         profile::Profile,
         rows::quality::Quality,
         trace::Trace,
@@ -92,18 +92,13 @@ impl ComparedRun {
         let phases = || {
             row.iter().flat_map(|row| &row.phases).filter(|phase| phase.kind != PhaseKind::Startup)
         };
-        let span_s = phases()
-            .next()
-            .zip(phases().next_back())
+        let ends = phases().next().zip(phases().next_back());
+        let span_s = ends
             .map_or(0.0..f64::MAX, |(first, last)| first.offset_s..last.offset_s + last.duration_s);
         let job = store.traced_jobs().find(|job| Some(&job.id) == summary.verdict.job.as_ref());
         let (whole, blocks) = in_blocks(trace, job, span_s);
-        let values = measures(
-            store.scope(),
-            &whole,
-            summary.verdict.gpu_busy(),
-            summary.verdict.judged_stall(),
-        );
+        let (scope, verdict) = (store.scope(), &summary.verdict);
+        let values = measures(scope, &whole, verdict.gpu_busy(), verdict.judged_stall());
         let estimates = Measure::ALL.map(|measure| {
             let value = values[measure as usize]?;
             let error = match measure {
@@ -116,15 +111,12 @@ impl ComparedRun {
             Some(Estimate::of(value, &blocks).blurred(error))
         });
 
-        let own_bytes = bytes_read(store.scope(), &Reads::in_totals(store.scope(), store.totals()))
-            .unwrap_or(0)
-            + summary.total.write.bytes;
+        let own_bytes = bytes_read(scope, &store.reads()).unwrap_or(0) + summary.total.write.bytes;
         let others_bytes: u64 =
             summary.neighbours.iter().map(|row| row.io.read.bytes + row.io.write.bytes).sum();
-        let readers = summary
-            .processes
-            .iter()
-            .filter(|row| !row.gpus.is_empty() || 10 * row.io.read.bytes > own_bytes);
+        let processes = summary.processes.iter();
+        let readers =
+            processes.filter(|row| !row.gpus.is_empty() || 10 * row.io.read.bytes > own_bytes);
         let reads = profile.as_ref().and_then(|profile| profile.read.as_ref());
         let in_use = summary.gpus.iter().filter(|gpu| !gpu.pids.is_empty());
         let Quality { lost_requests, lost_waits, lost_switches, .. } = summary.quality;
@@ -136,7 +128,7 @@ impl ComparedRun {
             read_bytes: reads.map(|reads| reads.mean_bytes()),
             is_direct: reads.and(profile.as_ref()).map(|profile| profile.is_direct),
             has_phases: phases().any(|phase| phase.kind == PhaseKind::Cold),
-            neighbours: others_bytes as f64 / (own_bytes + others_bytes).max(1) as f64,
+            neighbours: share(others_bytes, own_bytes + others_bytes),
             has_losses: lost_requests + lost_waits + lost_switches != 0
                 || summary.quality.main_sources_off().next().is_some(),
             gap,
@@ -186,7 +178,7 @@ fn in_blocks(trace: &Trace, job: Option<&Job>, span_s: Range<f64>) -> (Reads, Ve
     };
     // The columns lack what a process read before it was known to be selected, and the totals do not.
     let whole = if end - first == reads.values.len() {
-        Reads::in_totals(scope, trace.store.totals())
+        trace.store.reads()
     } else {
         reads.sum_within(at_ns(first)..at_ns(end))
     };

@@ -66,22 +66,18 @@ impl Sweep {
         let best = points.iter().map(throughput).fold(0.0, f64::max);
         let (knee, last) =
             (points.iter().find(|point| throughput(point) >= ENOUGH * best)?, points.last()?);
+        let is_fed =
+            runs.iter().any(|run| run.name == knee.run && run.verdict.cause == Cause::Compute);
         let conclusion = Knee {
             point: knee.clone(),
             last: last.clone(),
             has_queues,
             is_first: knee.concurrency == levels[0],
             share_of_best: throughput(knee) / best,
-            is_fed: runs
-                .iter()
-                .any(|run| run.name == knee.run && run.verdict.cause == Cause::Compute),
+            is_fed,
         };
         let knee = Some(knee.concurrency).filter(|knee| *knee < last.concurrency);
-        Some(Self {
-            axis: if has_queues { "in_flight" } else { "threads" },
-            points,
-            knee,
-            conclusion,
-        })
+        let axis = if has_queues { "in_flight" } else { "threads" };
+        Some(Self { axis, points, knee, conclusion })
     }
 }

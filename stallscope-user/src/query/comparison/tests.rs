@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     query::cost::Price,
-    testing::{DISK, Scene},
+    testing::{DISK, Scene, assert_says},
 };
 
 /// A job whose workers are blocked for this share of the time, and each read so often.
@@ -27,12 +27,8 @@ fn run(
         pids.iter().for_each(|pid| scene.read(*pid, &[DISK], reads, latency_ns));
         scene.close();
     }
-    ComparedRun::new(
-        name.into(),
-        &scene.trace,
-        Some(&Price { amount: 2.0, currency: "$".into() }),
-        None,
-    )
+    let price = Price { amount: 2.0, currency: "$".into() };
+    ComparedRun::new(name.into(), &scene.trace, Some(&price), None)
 }
 
 fn pair(baseline: ComparedRun, other: ComparedRun) -> Pair {
@@ -41,15 +37,11 @@ fn pair(baseline: ComparedRun, other: ComparedRun) -> Pair {
 
 #[test]
 fn a_starved_job_is_faster_on_faster_storage_and_that_saves_money() {
-    let found = pair(
-        run("slow", 60, 2, |_| 0.95, 20, 12_000_000),
-        run("fast", 60, 2, |_| 0.1, 56, 300_000),
-    );
+    let slow = run("slow", 60, 2, |_| 0.95, 20, 12_000_000);
+    let found = pair(slow, run("fast", 60, 2, |_| 0.1, 56, 300_000));
     assert_eq!((found.finding, found.warnings.len()), (Finding::Faster, 0));
-    assert!(
-        (found.speedup.unwrap().value - 98.0 / 35.0).abs() < 0.01
-            && found.conclusion.to_string().contains("was the limit")
-    );
+    assert!((found.speedup.unwrap().value - 98.0 / 35.0).abs() < 0.01);
+    assert_says(&found.conclusion, "was the limit");
     assert!((found.saved_per_day.unwrap().value - 48.0 * (1.0 - 35.0 / 98.0)).abs() < 0.1);
 }
 
@@ -57,11 +49,8 @@ fn a_starved_job_is_faster_on_faster_storage_and_that_saves_money() {
 fn faster_reads_that_the_job_does_not_feel_buy_nothing() {
     let found =
         pair(run("slow", 60, 2, |_| 0.5, 56, 2_000_000), run("fast", 60, 2, |_| 0.1, 56, 300_000));
-    assert!(
-        found.finding == Finding::Same && found.conclusion.to_string().contains("buys nothing"),
-        "{}",
-        found.conclusion
-    );
+    assert_eq!(found.finding, Finding::Same);
+    assert_says(&found.conclusion, "buys nothing");
 }
 
 #[test]
@@ -69,12 +58,8 @@ fn alike_runs_that_both_stall_do_not_clear_storage() {
     let stalling =
         || run("some", 60, 2, |tick| if tick % 12 == 0 { 0.95 } else { 0.1 }, 20, 300_000);
     let found = pair(stalling(), stalling());
-    assert!(
-        !found.conclusion.to_string().contains("buys nothing")
-            && found.conclusion.to_string().contains("would save"),
-        "{}",
-        found.conclusion
-    );
+    assert!(!found.conclusion.to_string().contains("buys nothing"), "{}", found.conclusion);
+    assert_says(&found.conclusion, "would save");
 }
 
 #[test]
@@ -86,11 +71,9 @@ fn uneven_or_brief_runs_give_no_conclusion_and_other_work_a_warning() {
     let brief =
         pair(run("brief", 8, 2, |_| 0.95, 20, 300_000), run("long", 60, 2, |_| 0.1, 20, 300_000));
     assert_eq!(brief.finding, Finding::Inconclusive);
+    let warnings = Vec::from_iter(brief.warnings.iter().map(|text| text.0.to_string()));
     for warning in ["covers only 2.0 s", "the work or the page cache differs"] {
-        assert!(
-            brief.warnings.iter().any(|text| text.0.to_string().contains(warning)),
-            "{warning}"
-        );
+        assert!(warnings.iter().any(|text| text.contains(warning)), "{warning}");
     }
 }
 

@@ -7,7 +7,7 @@ use crate::{
     model::{DeviceId, DeviceKind},
     query::{
         codes,
-        figures::{Operations, rounded},
+        figures::{Operations, rounded, share},
     },
     store::{Store, Subject, Totals},
 };
@@ -51,7 +51,7 @@ pub fn busy(store: &Store, totals: &Totals, device: DeviceId) -> Option<f64> {
         return None;
     }
     let busy_ns = totals.counts.busy_ns.get(&device).copied().unwrap_or(0);
-    Some((busy_ns as f64 / totals.duration_ns().max(1) as f64).min(1.0))
+    Some(share(busy_ns, totals.duration_ns()).min(1.0))
 }
 
 fn failures(totals: &Totals, id: DeviceId) -> Vec<FailureRow> {
@@ -71,6 +71,7 @@ pub fn rows(store: &Store, totals: &Totals) -> Vec<DeviceRow> {
         let io = Operations::new(store, totals, Subject::Device(id));
         let in_flight =
             catalog.in_flight.ios.iter().filter(|(on, _)| **on == id || on.disk() == id);
+        let queue_depth = io.present().fold(0.0, |sum, (_, figures)| sum + figures.queue_depth);
         Some(DeviceRow {
             id,
             name: device.name.clone(),
@@ -79,15 +80,9 @@ pub fn rows(store: &Store, totals: &Totals) -> Vec<DeviceRow> {
             kind: device.kind,
             transport: device.transport.clone(),
             model: device.model.clone(),
-            lower: device
-                .lower
-                .iter()
-                .map(|lower| catalog.device_name(*lower).to_owned())
-                .collect(),
+            lower: device.lower.iter().map(|id| catalog.device_name(*id).to_owned()).collect(),
             busy: busy(store, totals, id).map(rounded),
-            queue_depth: rounded(
-                io.present().fold(0.0, |sum, (_, figures)| sum + figures.queue_depth),
-            ),
+            queue_depth: rounded(queue_depth),
             in_flight: in_flight.map(|(_, count)| count).sum(),
             failures: failures(totals, id),
             nvme: nvme::row(store, totals, id, device),

@@ -21,12 +21,8 @@ pub struct EventRow {
 }
 
 pub fn rows(store: &Store, totals: &Totals) -> Vec<EventRow> {
-    totals
-        .events
-        .iter()
-        .filter(|event| store.shows_event(event))
-        .map(|event| EventRow::new(store, event))
-        .collect()
+    let shown = totals.events.iter().filter(|event| store.shows_event(event));
+    shown.map(|event| EventRow::new(store, event)).collect()
 }
 
 impl EventRow {

@@ -66,15 +66,13 @@ fn link(totals: &Totals, name: &str) -> LinkRow {
         Signal::RdmaCounter(port, counter) if port == name => Some((counter.clone(), reading.sum)),
         _ => None,
     });
+    let used = |(bytes, megabits)| rounded((bytes as f64 * 8e-6 / megabits as f64).min(1.0));
     LinkRow {
         name: name.to_owned(),
         speed_mbit_per_s: speed,
         rx_bytes_per_s: rx,
         tx_bytes_per_s: tx,
-        utilization: rx
-            .max(tx)
-            .zip(speed)
-            .map(|(bytes, megabits)| rounded((bytes as f64 * 8e-6 / megabits as f64).min(1.0))),
+        utilization: rx.max(tx).zip(speed).map(used),
         drops,
         errors,
         // No interface's name has a slash.
@@ -101,9 +99,7 @@ mod tests {
             sample(LinkSignal::MegabitsPerSecond, 100_000),
         ];
         let health = Health::new(&Totals::of([&Interval { samples, ..Interval::default() }]));
-        assert_eq!(
-            (health.links[0].utilization, health.links[0].drops, health.cpu_softirqs),
-            (Some(0.8), None, None)
-        );
+        let link = &health.links[0];
+        assert_eq!((link.utilization, link.drops, health.cpu_softirqs), (Some(0.8), None, None));
     }
 }

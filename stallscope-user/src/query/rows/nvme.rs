@@ -8,7 +8,7 @@ use crate::{
     model::{Device, DeviceId, DeviceKind, Histogram, NvmeFacts, Op, Signal, TargetStats},
     query::{
         codes,
-        figures::{Percentiles, microseconds, rounded},
+        figures::{Percentiles, microseconds, rounded, share},
     },
     store::{Store, Subject, Totals},
 };
@@ -57,14 +57,13 @@ pub fn row(store: &Store, totals: &Totals, id: DeviceId, device: &Device) -> Opt
         .filter(|millikelvin| *millikelvin != 0);
     // A namespace's queues are its paths', and those are listed with them.
     let was_probed = store.totals().counts.queue_device_ns.keys().any(|(device, _)| *device == id);
-    let queues = totals.counts.queue_device_ns.range((id, 0)..=(id, u16::MAX)).map(
-        |(&(_, queue), times)| QueueRow {
-            queue,
-            requests: times.count(),
-            device_us: Percentiles::in_microseconds_of(times),
-            queue_depth: rounded(times.sum as f64 / totals.duration_ns().max(1) as f64),
-        },
-    );
+    let queues = totals.counts.queue_device_ns.range((id, 0)..=(id, u16::MAX));
+    let queues = queues.map(|(&(_, queue), times)| QueueRow {
+        queue,
+        requests: times.count(),
+        device_us: Percentiles::in_microseconds_of(times),
+        queue_depth: rounded(share(times.sum, totals.duration_ns())),
+    });
     let commands = totals.counts.commands.range((id, 0)..=(id, u8::MAX));
     let mut named = BTreeMap::new();
     for (&(_, opcode), count) in commands {
@@ -77,6 +76,7 @@ pub fn row(store: &Store, totals: &Totals, id: DeviceId, device: &Device) -> Opt
         Op::ALL.map(|op| device_ns(store, totals, path, op).count()).iter().sum::<u64>() as f64
     };
     let all_requests: f64 = siblings.iter().map(|path| requests(*path)).sum();
+    let slower_by = |op| slower_by(store, totals, id, &siblings, op);
     Some(NvmeRow {
         facts,
         temperature_c: millikelvin
@@ -84,9 +84,7 @@ pub fn row(store: &Store, totals: &Totals, id: DeviceId, device: &Device) -> Opt
         rtt_us: mean(Signal::RoundTripUs),
         min_rtt_us: mean(Signal::MinRoundTripUs),
         share: (all_requests > 0.0).then(|| rounded(requests(id) / all_requests)),
-        slower_by: [Op::Read, Op::Write]
-            .into_iter()
-            .find_map(|op| slower_by(store, totals, id, &siblings, op)),
+        slower_by: slower_by(Op::Read).or_else(|| slower_by(Op::Write)),
         queues: was_probed.then(|| queues.collect()),
         commands: was_probed.then_some(named),
     })
@@ -100,9 +98,8 @@ fn slower_by(
     op: Op,
 ) -> Option<f64> {
     let mean_ns = |path: DeviceId| {
-        Some(device_ns(store, totals, path, op))
-            .filter(|times| times.count() >= FEWEST_TO_COMPARE)?
-            .mean()
+        let times = device_ns(store, totals, path, op);
+        times.mean().filter(|_| times.count() >= FEWEST_TO_COMPARE)
     };
     let fastest_ns = siblings.iter().filter_map(|sibling| mean_ns(*sibling)).min()?.max(1);
     let own_ns = mean_ns(path)?;
@@ -140,20 +137,19 @@ fn served<'a>(
 }
 
 pub fn target(store: &Store, totals: &Totals) -> Vec<TargetRow> {
-    let rows = served(store, totals).into_iter().map(
-        |((nqn, nsid, host_nqn, controller_id, op), stats)| TargetRow {
-            host: store.header().host.clone(),
-            nqn: nqn.to_owned(),
-            nsid,
-            host_nqn: host_nqn.to_owned(),
-            controller_id,
-            op,
-            commands: stats.service_ns.count(),
-            bytes: stats.bytes,
-            errors: stats.errors,
-            service_us: Percentiles::in_microseconds_of(&stats.service_ns),
-        },
-    );
+    let served = served(store, totals).into_iter();
+    let rows = served.map(|((nqn, nsid, host_nqn, controller_id, op), stats)| TargetRow {
+        host: store.header().host.clone(),
+        nqn: nqn.to_owned(),
+        nsid,
+        host_nqn: host_nqn.to_owned(),
+        controller_id,
+        op,
+        commands: stats.service_ns.count(),
+        bytes: stats.bytes,
+        errors: stats.errors,
+        service_us: Percentiles::in_microseconds_of(&stats.service_ns),
+    });
     rows.collect()
 }
 
@@ -175,27 +171,20 @@ pub struct FabricRow {
 pub fn fabric(store: &Store, totals: &Totals) -> Vec<FabricRow> {
     let (served, mut rows) = (served(store, totals), Vec::new());
     for &id in &store.scope().devices {
-        let Some(device) = store.catalog().device(id).filter(|device| device.is_over_fabric())
-        else {
-            continue;
-        };
-        let Some(facts) = &device.nvme else { continue };
+        let device = store.catalog().device(id).filter(|device| device.is_over_fabric());
+        let Some(Device { name, nvme: Some(facts), .. }) = device else { continue };
         for op in [Op::Read, Op::Write, Op::Flush, Op::Discard] {
             let host = device_ns(store, totals, id, op);
             let Some(host_ns) = host.mean() else { continue };
-            let key = || {
-                Some((
-                    facts.nqn.as_deref()?,
-                    facts.nsid?,
-                    facts.host_nqn.as_deref()?,
-                    facts.controller_id?,
-                    op,
-                ))
+            let at_target = || {
+                let (nqn, host_nqn) = (facts.nqn.as_deref()?, facts.host_nqn.as_deref()?);
+                Some(
+                    &served
+                        .get(&(nqn, facts.nsid?, host_nqn, facts.controller_id?, op))?
+                        .service_ns,
+                )
             };
-            let target_ns = match key()
-                .and_then(|key| served.get(&key))
-                .map(|stats| &stats.service_ns)
-            {
+            let target_ns = match at_target() {
                 None => Err("a host alone cannot tell the fabric's time from the target's"),
                 Some(target) if target.count().abs_diff(host.count()) > host.count() / 10 + 1 => {
                     Err("the two ends saw different commands")
@@ -204,15 +193,13 @@ pub fn fabric(store: &Store, totals: &Totals) -> Vec<FabricRow> {
             };
             rows.push(FabricRow {
                 host: store.header().host.clone(),
-                device: device.name.clone(),
+                device: name.clone(),
                 controller: facts.controller.clone(),
                 nsid: facts.nsid,
                 op,
                 host_us: microseconds(host_ns),
                 target_us: target_ns.ok().map(microseconds),
-                fabric_us: target_ns
-                    .ok()
-                    .map(|target_ns| microseconds(host_ns.saturating_sub(target_ns))),
+                fabric_us: target_ns.ok().map(|ns| microseconds(host_ns.saturating_sub(ns))),
                 reason: target_ns.err(),
             });
         }

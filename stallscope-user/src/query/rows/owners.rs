@@ -81,20 +81,16 @@ pub fn processes(
         let holds_gpu =
             catalog.holdings.contains_key(&id) && (is_whole_trace || facts.exited_ns.is_none());
         let waits = || scope.keyed_waits(&totals.counts, Subject::Owner(id));
-        let is_blocked = || {
-            catalog
-                .blocked
-                .iter()
-                .any(|blocked| blocked.cell.owner == id && scope.shows_wait(&blocked.cell))
-        };
-        if devices.is_empty()
-            && !(scope.is_selected(id) && (holds_gpu || waits().next().is_some() || is_blocked()))
-        {
+        let mut blocked = catalog.blocked.iter().filter(|blocked| blocked.cell.owner == id);
+        let is_listed = scope.is_selected(id)
+            && (holds_gpu
+                || waits().next().is_some()
+                || blocked.any(|blocked| scope.shows_wait(&blocked.cell)));
+        if devices.is_empty() && !is_listed {
             continue;
         }
         let is_watched = scope.is_selected(id) && !header.is_off(Source::Sched);
         let activity = is_watched.then(|| totals.activities.get(&id).copied().unwrap_or_default());
-        let attributed = scope.attribution.of(id);
         let rows = if scope.is_selected(id) { &mut selected } else { &mut neighbours };
         rows.push(ProcessRow {
             pid: facts.pid,
@@ -105,30 +101,24 @@ pub fn processes(
             started_at: (facts.started_unix_ns != 0).then(|| timestamp(facts.started_unix_ns)),
             exited: facts.exited_ns.is_some(),
             cgroup: catalog.cgroup(id).map(str::to_owned),
-            gpus: attributed.iter().flat_map(|attributed| attributed.gpus.clone()).collect(),
-            gpu_tie: attributed.map(|attributed| attributed.kind),
-            job: attributed.map(|attributed| scope.attribution.jobs[attributed.job].id.clone()),
+            gpus: scope.attribution.gpus_of(id).collect(),
+            gpu_tie: scope.attribution.of(id).map(|own| own.kind),
+            job: scope.attribution.job_of(id).map(|job| job.id.clone()),
             identity: catalog.identity(id),
             devices,
             waits: activity.map(|_| Waits::of(store, totals, Subject::Owner(id))),
             time: activity.as_ref().map(ProcessTime::new),
-            page_cache: activity.map(|activity| {
-                Caching::new(activity.asked_bytes, activity.fetched_bytes, waits())
-            }),
+            page_cache: activity
+                .map(|own| Caching::new(own.asked_bytes, own.fetched_bytes, waits())),
             io: Operations::new(store, totals, Subject::Owner(id)),
         });
     }
     (selected, neighbours)
 }
 
-pub fn others(
-    store: &Store,
-    totals: &Totals,
-    owner: OwnerId,
-    count: Option<u64>,
-) -> Option<OtherRow> {
-    let io = Operations::new(store, totals, Subject::Owner(owner));
-    let waits = Waits::of(store, totals, Subject::Owner(owner));
+pub fn others(store: &Store, totals: &Totals, id: OwnerId, count: Option<u64>) -> Option<OtherRow> {
+    let io = Operations::new(store, totals, Subject::Owner(id));
+    let waits = Waits::of(store, totals, Subject::Owner(id));
     let any = io.present().next().is_some() || waits.present().next().is_some();
     any.then_some(OtherRow { count, waits, io })
 }

@@ -36,21 +36,18 @@ pub fn unattributed_requests(scope: &Scope, counts: &Counts) -> u64 {
 
 impl Quality {
     pub fn new(store: &Store, totals: &Totals) -> Self {
-        let on_shown_devices = totals
-            .counts
-            .io
-            .iter()
-            .filter(|(cell, _)| store.scope().devices.contains(&cell.device));
+        let (mut folded_requests, mut untimed_requests) = (0, 0);
+        for (cell, stats) in &totals.counts.io {
+            if store.scope().devices.contains(&cell.device) {
+                folded_requests += stats.aggregated_requests;
+                untimed_requests += stats.requests().saturating_sub(stats.device_ns.count());
+            }
+        }
         let losses = totals.counts.losses;
         Self {
             unattributed_requests: unattributed_requests(store.scope(), &totals.counts),
-            folded_requests: on_shown_devices
-                .clone()
-                .map(|(_, stats)| stats.aggregated_requests)
-                .sum(),
-            untimed_requests: on_shown_devices
-                .map(|(_, stats)| stats.requests().saturating_sub(stats.device_ns.count()))
-                .sum(),
+            folded_requests,
+            untimed_requests,
             lost_requests: losses.requests,
             lost_ios: losses.bios,
             lost_waits: losses.waits,
@@ -64,8 +61,8 @@ impl Quality {
     /// Adds another node's, without its notes.
     pub fn add(&mut self, other: Self) {
         macro_rules! add {
-        ($($count:ident),*) => { $(self.$count += other.$count;)* };
-    }
+            ($($count:ident),*) => { $(self.$count += other.$count;)* };
+        }
         add!(unattributed_requests, untimed_requests, folded_requests, skipped_probe_runs);
         add!(lost_requests, lost_ios, lost_waits, lost_switches);
         self.sources_off.extend(other.sources_off);

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     model::{Access, FileCost, RpcStats, WaitStats, WaitTarget},
-    query::figures::{Percentiles, rounded, seconds},
+    query::figures::{Percentiles, rounded, seconds, share},
     store::{Store, Subject, Totals},
 };
 
@@ -67,21 +67,14 @@ impl Waits {
     }
 
     pub fn of(store: &Store, totals: &Totals, subject: Subject) -> Self {
-        Self::new(
-            store
-                .scope()
-                .keyed_waits(&totals.counts, subject)
-                .map(|(cell, stats)| (cell.access, stats)),
-        )
+        let waits = store.scope().keyed_waits(&totals.counts, subject);
+        Self::new(waits.map(|(cell, stats)| (cell.access, stats)))
     }
 
     /// Those that occurred.
     pub fn present(&self) -> impl Iterator<Item = (WaitKind, &WaitFigures)> {
-        let all = [WaitKind::Read, WaitKind::Write, WaitKind::Metadata].into_iter().zip([
-            &self.read,
-            &self.write,
-            &self.metadata,
-        ]);
+        let kinds = [WaitKind::Read, WaitKind::Write, WaitKind::Metadata];
+        let all = kinds.into_iter().zip([&self.read, &self.write, &self.metadata]);
         all.filter(|(_, figures)| figures.waits != 0)
     }
 
@@ -159,21 +152,16 @@ pub fn targets(store: &Store, totals: &Totals) -> (Vec<MountRow>, Vec<PeerRow>) 
     // A raw device has its row among the devices.
     by_target
         .retain(|target, _| *target != WaitTarget::Disk(0) && scope.targets.contains_key(target));
-    let mut all: Vec<_> = by_target
-        .into_iter()
-        .map(|(target, cells)| (target, Waits::new(cells.into_iter())))
-        .collect();
+    let sum = |(target, cells): (_, Vec<_>)| (target, Waits::new(cells.into_iter()));
+    let mut all = Vec::from_iter(by_target.into_iter().map(sum));
     all.sort_by(|(_, one), (_, other)| other.blocked_s().total_cmp(&one.blocked_s()));
 
     let (mut mounts, mut peers) = (Vec::new(), Vec::new());
     for (target, waits) in all {
         let (mount, host) = (catalog.mount(target), header.host.clone());
         if let WaitTarget::Peer(address) = target {
-            peers.push(PeerRow {
-                address: address.map(|address| address.to_string()),
-                host,
-                read: waits.read,
-            });
+            let address = address.map(|address| address.to_string());
+            peers.push(PeerRow { address, host, read: waits.read });
             continue;
         }
         let own_calls =
@@ -228,7 +216,7 @@ pub fn files(store: &Store, totals: &Totals, subject: Subject, directories: bool
         path: path.text(),
         blocked_s: seconds(cost.blocked_ns),
         waits: cost.waits,
-        share: rounded((cost.blocked_ns as f64 / all_ns.max(1) as f64).min(1.0)),
+        share: rounded(share(cost.blocked_ns, all_ns).min(1.0)),
     });
     rows.collect()
 }
