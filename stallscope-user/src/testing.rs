@@ -66,6 +66,14 @@ impl Scene {
         Self::on("node", selection)
     }
 
+    /// A rank, PID 100, and its workers.
+    pub fn with_workers(workers: &[u32]) -> Self {
+        let mut scene = Self::new(Selection::default());
+        scene.process(100, 1, "python");
+        workers.iter().for_each(|pid| _ = scene.process(*pid, 100, "worker"));
+        scene
+    }
+
     pub fn on(host: &str, selection: Selection) -> Self {
         let selection = Selection { description: "PID 100".into(), ..selection };
         let header = Header {

@@ -136,9 +136,8 @@ impl WholeJob {
         let worst = (0..parts.len())
             .max_by(|&one, &other| by_part[one].idle.total_cmp(&by_part[other].idle))
             .unwrap_or(0);
-        let straggler = by_rank
-            .into_iter()
-            .find(|(_, own)| is_straggler(*own, others_idle, mean.idle, mean.cause()));
+        let straggles = |own| is_straggler(own, others_idle, mean.idle, mean.cause());
+        let straggler = by_rank.into_iter().find(|(_, own)| straggles(*own));
         let numbers = parts.iter().flat_map(|part| part.rank_numbers.iter().copied());
         Self {
             judgement: (all_s > 0.0).then_some(mean),

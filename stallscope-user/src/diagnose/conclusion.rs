@@ -50,8 +50,7 @@ impl Conclusion {
         let straggler = idlest.filter(|(_, own_s)| {
             job.ranks.len() > 1 && is_straggler(*own_s, slice.others_idle, idle_s, cause)
         });
-        let is_unmeasured =
-            |gpu: &u32| catalog.gpus.get(gpu).is_some_and(|gpu| gpu.problem.is_some());
+        let is_unmeasured = |gpu: &u32| catalog.gpu(*gpu).is_some_and(|gpu| gpu.problem.is_some());
         let numbers = job.ranks.iter().map(|rank| catalog.ranks.get(rank).copied());
         let fits = |(target, _): &(WaitTarget, Access)| match cause {
             Cause::Network => matches!(target, WaitTarget::Peer(_)),

@@ -29,9 +29,9 @@ pub struct Cost {
 
 impl Cost {
     pub fn new(jobs: &[JobRow], price: &Price) -> Self {
-        // Over the jobs, each weighted by its GPUs.
         let (known, left_out): (Vec<_>, Vec<_>) =
             jobs.iter().partition(|job| job.verdict.cause != Cause::Unknown);
+        // Over the jobs, each weighted by its GPUs.
         let total = |part: &dyn Fn(&JobRow) -> Option<f64>| {
             let parts = known.iter().filter_map(|job| Some(part(job)? * job.gpu_count() as f64));
             parts.reduce(|sum, more| sum + more)

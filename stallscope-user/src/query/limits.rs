@@ -128,11 +128,11 @@ impl Measurements {
         Self::with_gap([p99, stall(summary), throughput], gap)
     }
 
-    fn with_gap(all: [Measured; 3], gap: Option<String>) -> Self {
-        Self(all.map(|measured| Measured {
-            doubt: measured.doubt.or(gap.clone().map(Gap::Recording)),
-            ..measured
-        }))
+    fn with_gap(mut all: [Measured; 3], gap: Option<String>) -> Self {
+        for Measured { doubt, .. } in all.iter_mut().filter(|one| one.doubt.is_none()) {
+            *doubt = gap.clone().map(Gap::Recording);
+        }
+        Self(all)
     }
 
     /// Limits that keep a run within `tolerance` of this one, for what this one can answer.
@@ -203,10 +203,9 @@ fn p99(store: &Store, summary: &Summary) -> Measured {
         let reads = store.stats_with_waits(Subject::Data(target), Op::Read);
         all.push((catalog.target_name(target), reads.latency_ns));
     }
-    let worst = all
-        .iter()
-        .filter_map(|(name, times)| Some((Percentiles::in_microseconds_of(times)?.p99, name)))
-        .max_by_key(|(p99, _)| *p99);
+    let p99 = |times| Some(Percentiles::in_microseconds_of(times)?.p99);
+    let p99s = all.iter().filter_map(|(name, times)| Some((p99(times)?, name)));
+    let worst = p99s.max_by_key(|(p99, _)| *p99);
     let timed = all.iter().map(|(_, times)| times.count()).max().unwrap_or(0);
     let doubt = if let Some(source) = summary.quality.main_sources_off().next() {
         Some(Gap::SourceOff(source))

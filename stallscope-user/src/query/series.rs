@@ -221,8 +221,8 @@ impl<'a> Series<'a> {
 
     /// The devices that `subjects` submitted to in the whole trace, and where else they waited.
     pub fn sources(&self, subjects: &[Subject]) -> BTreeSet<String> {
-        let (trace, scope, counts) =
-            (self.trace, self.trace.store.scope(), &self.trace.store.totals().counts);
+        let (trace, store) = (self.trace, &self.trace.store);
+        let (scope, counts) = (store.scope(), &store.totals().counts);
         let cells = subjects.iter().flat_map(|subject| scope.cells(counts, *subject, self.op));
         let devices = cells.map(|(cell, ..)| trace.device_name(cell.top).to_owned());
         let waits = subjects.iter().flat_map(|subject| scope.keyed_waits(counts, *subject));

@@ -106,9 +106,9 @@ impl Summary {
         });
         let on_peers =
             self.peers.iter().map(|row| (WaitKind::Read, &row.address, &row.host, &row.read));
-        let longest = on_mounts
-            .chain(on_peers)
-            .max_by(|(.., one), (.., other)| one.blocked_s.total_cmp(&other.blocked_s));
+        let all = on_mounts.chain(on_peers);
+        let longest =
+            all.max_by(|(.., one), (.., other)| one.blocked_s.total_cmp(&other.blocked_s));
         let waits = longest.filter(|(.., figures)| {
             1e6 * figures.blocked_s > 2.0 * self.total.waited_us() as f64
                 && (block.is_none() || preferred == Op::Read)

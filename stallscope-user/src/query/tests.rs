@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use super::*;
+use super::{AttributionKind::*, *};
 use crate::{
     model::{DeviceId, Selection},
     testing::{DISK, Scene, id, joined},
@@ -65,11 +65,7 @@ fn a_process_gets_only_the_gpus_that_it_works_on() {
         scene.hold(pid, gpu, mebibytes);
     }
     scene.close();
-    let expected = [
-        (vec![3], AttributionKind::Holder),
-        (vec![3], AttributionKind::Descendant),
-        (vec![1, 2], AttributionKind::Holder),
-    ];
+    let expected = [(vec![3], Holder), (vec![3], Descendant), (vec![1, 2], Holder)];
     assert_eq!([100, 101, 200].map(|pid| attributed(&scene, pid).unwrap()), expected);
 }
 
@@ -90,7 +86,7 @@ fn jobs_follow_launchers_but_not_shells() {
         scene.trace.summary().jobs.into_iter().map(|job| (job.id, job.pids)).collect();
     let expected = [("10", vec![11, 12]), ("20", vec![20, 21]), ("30", vec![30]), ("31", vec![31])];
     assert_eq!(jobs, expected.map(|(id, pids)| (id.to_owned(), pids)).into());
-    assert_eq!(attributed(&scene, 13), Some((vec![0, 1], AttributionKind::Inferred)));
+    assert_eq!(attributed(&scene, 13), Some((vec![0, 1], Inferred)));
     assert_eq!(attributed(&scene, 32), None);
 }
 
@@ -107,8 +103,7 @@ fn jobs_that_take_turns_on_a_gpu_do_not_share_it() {
 
 #[test]
 fn time_without_samples_is_not_idle_time() {
-    let mut scene = Scene::new(Selection::default());
-    scene.process(100, 1, "python");
+    let mut scene = Scene::with_workers(&[]);
     scene.hold(100, 0, 30_000);
     scene.close();
     assert_eq!(scene.trace.summary().verdict.gpu_idle, None);

@@ -118,6 +118,8 @@ impl Verdict {
             Breakdown::of_trainer(time).map(Observation::Trainer),
         ];
         let throttles = found.gpu.and_then(|gpu| totals.counts.gpu_throttles.get(&gpu));
+        let throttles = throttles.filter(|_| found.cause == Cause::Other);
+        let inner_wait = (time.inner_wait / slice.length).min(1.0);
         let working = if time.reader_time > 0.0 { time.readers } else { time.trainer };
         let verdict = Self {
             job: Some(job.id.clone()),
@@ -132,12 +134,8 @@ impl Verdict {
             straggler_pid: found.straggler.and_then(OwnerId::pid),
             straggler_rank: found.straggler.and_then(|rank| store.catalog().rank(rank)),
             waits_on: found.waits_on.map(|wait| WaitsOn::new(store, job, wait)),
-            throttle_reasons: throttles
-                .filter(|_| found.cause == Cause::Other)
-                .map(|bits| codes::throttle_reasons(*bits)),
-            wait_beside_busy_gpu: found
-                .reads_beside_busy_gpu
-                .then(|| (time.inner_wait / slice.length).min(1.0)),
+            throttle_reasons: throttles.map(|bits| codes::throttle_reasons(*bits)),
+            wait_beside_busy_gpu: found.reads_beside_busy_gpu.then_some(inner_wait),
             loader_waits_for_cpu: working.queued > working.running,
             ..Self::default()
         };

@@ -88,9 +88,7 @@ fn the_first_advice_fits_the_case() {
 
 #[test]
 fn a_long_trace_keeps_its_phases_in_bounded_memory() {
-    let mut scene = Scene::new(Default::default());
-    scene.process(100, 1, "python");
-    scene.process(101, 100, "worker");
+    let mut scene = Scene::with_workers(&[101]);
     for tick in 0..10_000 {
         let blocked = if (2000..4000).contains(&tick) { 0.95 } else { 0.1 };
         scene.hold(100, 0, 30_000);
@@ -121,9 +119,7 @@ fn ranks_on_other_nodes_make_it_partial_and_never_clear_storage() {
 
 /// One rank and one worker, for so many intervals, each of which `change` may alter.
 fn job_after(intervals: u32, change: impl Fn(&mut Scene, u32)) -> JobRow {
-    let mut scene = Scene::new(Default::default());
-    scene.process(100, 1, "python");
-    scene.process(101, 100, "worker");
+    let mut scene = Scene::with_workers(&[101]);
     for tick in 0..intervals {
         scene.hold(100, 0, 30_000);
         change(&mut scene, tick);

@@ -46,9 +46,9 @@ impl GpuAttribution {
                 Vec::from_iter(workers.map(|(id, _)| (*id, catalog.holdings[id][gpu])));
             workers.sort_by_key(|(_, held)| held.first_seen_ns);
             (1..).zip(&workers).any(|(next, (one, held))| {
-                let mut overlapping = workers[next..]
-                    .iter()
-                    .take_while(|(_, later)| later.first_seen_ns <= held.last_seen_ns);
+                let later = workers[next..].iter();
+                let mut overlapping =
+                    later.take_while(|(_, other)| other.first_seen_ns <= held.last_seen_ns);
                 overlapping.any(|(other, _)| jobs::share_gpu(catalog, &ranks, [*one, *other], *gpu))
             })
         };

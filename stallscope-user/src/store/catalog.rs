@@ -188,14 +188,13 @@ impl Catalog {
     /// Brings the exited processes down to `kept`, in batches. Holders of a GPU stay.
     pub(super) fn remove_oldest_exited(&mut self, kept: usize) -> BTreeSet<OwnerId> {
         let removable = self.processes().filter(|(id, _)| !self.holdings.contains_key(id));
-        let mut exited: Vec<(u64, OwnerId)> =
-            removable.filter_map(|(id, facts)| Some((facts.exited_ns?, id))).collect();
+        let exits = removable.filter_map(|(id, facts)| Some((facts.exited_ns?, id)));
+        let mut exited = Vec::from_iter(exits);
         if exited.len() <= kept + kept / 8 {
             return BTreeSet::new();
         }
         exited.sort();
-        let removed: BTreeSet<OwnerId> =
-            exited[..exited.len() - kept].iter().map(|(_, id)| *id).collect();
+        let removed = exited[..exited.len() - kept].iter().map(|(_, id)| *id).collect();
         self.remove(&removed);
         removed
     }
@@ -224,9 +223,8 @@ impl Catalog {
         let mut in_use = BTreeSet::new();
         for cgroup in self.processes().filter_map(|(_, facts)| facts.cgroup.as_deref()) {
             let Workload { container_id, slurm_job, pod_uid, .. } = Workload::of(cgroup);
-            in_use.extend(
-                container_id.into_iter().chain(slurm_job).map(str::to_owned).chain(pod_uid),
-            );
+            in_use.extend(container_id.into_iter().chain(slurm_job).map(str::to_owned));
+            in_use.extend(pod_uid);
         }
         self.workload_names.retain(|id, _| in_use.contains(id));
     }
@@ -269,12 +267,10 @@ impl Catalog {
 
     /// Their children pass to the next ancestor.
     fn remove(&mut self, removed: &BTreeSet<OwnerId>) {
-        let orphans = self
-            .processes()
-            .filter(|(id, facts)| !removed.contains(id) && removed.contains(&facts.parent));
-        let adoptions: Vec<_> = orphans
-            .map(|(id, facts)| (id, self.lineage(facts.parent).find(|id| !removed.contains(id))))
-            .collect();
+        let kept = self.processes().filter(|(id, _)| !removed.contains(id));
+        let orphans = kept.filter(|(_, facts)| removed.contains(&facts.parent));
+        let heir = |parent| self.lineage(parent).find(|id| !removed.contains(id));
+        let adoptions = Vec::from_iter(orphans.map(|(id, facts)| (id, heir(facts.parent))));
         for (id, parent) in adoptions {
             if let Some(Owner::Process(facts)) = self.owners.get_mut(&id) {
                 facts.parent = parent.unwrap_or_default();

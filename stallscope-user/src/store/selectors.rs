@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{attribution::GpuAttribution, catalog::Catalog};
-use crate::model::{DeviceId, OwnerId, Selectors, Workload, some_of};
+use crate::model::{Device, DeviceId, OwnerId, Selectors, Workload, some_of};
 
 /// Stands for a `--device` that has not appeared yet.
 const ABSENT: DeviceId = DeviceId(u32::MAX);
@@ -151,9 +151,6 @@ fn is_within(cgroup: &Path, wanted: &Path) -> bool {
 
 fn devices_named<'a>(catalog: &'a Catalog, name: &'a str) -> impl Iterator<Item = DeviceId> {
     let name = name.trim_start_matches("/dev/").trim_start_matches("mapper/");
-    let named = catalog
-        .devices
-        .iter()
-        .filter(move |(_, device)| device.name == name || device.kernel_name == name);
-    named.map(|(id, _)| *id)
+    let is_it = move |device: &Device| device.name == name || device.kernel_name == name;
+    catalog.devices.iter().filter_map(move |(id, device)| is_it(device).then_some(*id))
 }

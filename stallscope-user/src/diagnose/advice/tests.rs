@@ -41,103 +41,74 @@ type Change = fn(&mut Evidence);
 
 /// Each piece of advice, a change that calls for it, and a further one that rules it out.
 const CASES: [(&str, Change, Change); rules::RULES.len()] = [
-    ("more_workers", |_| {}, |evidence| evidence.block.queued = 0.9),
+    ("more_workers", |_| {}, |job| job.block.queued = 0.9),
     (
         "prefetch",
-        |evidence| (loader(evidence).idle, evidence.waits.times_ns) = (0.8, Some(times(1, 500))),
-        |evidence| loader(evidence).idle = 0.0,
+        |job| (loader(job).idle, job.waits.times_ns) = (0.8, Some(times(1, 500))),
+        |job| loader(job).idle = 0.0,
     ),
-    ("async_reads", |_| {}, |evidence| evidence.waits.synchronous = 0.0),
-    ("shards", |evidence| evidence.waits.metadata = 0.7, |evidence| evidence.waits.metadata = 0.15),
-    (
-        "request_size",
-        |evidence| evidence.block.mean_bytes = Some(4096),
-        |evidence| evidence.waits.metadata = 0.95,
-    ),
-    ("alignment", |evidence| evidence.block.unaligned = 0.9, decoding_bound),
+    ("async_reads", |_| {}, |job| job.waits.synchronous = 0.0),
+    ("shards", |job| job.waits.metadata = 0.7, |job| job.waits.metadata = 0.15),
+    ("request_size", |job| job.block.mean_bytes = Some(4096), |job| job.waits.metadata = 0.95),
+    ("alignment", |job| job.block.unaligned = 0.9, decoding_bound),
     (
         "read_ahead",
-        |evidence| {
-            (evidence.block.sequential, evidence.block.read_ahead_bytes) = (0.95, Some(128 << 10))
-        },
-        |evidence| evidence.block.sequential = 0.1,
+        |job| (job.block.sequential, job.block.read_ahead_bytes) = (0.95, Some(128 << 10)),
+        |job| job.block.sequential = 0.1,
     ),
-    (
-        "direct_io",
-        |evidence| evidence.amplification = Some(8.0),
-        |evidence| evidence.amplification = Some(1.1),
-    ),
-    ("cache_tier", |evidence| evidence.is_remote = true, |evidence| evidence.is_remote = false),
+    ("direct_io", |job| job.amplification = Some(8.0), |job| job.amplification = Some(1.1)),
+    ("cache_tier", |job| job.is_remote = true, |job| job.is_remote = false),
     (
         "scheduler",
-        |evidence| {
-            (evidence.block.scheduler, evidence.block.in_scheduler) =
+        |job| {
+            (job.block.scheduler, job.block.in_scheduler) =
                 (Some(("sda".into(), "bfq".into())), 0.6)
         },
-        |evidence| evidence.block.scheduler = Some(("sda".into(), "none".into())),
+        |job| job.block.scheduler = Some(("sda".into(), "none".into())),
     ),
     (
         "stripe_size",
-        |evidence| {
-            (evidence.block.chunk_bytes, evidence.block.requests_per_io) = (Some(16 << 10), 4.0)
-        },
-        |evidence| evidence.block.chunk_bytes = None,
+        |job| (job.block.chunk_bytes, job.block.requests_per_io) = (Some(16 << 10), 4.0),
+        |job| job.block.chunk_bytes = None,
     ),
     (
         "hot_device",
-        |evidence| evidence.block.hottest = Some(("sda".into(), 0.7, 4)),
-        |evidence| evidence.block.hottest = Some(("sda".into(), 1.0, 1)),
+        |job| job.block.hottest = Some(("sda".into(), 0.7, 4)),
+        |job| job.block.hottest = Some(("sda".into(), 1.0, 1)),
     ),
-    (
-        "neighbour",
-        |evidence| evidence.block.neighbour = Some(("rsync".into(), None, 0.8)),
-        decoding_bound,
-    ),
-    (
-        "throttle",
-        |evidence| evidence.block.throttled = 0.9,
-        |evidence| evidence.block.throttled = 0.01,
-    ),
+    ("neighbour", |job| job.block.neighbour = Some(("rsync".into(), None, 0.8)), decoding_bound),
+    ("throttle", |job| job.block.throttled = 0.9, |job| job.block.throttled = 0.01),
     (
         "slow_path",
-        |evidence| evidence.block.slow_path = Some(("nvme0c1n1".into(), 20.0, 0.9)),
-        |evidence| evidence.block.slow_path = Some(("nvme0c1n1".into(), 20.0, 0.01)),
+        |job| job.block.slow_path = Some(("nvme0c1n1".into(), 20.0, 0.9)),
+        |job| job.block.slow_path = Some(("nvme0c1n1".into(), 20.0, 0.01)),
     ),
     (
         "full_link",
-        |evidence| {
-            (evidence.is_remote, evidence.network.fullest_link) =
-                (true, Some(("eth0".into(), 0.95)))
-        },
-        |evidence| evidence.is_remote = false,
+        |job| (job.is_remote, job.network.fullest_link) = (true, Some(("eth0".into(), 0.95))),
+        |job| job.is_remote = false,
     ),
     (
         "retransmits",
-        |evidence| (evidence.is_remote, evidence.network.retransmitted) = (true, 0.03),
-        |evidence| evidence.is_remote = false,
+        |job| (job.is_remote, job.network.retransmitted) = (true, 0.03),
+        |job| job.is_remote = false,
     ),
-    ("decoding", decoding_bound, |evidence| {
-        (loader(evidence).running, loader(evidence).cpu_wait) = (0.01, 0.9)
-    }),
+    ("decoding", decoding_bound, |job| (loader(job).running, loader(job).cpu_wait) = (0.01, 0.9)),
     (
         "more_cpus",
-        |evidence| (evidence.savings.cpu, loader(evidence).cpu_wait) = (0.5, 0.6),
-        |evidence| loader(evidence).cpu_wait = 0.02,
+        |job| (job.savings.cpu, loader(job).cpu_wait) = (0.5, 0.6),
+        |job| loader(job).cpu_wait = 0.02,
     ),
-    (
-        "async_checkpoints",
-        |evidence| evidence.savings.writes = 0.4,
-        |evidence| evidence.savings.writes = 0.0,
-    ),
+    ("async_checkpoints", |job| job.savings.writes = 0.4, |job| job.savings.writes = 0.0),
     (
         "gpudirect",
-        |evidence| {
-            (evidence.block.mean_bytes, evidence.block.bytes_per_s, evidence.pcie_bytes_per_s) =
+        |job| {
+            (job.block.mean_bytes, job.block.bytes_per_s, job.pcie_bytes_per_s) =
                 (Some(1 << 20), 5e9, 5e9)
         },
-        |evidence| evidence.pcie_bytes_per_s = 4e10,
+        |job| job.pcie_bytes_per_s = 4e10,
     ),
-    ("not_storage", decoding_bound, |evidence| evidence.is_conclusive = false),
+    ("not_storage", decoding_bound, |job| job.is_conclusive = false),
 ];
 
 fn ids(evidence: &Evidence) -> Vec<&'static str> {

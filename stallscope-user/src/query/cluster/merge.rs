@@ -26,7 +26,7 @@ use crate::{
 /// `origin_unix_ns` is the time from which every node's offsets count.
 pub fn merge_nodes(mut nodes: Vec<Node>, origin_unix_ns: u64) -> Summary {
     let duration_ns = nodes.iter().map(|node| node.span_ns.1).max().unwrap_or(0);
-    let misses_throttling = nodes.iter().any(|node| node.misses_throttling);
+    let misses_throttling = nodes.iter().any(|node| node.header.misses_throttling);
     let is_measured = nodes.iter().all(|node| node.summary.total.is_measured);
     let total = Operations::from_fn(is_measured, |op| {
         let mut sum = IoStats::default();
@@ -126,21 +126,19 @@ fn notes(nodes: &[Node]) -> Vec<String> {
     let mut hosts: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     let last_start_ns = nodes.iter().map(|node| node.span_ns.0).max();
     for node in nodes {
-        let is_adrift = node.clock_error_ns.is_none_or(|error_ns| error_ns > TOLERATED_NS);
+        let is_adrift = node.header.clock_error_ns.is_none_or(|error_ns| error_ns > TOLERATED_NS);
         let clock = is_adrift.then_some("its clock was not synchronised to within a second, so its times may not line up with the others'");
         let apart = (last_start_ns > Some(node.span_ns.1)).then_some(
             "its recording ended before another's began, so they do not show the same time",
         );
         let own = node.summary.quality.notes.iter().map(String::as_str);
-        own.chain(clock)
-            .chain(apart)
-            .for_each(|note| hosts.entry(note).or_default().push(node.host()));
+        for note in own.chain(clock).chain(apart) {
+            hosts.entry(note).or_default().push(node.host());
+        }
     }
     let note = |(note, hosts): (&str, Vec<&str>)| {
-        format!(
-            "{}: {note}",
-            if hosts.len() == nodes.len() { "every node".into() } else { some_of(hosts) }
-        )
+        let who = if hosts.len() == nodes.len() { "every node".into() } else { some_of(hosts) };
+        format!("{who}: {note}")
     };
     hosts.into_iter().map(note).collect()
 }

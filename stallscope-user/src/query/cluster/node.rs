@@ -2,7 +2,7 @@
 
 use crate::{
     diagnose::JobPart,
-    model::{IoStats, Op, WaitTarget},
+    model::{Header, IoStats, Op, WaitTarget},
     query::{
         figures::{Percentiles, seconds},
         rows::nodes::NodeRow,
@@ -16,8 +16,7 @@ use crate::{
 pub struct Node {
     pub(super) summary: Summary,
     pub(super) span_ns: (u64, u64),
-    pub(super) clock_error_ns: Option<u64>,
-    pub(super) misses_throttling: bool,
+    pub(super) header: Header,
     /// By `Op`.
     pub(super) total: [IoStats; 6],
     read_latency_us: Option<Percentiles>,
@@ -38,8 +37,7 @@ impl Node {
         Self {
             summary: trace.summary(),
             span_ns: (totals.start_ns, totals.end_ns),
-            clock_error_ns: store.header().clock_error_ns,
-            misses_throttling: store.header().misses_throttling,
+            header: store.header().clone(),
             total: Op::ALL.map(|op| scope.stats(&totals.counts, Subject::Selected, op)),
             read_latency_us: Percentiles::in_microseconds_of(&store.reads().latency_ns),
             parts: store.traced_jobs().map(part).collect(),
@@ -47,7 +45,7 @@ impl Node {
     }
 
     pub(super) fn host(&self) -> &str {
-        &self.summary.hosts[0].name
+        &self.header.host
     }
 
     /// `in_worst_job` is that job's verdict here, and the share of its time that it waits for this node.
@@ -58,7 +56,7 @@ impl Node {
             host: self.host().to_owned(),
             offset_s: seconds(self.span_ns.0),
             duration_s: self.summary.duration_s,
-            clock_error_s: self.clock_error_ns.map(seconds),
+            clock_error_s: self.header.clock_error_ns.map(seconds),
             holds_up,
             read_latency_us: self.read_latency_us,
             remote_storage: remote_storage(&self.summary, &verdict),

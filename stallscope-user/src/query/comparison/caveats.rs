@@ -34,8 +34,7 @@ pub enum RunCaveat {
 }
 
 pub fn caveats(baseline: &ComparedRun, other: &ComparedRun) -> Vec<Caveat> {
-    fn differing<T: PartialEq>(pair: [Option<T>; 2]) -> Option<[T; 2]> {
-        let [one, other] = pair;
+    fn differing<T: PartialEq>([one, other]: [Option<T>; 2]) -> Option<[T; 2]> {
         Some([one?, other?]).filter(|[one, other]| one != other)
     }
     let (runs, traits) = ([baseline, other], [&baseline.traits, &other.traits]);

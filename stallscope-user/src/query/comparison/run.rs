@@ -168,9 +168,8 @@ fn in_blocks(trace: &Trace, job: Option<&Job>, span_s: Range<f64>) -> (Reads, Ve
     let timeline = job.map(|job| trace.timeline(job));
     let block = |start: usize| {
         let sum = reads.sum_within(at_ns(start)..at_ns(end.min(start + width)));
-        let found = timeline
-            .as_ref()
-            .and_then(|own| Judged::new(&own.slices(at_ns(start)..at_ns(start + width))).judgement);
+        let span = at_ns(start)..at_ns(start + width);
+        let found = timeline.as_ref().and_then(|own| Judged::new(&own.slices(span)).judgement);
         let (busy, stall) =
             found.map(|found| (1.0 - found.idle, stall(found.storage, found.network))).unzip();
         // A short remainder would only add noise.

@@ -18,9 +18,8 @@ fn run(
     reads: usize,
     latency_ns: u64,
 ) -> ComparedRun {
-    let (mut scene, pids) = (Scene::new(Default::default()), Vec::from_iter(200..200 + workers));
-    scene.process(100, 1, "python");
-    pids.iter().for_each(|pid| _ = scene.process(*pid, 100, "worker"));
+    let pids = Vec::from_iter(200..200 + workers);
+    let mut scene = Scene::with_workers(&pids);
     for tick in 0..ticks {
         scene.hold(100, 0, 30_000);
         scene.step(100, &pids, 0, blocked(tick));
@@ -93,14 +92,13 @@ fn the_knee_is_the_fewest_workers_that_come_near_the_best() {
 fn the_interval_holds_the_true_mean_19_times_in_20() {
     let mut random = fastrand::Rng::with_seed(1);
     let mut misses = |blocks: usize| {
-        let mut trial = |_: &u32| {
-            let values =
-                Vec::from_iter((0..blocks).map(|_| (0..12).map(|_| random.f64()).sum::<f64>()));
-            Estimate::of(values.iter().sum::<f64>() / blocks as f64, &values)
-                .differs_from(6.0)
-                .unwrap()
+        let is_miss = |_: &u32| {
+            let block = |_| (0..12).map(|_| random.f64()).sum::<f64>();
+            let values = Vec::from_iter((0..blocks).map(block));
+            let mean = values.iter().sum::<f64>() / blocks as f64;
+            Estimate::of(mean, &values).differs_from(6.0).unwrap()
         };
-        (0..4000).filter(&mut trial).count()
+        (0..4000).filter(is_miss).count()
     };
     assert!([3, 6, 10].into_iter().all(|blocks| (150..250).contains(&misses(blocks))));
 }

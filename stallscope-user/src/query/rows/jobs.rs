@@ -27,7 +27,6 @@ pub struct JobRow {
     pub hosts: Vec<String>,
     pub ranks: Vec<RankRow>,
     pub world_size: Option<u32>,
-
     pub pids: Vec<u32>,
     pub gpus: Vec<u32>,
     pub untraced_pids: Vec<u32>,
@@ -58,7 +57,6 @@ pub struct RankRow {
     /// Of its idlest GPU, while it held that.
     pub gpu_idle: Option<f64>,
     pub traced: bool,
-
     #[serde(flatten)]
     pub identity: Identity,
 }

@@ -65,10 +65,9 @@ pub fn row(store: &Store, totals: &Totals, id: DeviceId, device: &Device) -> Opt
         queue_depth: rounded(share(times.sum, totals.duration_ns())),
     });
     let commands = totals.counts.commands.range((id, 0)..=(id, u8::MAX));
-    let mut named = BTreeMap::new();
+    let (mut named, is_admin) = (BTreeMap::new(), device.kind == DeviceKind::Controller);
     for (&(_, opcode), count) in commands {
-        *named.entry(codes::command(opcode, device.kind == DeviceKind::Controller)).or_default() +=
-            count;
+        *named.entry(codes::command(opcode, is_admin)).or_default() += count;
     }
     let siblings =
         if device.kind == DeviceKind::Path { store.scope().siblings(id) } else { Vec::new() };
@@ -76,11 +75,19 @@ pub fn row(store: &Store, totals: &Totals, id: DeviceId, device: &Device) -> Opt
         Op::ALL.map(|op| device_ns(store, totals, path, op).count()).iter().sum::<u64>() as f64
     };
     let all_requests: f64 = siblings.iter().map(|path| requests(*path)).sum();
-    let slower_by = |op| slower_by(store, totals, id, &siblings, op);
+    let slower_by = |op| {
+        let mean_ns = |path: &DeviceId| {
+            let times = device_ns(store, totals, *path, op);
+            times.mean().filter(|_| times.count() >= FEWEST_TO_COMPARE)
+        };
+        let (fastest_ns, own_ns) =
+            (siblings.iter().filter_map(mean_ns).min()?.max(1), mean_ns(&id)?);
+        (own_ns >= (2 * fastest_ns).max(fastest_ns + SLOW_PATH_MARGIN_NS))
+            .then(|| rounded(share(own_ns, fastest_ns)))
+    };
     Some(NvmeRow {
         facts,
-        temperature_c: millikelvin
-            .map(|millikelvin| (millikelvin as f64 / 100.0 - 2731.5).round() / 10.0),
+        temperature_c: millikelvin.map(|last| (last as f64 / 100.0 - 2731.5).round() / 10.0),
         rtt_us: mean(Signal::RoundTripUs),
         min_rtt_us: mean(Signal::MinRoundTripUs),
         share: (all_requests > 0.0).then(|| rounded(requests(id) / all_requests)),
@@ -88,23 +95,6 @@ pub fn row(store: &Store, totals: &Totals, id: DeviceId, device: &Device) -> Opt
         queues: was_probed.then(|| queues.collect()),
         commands: was_probed.then_some(named),
     })
-}
-
-fn slower_by(
-    store: &Store,
-    totals: &Totals,
-    path: DeviceId,
-    siblings: &[DeviceId],
-    op: Op,
-) -> Option<f64> {
-    let mean_ns = |path: DeviceId| {
-        let times = device_ns(store, totals, path, op);
-        times.mean().filter(|_| times.count() >= FEWEST_TO_COMPARE)
-    };
-    let fastest_ns = siblings.iter().filter_map(|sibling| mean_ns(*sibling)).min()?.max(1);
-    let own_ns = mean_ns(path)?;
-    (own_ns >= (2 * fastest_ns).max(fastest_ns + SLOW_PATH_MARGIN_NS))
-        .then(|| rounded(own_ns as f64 / fastest_ns as f64))
 }
 
 #[derive(Serialize)]
@@ -178,13 +168,9 @@ pub fn fabric(store: &Store, totals: &Totals) -> Vec<FabricRow> {
             let Some(host_ns) = host.mean() else { continue };
             let at_target = || {
                 let (nqn, host_nqn) = (facts.nqn.as_deref()?, facts.host_nqn.as_deref()?);
-                Some(
-                    &served
-                        .get(&(nqn, facts.nsid?, host_nqn, facts.controller_id?, op))?
-                        .service_ns,
-                )
+                served.get(&(nqn, facts.nsid?, host_nqn, facts.controller_id?, op))
             };
-            let target_ns = match at_target() {
+            let target_ns = match at_target().map(|stats| &stats.service_ns) {
                 None => Err("a host alone cannot tell the fabric's time from the target's"),
                 Some(target) if target.count().abs_diff(host.count()) > host.count() / 10 + 1 => {
                     Err("the two ends saw different commands")

@@ -81,12 +81,10 @@ pub fn processes(
         let holds_gpu =
             catalog.holdings.contains_key(&id) && (is_whole_trace || facts.exited_ns.is_none());
         let waits = || scope.keyed_waits(&totals.counts, Subject::Owner(id));
-        let mut blocked = catalog.blocked.iter().filter(|blocked| blocked.cell.owner == id);
-        let is_listed = scope.is_selected(id)
-            && (holds_gpu
-                || waits().next().is_some()
-                || blocked.any(|blocked| scope.shows_wait(&blocked.cell)));
-        if devices.is_empty() && !is_listed {
+        let blocked = catalog.blocked.iter().filter(|blocked| blocked.cell.owner == id);
+        let is_stuck = || blocked.clone().any(|blocked| scope.shows_wait(&blocked.cell));
+        let is_active = || holds_gpu || waits().next().is_some() || is_stuck();
+        if devices.is_empty() && !(scope.is_selected(id) && is_active()) {
             continue;
         }
         let is_watched = scope.is_selected(id) && !header.is_off(Source::Sched);

@@ -75,9 +75,8 @@ impl Quality {
 
     /// Those of the two main sources that were off.
     pub fn main_sources_off(&self) -> impl Iterator<Item = Source> {
-        [Source::Block, Source::Sched]
-            .into_iter()
-            .filter(|source| self.sources_off.contains(<&str>::from(source)))
+        let is_off = |source: &Source| self.sources_off.contains(<&str>::from(source));
+        [Source::Block, Source::Sched].into_iter().filter(is_off)
     }
 }
 

@@ -166,6 +166,7 @@ pub fn targets(store: &Store, totals: &Totals) -> (Vec<MountRow>, Vec<PeerRow>) 
         }
         let own_calls =
             totals.counts.rpc.iter().filter(|((id, _), _)| Some(*id) == target.filesystem());
+        let is_nfs = mount.is_some_and(|mount| mount.filesystem.starts_with("nfs"));
         mounts.push(MountRow {
             target,
             is_remote: mount.is_some_and(|mount| mount.is_remote()),
@@ -175,9 +176,7 @@ pub fn targets(store: &Store, totals: &Totals) -> (Vec<MountRow>, Vec<PeerRow>) 
             device: mount.and_then(|mount| Some(catalog.device(mount.device?)?.name.clone())),
             host,
             waits,
-            rpc: mount
-                .filter(|mount| mount.filesystem.starts_with("nfs"))
-                .map(|_| own_calls.map(|((_, op), stats)| RpcRow::new(op, stats)).collect()),
+            rpc: is_nfs.then(|| own_calls.map(|((_, op), stats)| RpcRow::new(op, stats)).collect()),
         });
     }
     (mounts, peers)
