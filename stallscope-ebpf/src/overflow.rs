@@ -30,9 +30,10 @@ static NOTHING: Aggregate = unsafe { core::mem::zeroed() };
 #[inline(never)]
 pub fn aggregate_block(record: *const BlockRecord) -> u32 {
     let Some(record) = passed_ref(record) else { return 0 };
+    // The key comes first, or these fields would wait on the stack during its lookup.
+    let mut key = new_key::<BlockRecord>(record.owner);
     let BlockRecord { device, request_device, top, nvme_status, op, flags, status, opcode, .. } =
         *record;
-    let mut key = new_key::<BlockRecord>(record.owner);
     key.group.block = BlockGroup {
         device,
         request_device,
@@ -132,7 +133,7 @@ fn new_key<T: Kind>(owner: OwnerId) -> OverflowKey {
 /// In a map that is nearly full, the record and `key` lose their owner.
 #[inline(always)]
 fn add_total(key: &mut OverflowKey, value: u64) -> Option<&'static AggregateCells> {
-    key.measure = TOTALS;
+    (key.measure, key.bucket) = (TOTALS, bucket_of(value) as u16);
     add_to_bucket(key, value, ROOM_FOR_OWNERS).or_else(|| {
         key.owner = OwnerId::UNKNOWN;
         add_to_bucket(key, value, u64::MAX)
@@ -141,7 +142,7 @@ fn add_total(key: &mut OverflowKey, value: u64) -> Option<&'static AggregateCell
 
 #[inline(always)]
 fn add_time(key: &mut OverflowKey, measure: u8, ns: u64) -> Option<&'static AggregateCells> {
-    key.measure = measure;
+    (key.measure, key.bucket) = (measure, bucket_of(ns) as u16);
     add_to_bucket(key, ns, ROOM_FOR_TIMES)
 }
 
@@ -156,18 +157,17 @@ pub fn bucket_of(value: u64) -> u32 {
     bucket::index(value).into()
 }
 
-/// Sets the key's bucket. None if its entry would be new and the map has `room` entries already.
+/// None if the entry would be new and the map has `room` entries already.
 /// It is no global function, since older verifiers do not take such a one's argument as a map's key.
 #[inline(never)]
-fn add_to_bucket(key: &mut OverflowKey, value: u64, room: u64) -> Option<&'static AggregateCells> {
+fn add_to_bucket(key: &OverflowKey, value: u64, room: u64) -> Option<&'static AggregateCells> {
     let control = cells(OVERFLOW_CONTROL.get_ptr_mut(0))?;
-    key.bucket = bucket_of(value) as u16;
 
     let entry = find(key).or_else(|| {
         // The other epoch's entries take room until user space has taken them out.
         let used = control.entries[0].get() + control.entries[1].get();
         #[expect(clippy::needless_borrows_for_generic_args, reason = "a copy would take stack")]
-        if used < room && OVERFLOW.insert(&*key, &NOTHING, BPF_NOEXIST.into()).is_ok() {
+        if used < room && OVERFLOW.insert(key, &NOTHING, BPF_NOEXIST.into()).is_ok() {
             add_atomically(control.entries[usize::from(key.epoch & 1)].as_ptr(), 1);
         }
         find(key)

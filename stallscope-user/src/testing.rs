@@ -300,11 +300,8 @@ impl Scene {
             }
             let cell = TargetCell { controller: 7, nsid: 1, op: Op::Read };
             let service_ns = Histogram::from_iter([100_000; 50]);
-            scene
-                .open
-                .counts
-                .target
-                .insert(cell, TargetStats { bytes: 50 << 16, errors: 0, service_ns });
+            let served = TargetStats { bytes: 50 << 16, errors: 0, service_ns };
+            scene.open.counts.target.insert(cell, served);
             let link = |signal| Signal::Link("eth0".into(), signal);
             scene.open.samples.extend([
                 sample(Signal::InterruptNs, 5_000_000),

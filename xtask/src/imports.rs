@@ -14,7 +14,7 @@ pub type Module = Vec<String>;
 
 pub struct File {
     pub imports: BTreeSet<Module>,
-    /// Its tokens in order, without brackets, attributes and comments.
+    /// Its tokens in order, without attributes and comments. Of brackets, only empty pairs are kept.
     pub tokens: Vec<String>,
 }
 
@@ -35,7 +35,7 @@ pub fn parse(sources: &[(String, String)]) -> Result<BTreeMap<Module, File>> {
     let is_test = |name: &str| name.ends_with("tests.rs") || name == "testing.rs";
     let sources = sources.iter().filter(|(name, _)| !is_test(name) && name != "main.rs");
     let sources = BTreeMap::from_iter(sources.map(|(name, text)| (module_of(name), text)));
-    let modules = BTreeSet::from_iter(sources.keys().cloned());
+    let modules = BTreeSet::from_iter(sources.keys().cloned().chain([Module::new()]));
     let mut files = BTreeMap::new();
     for (module, text) in sources {
         let stream = text.parse().map_err(|error| anyhow!("{}: {error}", module.join("/")))?;
@@ -76,9 +76,17 @@ impl<'a> Scanner<'a> {
         let tokens = without_attributes_and_tests(stream);
         for (index, token) in tokens.iter().enumerate() {
             if let TokenTree::Group(group) = token {
-                // The braces of a `use` were followed from the start of its path.
-                if !ends_in_separator(&tokens[..index]) {
-                    self.scan(group.stream());
+                match &tokens[..index] {
+                    // The braces of a `use` were followed from the start of its path.
+                    before if ends_in_separator(before) => {}
+                    _ if group.stream().is_empty() => self.file.tokens.push(group.to_string()),
+                    [.., TokenTree::Ident(keyword), _] if keyword == "mod" => {
+                        let outer = self.roots.clone();
+                        self.roots.insert("super".into(), outer["self"].clone());
+                        self.scan(group.stream());
+                        self.roots = outer;
+                    }
+                    _ => self.scan(group.stream()),
                 }
                 continue;
             }

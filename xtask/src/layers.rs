@@ -48,7 +48,7 @@ fn out_of_place(module: &Module, file: &File) -> Vec<String> {
     }));
     for pair in file.tokens.windows(2) {
         let (before, token) = (pair[0].as_str(), pair[1].as_str());
-        if folder == "render" && before == "." && ["store", "store_mut"].contains(&token) {
+        if folder == "render" && ["store", "store_mut"].contains(&before) && token == "()" {
             faults.push(format!("{name} reaches into the store: ask a query for the figure"));
         }
         // What `expect` says is for programmers.

@@ -13,11 +13,9 @@ use super::{
         time_range::{TimeRange, progress_bar},
     },
 };
-use crate::{
-    model::Selectors,
-    query::{Limit, Measurements, Outcome, Quantity},
-    render::{json, limits},
-};
+use crate::model::Selectors;
+use crate::query::{Limit, Measurements, Outcome, Quantity};
+use crate::render::{json, limits};
 
 const EXCEEDED: u8 = 3;
 

@@ -13,11 +13,9 @@ use super::{
         time_range::{TimeRange, progress_bar},
     },
 };
-use crate::{
-    model::Selectors,
-    query::{ComparedRun, Comparison},
-    render::{comparison, json, write_comparison},
-};
+use crate::model::Selectors;
+use crate::query::{ComparedRun, Comparison};
+use crate::render::{comparison, json, write_comparison};
 
 pub fn run(arguments: CompareArguments) -> Result<ExitCode> {
     let CompareArguments { baseline, others, presentation, excerpt } = &arguments;

@@ -8,12 +8,10 @@ use super::{
     cli::{DoctorArguments, values::PlainFormat},
     output,
 };
-use crate::{
-    model::CheckStatus,
-    query::doctor_report,
-    render::{doctor, json},
-    source::examine,
-};
+use crate::model::CheckStatus;
+use crate::query::doctor_report;
+use crate::render::{doctor, json};
+use crate::source::examine;
 
 pub fn run(arguments: DoctorArguments) -> Result<ExitCode> {
     let node = examine(arguments.nvml_lib)?;

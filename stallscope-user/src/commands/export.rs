@@ -15,11 +15,9 @@ use super::{
     output,
     reading::{cursor::play_alone, select, time_range::progress_bar},
 };
-use crate::{
-    model::timestamp,
-    query::Profile,
-    render::{Exporter, fio},
-};
+use crate::model::timestamp;
+use crate::query::Profile;
+use crate::render::{Exporter, fio};
 
 pub fn run(arguments: ExportArguments) -> Result<ExitCode> {
     let (destination, selectors) =

@@ -16,13 +16,11 @@ use super::{
         time_range::{TimeRange, progress_bar},
     },
 };
-use crate::{
-    model::{Header, Interval, Selectors},
-    query::Trace,
-    recording::Mark,
-    render::{Seek, tui::replay},
-    store::Store,
-};
+use crate::model::{Header, Interval, Selectors};
+use crate::query::Trace;
+use crate::recording::Mark;
+use crate::render::{Seek, tui::replay};
+use crate::store::Store;
 
 /// Past this many, every other is dropped.
 const BOOKMARKS_KEPT: usize = 512;

@@ -14,11 +14,9 @@ use super::{
         time_range::{TimeRange, progress_bar},
     },
 };
-use crate::{
-    query::{Cost, Summary, Trace},
-    render::{Charts, html::report, json, text},
-    store::Aliases,
-};
+use crate::query::{Cost, Summary, Trace};
+use crate::render::{Charts, html::report, json, text};
+use crate::store::Aliases;
 
 /// Of the page's charts.
 const COLUMNS: usize = 4096;

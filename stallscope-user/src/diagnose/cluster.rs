@@ -11,10 +11,8 @@ use super::{
     stalls::{judge::Judgement, slice::Slice},
     straggler::{dominates, is_straggler},
 };
-use crate::{
-    model::OwnerId,
-    store::{Job, Store},
-};
+use crate::model::OwnerId;
+use crate::store::{Job, Store};
 
 /// A job on one node.
 pub struct JobPart {

@@ -9,10 +9,8 @@ use super::{
     },
     straggler::is_straggler,
 };
-use crate::{
-    model::{Access, OwnerId, Source, WaitTarget},
-    store::{Job, Store},
-};
+use crate::model::{Access, OwnerId, Source, WaitTarget};
+use crate::store::{Job, Store};
 
 /// A server's own threads that wait this much slow its requests, however busy its GPU is.
 const INNER_WAIT: f64 = 0.1;

@@ -21,29 +21,8 @@ mod wait;
 mod workload;
 
 pub use self::{
-    counts::{Counts, Losses},
-    device::{Device, DeviceKind, QueueSettings},
-    gpu::{Gpu, GpuContext, GpuSample, GpuSignal},
-    header::{Header, Selection, Selectors, Source},
-    health::{LinkSignal, Sample, Signal},
-    histogram::Histogram,
-    interval::Interval,
-    io::{Cell, InFlight, IoStats, Layers, PendingIo, SampledIo, ServedBy, SlowIo, Stage},
-    maps::{merge_maps, rekey},
-    node::{Check, CheckStatus, Examination, Usage},
-    nvme::{
-        Event, EventKind, Failure, NvmeFacts, TargetCell, TargetController, TargetStats,
-        controller_named,
-    },
-    owner::{Owner, ProcessFacts},
-    shrink::{OTHER_NEIGHBOURS, OTHER_SELECTED, merge_owners},
-    text::{SECOND_NS, some_of, timestamp},
-    thread::{Activity, CpuPool, ThreadId},
-    wait::{
-        Blocked, FileCost, FileKey, FilePath, Files, FilesystemId, Mount, RpcStats, WaitCell,
-        WaitStats, WaitTarget, trim_files,
-    },
-    workload::Workload,
+    counts::*, device::*, gpu::*, header::*, health::*, histogram::*, interval::*, io::*, maps::*,
+    node::*, nvme::*, owner::*, shrink::*, text::*, thread::*, wait::*, workload::*,
 };
 
 pub use stallscope_common::{Access, DeviceId, KernelWork, Op, OwnerId};

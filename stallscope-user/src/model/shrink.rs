@@ -2,7 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::*;
+use stallscope_common::{DeviceId, OwnerId};
+
+use super::{
+    counts::Counts,
+    gpu::{GpuContext, GpuSample},
+    interval::Interval,
+    io::{Cell, IoStats, SampledIo},
+    maps::rekey,
+    text::SECOND_NS,
+    thread::{Activity, ThreadId},
+    wait::{FileCost, FileKey, Files, WaitCell, WaitStats, trim_files},
+};
 
 /// What merged processes are counted under. No process has PID 0.
 pub const OTHER_SELECTED: OwnerId = OwnerId::process(0, 1 << 10);
@@ -127,6 +138,7 @@ impl Interval {
 mod tests {
     use super::*;
     use crate::{
+        model::*,
         query::Trace,
         testing::{DISK, Scene},
     };

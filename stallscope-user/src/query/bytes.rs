@@ -1,10 +1,8 @@
 //! The bytes that the selected processes read and wrote, on disks, mounts and peers together.
 
 use super::figures::per_second;
-use crate::{
-    model::{Op, WaitTarget},
-    store::{Reads, Scope, Subject, Totals},
-};
+use crate::model::{Op, WaitTarget};
+use crate::store::{Reads, Scope, Subject, Totals};
 
 /// None where nothing tells. Waits miss whatever read-ahead served, so on a mount the bytes are
 /// those that the threads fetched, if that is more.

@@ -3,10 +3,8 @@
 use serde::Serialize;
 
 use super::trace::Trace;
-use crate::{
-    model::{Histogram, SECOND_NS},
-    store::{Bands, Columns, Mean, Track},
-};
+use crate::model::{Histogram, SECOND_NS};
+use crate::store::{Bands, Columns, Mean, Track};
 
 pub struct Overview {
     pub column_ns: u64,

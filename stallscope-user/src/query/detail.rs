@@ -11,10 +11,8 @@ use super::{
     series::Time,
     trace::Trace,
 };
-use crate::{
-    model::{DeviceId, IoStats, Op, SlowIo},
-    store::Subject,
-};
+use crate::model::{DeviceId, IoStats, Op, SlowIo};
+use crate::store::Subject;
 
 pub struct SubjectDetail {
     pub figures: OpFigures,

@@ -8,14 +8,12 @@ use super::{
     summary::Summary,
     verdict::cpu_use,
 };
-use crate::{
-    diagnose::{
-        BlockEvidence, Evidence, Judged, NetworkEvidence, PhaseKind, ThreadShares, WaitEvidence,
-        WaitTimes,
-    },
-    model::{Access, DeviceId, DeviceKind, IoStats, KernelWork, Op, WaitStats, WaitTarget},
-    store::{Job, Store, Subject},
+use crate::diagnose::{
+    BlockEvidence, Evidence, Judged, NetworkEvidence, PhaseKind, ThreadShares, WaitEvidence,
+    WaitTimes,
 };
+use crate::model::{Access, DeviceId, DeviceKind, IoStats, KernelWork, Op, WaitStats, WaitTarget};
+use crate::store::{Job, Store, Subject};
 
 /// None if the job has no verdict.
 pub fn gather_evidence(

@@ -3,10 +3,8 @@
 use serde::{Serialize, Serializer};
 use stallscope_common::bucket;
 
-use crate::{
-    model::{Histogram, IoStats, Op, Source},
-    store::{Store, Subject, Totals},
-};
+use crate::model::{Histogram, IoStats, Op, Source};
+use crate::store::{Store, Subject, Totals};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Percentiles {

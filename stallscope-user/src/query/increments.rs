@@ -7,13 +7,11 @@ use super::{
     rows::{events::EventRow, quality::unattributed_requests},
     trace::Trace,
 };
-use crate::{
-    diagnose::{Cause, Judged},
-    model::{
-        Cell, Device, DeviceId, Event, Interval, IoStats, NvmeFacts, Op, OwnerId, SlowIo, Source,
-    },
-    store::{Mean, Subject, utilization_samples},
+use crate::diagnose::{Cause, Judged};
+use crate::model::{
+    Cell, Device, DeviceId, Event, Interval, IoStats, NvmeFacts, Op, OwnerId, SlowIo, Source,
 };
+use crate::store::{Mean, Subject, utilization_samples};
 
 /// What a job lost, which counts for each of its GPUs.
 pub struct StalledGpu {

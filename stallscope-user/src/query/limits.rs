@@ -12,10 +12,8 @@ use super::{
     trace::Trace,
     verdict::Verdict,
 };
-use crate::{
-    model::{Histogram, Op, Source, WaitTarget},
-    store::{Store, Subject},
-};
+use crate::model::{Histogram, Op, Source, WaitTarget};
+use crate::store::{Store, Subject};
 
 /// The verdict's own error, by which a stall may always differ from its baseline's.
 const STALL_MARGIN: f64 = 0.02;

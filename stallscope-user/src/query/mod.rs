@@ -47,7 +47,7 @@ pub use self::{
     rows::{
         devices::DeviceRow,
         events::EventRow,
-        jobs::{AdviceRow, EpisodeRow, JUDGED_NS, JobRow, Measured},
+        jobs::{AdviceRow, EpisodeRow, JUDGED_NS, JobRow, Measured, costliest_episodes},
         nodes::Cluster,
         nvme::QueueRow,
         owners::ProcessRow,
@@ -63,7 +63,7 @@ pub use self::{
     verdict::{Observation, Verdict},
     viewport::Viewport,
 };
-pub use crate::{
-    diagnose::{Cause, Doubt, Pattern, PhaseKind, Remedy, SETTLED_AFTER_NS, Suspect, Waiting},
-    store::{AttributionKind, BANDS_AN_OCTAVE, History, Identity, LOWEST_NS, Subject},
+pub use crate::diagnose::{
+    Cause, Doubt, Pattern, PhaseKind, Remedy, SETTLED_AFTER_NS, Suspect, Waiting,
 };
+pub use crate::store::{AttributionKind, BANDS_AN_OCTAVE, History, Identity, LOWEST_NS, Subject};

@@ -3,10 +3,8 @@
 use stallscope_common::bucket;
 
 use super::{bytes::bytes_read, figures::share, trace::Trace};
-use crate::{
-    model::{Histogram, IoStats, Op, WaitTarget},
-    store::Subject,
-};
+use crate::model::{Histogram, IoStats, Op, WaitTarget};
+use crate::store::Subject;
 
 /// fio takes at most 64 sizes, each with a whole percentage.
 const SIZE_PARTS: u64 = 50;
@@ -130,10 +128,8 @@ impl Profile {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        model::Activity,
-        testing::{DISK, Scene},
-    };
+    use crate::model::Activity;
+    use crate::testing::{DISK, Scene};
 
     #[test]
     fn workers_that_take_turns_all_count_and_replaced_ones_count_once() {

@@ -10,14 +10,12 @@ use super::{
     trace::Trace,
     viewport::Viewport,
 };
-use crate::{
-    diagnose::Cause,
-    model::{
-        Counts, DeviceId, GpuSample, GpuSignal, Histogram, Interval, IoStats, LinkSignal, Op,
-        OwnerId, SECOND_NS, Signal, WaitTarget,
-    },
-    store::{Columns, History, Mean, Subject, Totals, utilization_samples},
+use crate::diagnose::Cause;
+use crate::model::{
+    Counts, DeviceId, GpuSample, GpuSignal, Histogram, Interval, IoStats, LinkSignal, Op, OwnerId,
+    SECOND_NS, Signal, WaitTarget,
 };
+use crate::store::{Columns, History, Mean, Subject, Totals, utilization_samples};
 
 /// The figures beside the charts cover this long, up to the right edge.
 pub const RECENT_NS: u64 = 2 * SECOND_NS;
@@ -56,7 +54,7 @@ pub struct SignalSeries<'a> {
     /// It has been above zero at some time.
     pub has_risen: bool,
     /// Of its link.
-    pub megabits_per_s: Option<u64>,
+    pub capacity_bytes_per_s: Option<f64>,
 }
 
 pub struct Series<'a> {
@@ -164,8 +162,8 @@ impl<'a> Series<'a> {
                 }
                 _ => None,
             };
-            let megabits_per_s = speed.map(|speed| speed.last);
-            SignalSeries { signal, values, has_risen: reading.sum != 0, megabits_per_s }
+            let capacity_bytes_per_s = speed.map(|megabits| megabits.last as f64 * 125_000.0);
+            SignalSeries { signal, values, has_risen: reading.sum != 0, capacity_bytes_per_s }
         })
     }
 

@@ -16,11 +16,9 @@ use super::{
     trace::Trace,
     verdict::Verdict,
 };
-use crate::{
-    diagnose::{Judged, advise},
-    model::{OTHER_NEIGHBOURS, OTHER_SELECTED, timestamp},
-    store::{Reads, Subject, Totals},
-};
+use crate::diagnose::{Judged, advise};
+use crate::model::{OTHER_NEIGHBOURS, OTHER_SELECTED, timestamp};
+use crate::store::{Reads, Subject, Totals};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Detail {

@@ -1,10 +1,8 @@
 use std::collections::BTreeSet;
 
 use super::{AttributionKind::*, *};
-use crate::{
-    model::{DeviceId, Selection},
-    testing::{DISK, Scene, id, joined},
-};
+use crate::model::{DeviceId, Selection};
+use crate::testing::{DISK, Scene, id, joined};
 
 const VOLUME: DeviceId = DeviceId::new(2, 0);
 const RAID: DeviceId = DeviceId::new(3, 0);

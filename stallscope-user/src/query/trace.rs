@@ -2,14 +2,11 @@
 
 use std::{collections::BTreeSet, ops::Range};
 
-use crate::{
-    diagnose::{Cause, JobTimeline, Tracker},
-    model::{
-        Device, DeviceId, Gpu, Header, Interval, Mount, OwnerId, ProcessFacts, Selectors,
-        WaitTarget,
-    },
-    store::{Attribution, Identity, Job, Store, Subject},
+use crate::diagnose::{Cause, JobTimeline, Tracker};
+use crate::model::{
+    Device, DeviceId, Gpu, Header, Interval, Mount, OwnerId, ProcessFacts, Selectors, WaitTarget,
 };
+use crate::store::{Attribution, Identity, Job, Store, Subject};
 
 pub struct Trace {
     pub(super) store: Store,

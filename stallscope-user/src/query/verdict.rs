@@ -1,5 +1,7 @@
 //! The verdict on one job, for one time range.
 
+use std::cmp::Reverse;
+
 use serde::{Serialize, Serializer};
 
 use super::{
@@ -8,11 +10,9 @@ use super::{
     rows::{time::Breakdown, waits::WaitKind},
     text::Text,
 };
-use crate::{
-    diagnose::{Cause, Conclusion, Doubt, Judgement, Slice},
-    model::{Access, OwnerId, WaitTarget},
-    store::{Job, Store, Subject, Totals},
-};
+use crate::diagnose::{Cause, Conclusion, Doubt, Judgement, Slice};
+use crate::model::{Access, OwnerId, WaitTarget};
+use crate::store::{Job, Store, Subject, Totals};
 
 /// A smaller stall is within the model's error, so it does not rank one job below another.
 const LEAST_RANKED_STALL: f64 = 0.01;
@@ -216,9 +216,8 @@ pub fn worst_first<T>(
     let mut items = Vec::from_iter(items);
     items.sort_by_key(|item| {
         let stall = verdict(item).stall().filter(|stall| *stall >= LEAST_RANKED_STALL);
-        [stall, verdict(item).gpu_idle].map(|share| share.map(|share| (1e4 * share).round() as i64))
+        Reverse([stall, verdict(item).gpu_idle].map(|share| Some((1e4 * share?).round() as i64)))
     });
-    items.reverse();
     items
 }
 

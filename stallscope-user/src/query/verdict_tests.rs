@@ -9,12 +9,10 @@ use super::{
     summary::Summary,
     trace::Trace,
 };
-use crate::{
-    diagnose::Cause,
-    model::Activity,
-    testing::{
-        INTERVAL_NS, Scene, assert_says, id, joined, stored_names, stored_path, stored_recording,
-    },
+use crate::diagnose::Cause;
+use crate::model::Activity;
+use crate::testing::{
+    INTERVAL_NS, Scene, assert_says, id, joined, stored_names, stored_path, stored_recording,
 };
 
 /// Its truth, and its summary with so many intervals joined into one.

@@ -4,11 +4,9 @@ use proptest::{collection::vec, prelude::*, sample::Index};
 use serde_json::{Value, json};
 
 use super::{error::Problem, reader::Reader, *};
-use crate::{
-    model::*,
-    query::Trace,
-    testing::{DISK, Scene, read_recording, seeded},
-};
+use crate::model::*;
+use crate::query::Trace;
+use crate::testing::{DISK, Scene, read_recording, seeded};
 
 fn written(header: &Header, intervals: &[Interval]) -> Vec<u8> {
     let mut writer = Writer::start(Vec::new(), header, 0).unwrap();
@@ -180,7 +178,9 @@ fn every_released_format_opens_whole() {
     assert_eq!(names.len() as u64, line::VERSION);
     for name in names {
         let file = fs::read(folder.join(format!("{name}.jsonl.zst"))).unwrap();
-        let (header, intervals) = read_recording(&file);
+        let (header, mut intervals) = read_recording(&file);
+        // Columns that came after it are no fault of its own.
+        intervals.iter_mut().for_each(|one| one.notes.retain(|note| !note.contains("no column")));
         // Whatever the reader dropped would be missing when written again.
         let lines = |file: &[u8]| {
             Value::from_iter(plain(file).lines().map(|line| line.parse::<Value>().unwrap()))

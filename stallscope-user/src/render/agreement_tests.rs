@@ -1,15 +1,13 @@
 //! Every output gives the same figures for a recording. The JSON is the reference.
 
-use serde_json::{Value, json, to_value};
+use serde_json::{Value, to_value};
 
 use super::{Charts, Metrics, html, text, tui, units};
-use crate::{
-    model::{Interval, Usage},
-    query::{
-        ComparedRun, Comparison, Limit, Measure, Measurements, Quantity, SETTLED_AFTER_NS, Trace,
-    },
-    testing::{joined, stored_names, stored_recording},
+use crate::model::{Interval, Usage};
+use crate::query::{
+    ComparedRun, Comparison, Limit, Measure, Measurements, Quantity, SETTLED_AFTER_NS, Trace,
 };
+use crate::testing::{joined, stored_names, stored_recording};
 
 fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
@@ -61,12 +59,8 @@ fn assert_metrics_agree(trace: &Trace, whole: &Interval, json: &Value) {
     };
     for cause in ["storage", "network", "cpu"] {
         let expected = number(&json["verdict"][format!("{cause}_stall")]);
-        assert_share(
-            "stall_seconds_total",
-            &format!("\"{cause}\""),
-            "judged_seconds_total",
-            expected,
-        );
+        let label = format!("cause=\"{cause}\"");
+        assert_share("stall_seconds_total", &label, "judged_seconds_total", expected);
     }
     let row = json["gpus"].as_array().unwrap().iter().find(|row| row["index"] == gpu).unwrap();
     let idle = 1.0 - number(&row["utilization"]);
@@ -81,12 +75,8 @@ fn assert_metrics_agree(trace: &Trace, whole: &Interval, json: &Value) {
 fn assert_check_and_compare_agree(trace: &Trace, json: &Value) {
     let verdict = &json["verdict"];
     let stall = number(&verdict["storage_stall"]) + number(&verdict["network_stall"]);
-    let limits = [Quantity::Stall, Quantity::ReadBytesPerS].map(|quantity| Limit {
-        quantity,
-        bound: 0.0,
-        option: "",
-        baseline: None,
-    });
+    let limit = |quantity| Limit { quantity, bound: 0.0, option: "", baseline: None };
+    let limits = [Quantity::Stall, Quantity::ReadBytesPerS].map(limit);
     let checked = Measurements::new(trace, None).check(&limits).limits;
     let run = || ComparedRun::new("run".into(), trace, None, None);
     let compared = |measure| run().get(measure).unwrap().value;
@@ -102,7 +92,7 @@ fn assert_check_and_compare_agree(trace: &Trace, json: &Value) {
         assert!((rate.unwrap() - bytes_per_s).abs() <= 1.0, "{rate:?}, not {bytes_per_s}");
     }
     let comparison = to_value(Comparison::new(vec![run(), run()])).unwrap();
-    assert_eq!(json!([comparison["runs"][0]["verdict"]]), json!([verdict]));
+    assert_eq!(&comparison["runs"][0]["verdict"], verdict);
 }
 
 #[test]

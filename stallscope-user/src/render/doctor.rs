@@ -3,10 +3,8 @@
 use std::io::{self, Write};
 
 use super::{fabric, units::printable};
-use crate::{
-    model::{CheckStatus, DeviceKind},
-    query::{DoctorReport, Stack},
-};
+use crate::model::{CheckStatus, DeviceKind};
+use crate::query::{DoctorReport, Stack};
 
 impl Stack<'_> {
     fn add_lines(&self, depth: usize, lines: &mut Vec<String>) {

@@ -4,10 +4,8 @@ use super::{
     table::Table,
     units::{self, list, or_dash, percent},
 };
-use crate::{
-    model::{Device, DeviceKind, NvmeFacts},
-    query::{DeviceRow, EventRow, QueueRow, Summary},
-};
+use crate::model::{Device, DeviceKind, NvmeFacts};
+use crate::query::{DeviceRow, EventRow, QueueRow, Summary};
 
 /// The JSON lists them all.
 const QUEUES_LISTED: usize = 4;
@@ -27,13 +25,8 @@ pub fn slowest(summary: &Summary, listed: usize) -> Table {
     for row in summary.slowest.iter().take(listed) {
         let ended = row.ended_at.replace('T', " ").replace('Z', "");
         let [total, in_device] = [Some(row.latency_us), row.device_us].map(units::time_us);
-        table.add(&[
-            &ended,
-            &total,
-            &in_device,
-            &units::op(row.op),
-            &units::bytes(row.bytes.into()),
-        ]);
+        let size = units::bytes(row.bytes.into());
+        table.add(&[&ended, &total, &in_device, &units::op(row.op), &size]);
         table.and([on_host(summary, &row.host, &row.device), list(row.lba), row.status.clone()]);
         if has_nvme {
             table.and([list(row.nsid), list(&row.nqn)]);

@@ -11,10 +11,8 @@ use super::{
     verdict,
     words::headline,
 };
-use crate::{
-    model::Op,
-    query::{Progress, Summary, Trace},
-};
+use crate::model::Op;
+use crate::query::{Progress, Summary, Trace};
 
 const SLOWEST_LISTED: usize = 5;
 

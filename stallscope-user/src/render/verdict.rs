@@ -6,7 +6,7 @@ use super::{
     table::Table,
     units::{self, list, or_dash, percent, seconds},
 };
-use crate::query::{AdviceRow, EpisodeRow, JobRow, PhaseKind, Summary, Text};
+use crate::query::{AdviceRow, JobRow, PhaseKind, Summary, Text, costliest_episodes};
 
 /// The JSON lists them all.
 const ROWS_LISTED: usize = 10;
@@ -74,22 +74,13 @@ pub fn advice(job: &JobRow) -> Vec<String> {
     (1..).zip(&job.advice).flat_map(item).collect()
 }
 
-/// The largest by `size`, in their own order, and how many are left out.
-fn largest<T>(rows: &[T], size: impl Fn(&T) -> f64) -> (Vec<&T>, usize) {
-    let mut indices = Vec::from_iter(0..rows.len());
-    indices.sort_by(|&one, &other| size(&rows[other]).total_cmp(&size(&rows[one])));
-    indices.truncate(ROWS_LISTED);
-    indices.sort();
-    (indices.iter().map(|&index| &rows[index]).collect(), rows.len() - indices.len())
-}
-
 pub fn phases(job: &JobRow) -> Table {
     if job.phases.iter().all(|phase| phase.kind == PhaseKind::Steady) && job.phases.len() < 2 {
         return Table::prose([]);
     }
     let mut table =
         Table::new("<PHASE START LENGTH <CAUSE GPU-IDLE STORAGE NETWORK FETCHED LOADING RATE");
-    let (listed, rest) = largest(&job.phases, |phase| phase.duration_s);
+    let (listed, rest) = job.longest_phases(ROWS_LISTED);
     for phase in listed {
         let verdict = &phase.verdict;
         let [start, length, loading] =
@@ -104,8 +95,8 @@ pub fn phases(job: &JobRow) -> Table {
 
 pub fn episodes(job: &JobRow) -> Table {
     let mut table = Table::new("START LENGTH <CAUSE GPU GPU-IDLE STORAGE NETWORK");
-    let (listed, rest) = largest(&job.episodes, EpisodeRow::idle_s);
-    for episode in listed {
+    let (listed, rest) = costliest_episodes(std::slice::from_ref(job), ROWS_LISTED);
+    for (_, episode) in listed {
         let [start, length] = [episode.offset_s, episode.duration_s].map(seconds);
         let shares = [episode.gpu_idle, episode.storage_stall, episode.network_stall].map(percent);
         table.add(&[&start, &length, &episode.cause, &list(episode.gpu)]).and(shares);

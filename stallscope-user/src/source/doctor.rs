@@ -6,7 +6,11 @@ use procfs::{Current, IoPressure, process::MountInfos};
 
 use super::{
     block::devices,
-    bpf::{btf::Btf, needs::Needs, preflight},
+    bpf::{
+        btf::Btf,
+        needs::{DISABLE_VARIABLE, Needs, Probe},
+        preflight,
+    },
     error::Error,
     gpu::library,
     nvme::drivers::Driver,
@@ -92,8 +96,11 @@ fn source_check(needs: &Needs, off: &SourcesOff) -> Check {
     const FENTRY: &str =
         "It needs fentry probes: CONFIG_FUNCTION_TRACER, and Linux 6.0 or later on arm64";
     let driver = Driver::ALL.into_iter().find(|driver| driver.needs().source == needs.source);
+    let is_fentry = matches!(needs.probes, [Probe::Function(..)]) && !off.has(Source::Block);
     let finding = match (off.reason(needs.source), driver) {
-        (Some(reason), _) if needs.source == Source::Throttle => Err(format!("{reason}. {FENTRY}")),
+        (Some(reason), _) if is_fentry && !reason.starts_with(DISABLE_VARIABLE) => {
+            Err(format!("{reason}. {FENTRY}"))
+        }
         (Some(reason), _) => Err(reason.to_owned()),
         (None, Some(driver)) => driver_finding(driver),
         (None, None) => Ok(format!("the kernel has all that the {} source needs", needs.source)),

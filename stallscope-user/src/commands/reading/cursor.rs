@@ -4,13 +4,11 @@ use anyhow::{Result, bail};
 use indicatif::ProgressBar;
 
 use super::time_range::TimeRange;
-use crate::{
-    model::{Interval, SECOND_NS, Selectors, timestamp},
-    query::Trace,
-    recording::{Ending, Mark, Playback},
-    render::message,
-    store::Store,
-};
+use crate::model::{Interval, SECOND_NS, Selectors, timestamp};
+use crate::query::Trace;
+use crate::recording::{Ending, Mark, Playback};
+use crate::render::message;
+use crate::store::Store;
 
 pub struct Cursor<'a> {
     range: &'a TimeRange,

@@ -8,11 +8,9 @@ use super::{
     cursor::{Cursor, Played, emptiness},
     time_range::{TimeRange, progress_bar},
 };
-use crate::{
-    model::{SECOND_NS, Selectors},
-    query::{Node, Summary, Trace, merge_nodes},
-    render::message,
-};
+use crate::model::{SECOND_NS, Selectors};
+use crate::query::{Node, Summary, Trace, merge_nodes};
+use crate::render::message;
 
 /// Each holds a whole trace.
 const MOST_THREADS: usize = 8;

@@ -14,10 +14,8 @@ use super::{
     nodes::in_parallel,
     time_range::{TimeRange, between_times, progress_bar},
 };
-use crate::{
-    commands::cli::selection::Excerpt,
-    model::{Selectors, some_of},
-};
+use crate::commands::cli::selection::Excerpt;
+use crate::model::{Selectors, some_of};
 
 /// One for each node.
 pub fn find(sources: &[PathBuf], excerpt: &Excerpt) -> Result<Vec<TimeRange>> {

@@ -5,12 +5,10 @@ use std::{collections::BTreeSet, path::PathBuf};
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::{
-    commands::cli::{selection::Excerpt, values::When},
-    model::{some_of, timestamp},
-    recording::{Run, find_runs},
-    render::message,
-};
+use crate::commands::cli::{selection::Excerpt, values::When};
+use crate::model::{some_of, timestamp};
+use crate::recording::{Run, find_runs};
+use crate::render::message;
 
 pub struct TimeRange {
     pub run: Run,

@@ -15,12 +15,10 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use crate::{
-    model::{Header, Interval, SECOND_NS, timestamp},
-    recording::{RecordingFile, Writer},
-    render::message,
-    store::Catalog,
-};
+use crate::model::{Header, Interval, SECOND_NS, timestamp};
+use crate::recording::{RecordingFile, Writer};
+use crate::render::message;
+use crate::store::Catalog;
 
 const SUFFIX: &str = ".jsonl.zst";
 /// A reader skims one file to find a time.
@@ -162,17 +160,12 @@ pub struct FlightRecorder {
 
 impl FlightRecorder {
     pub fn start(folder: Folder, header: Header) -> Self {
-        let ((intervals, received), errors) =
-            (sync_channel::<Interval>(4), Arc::new(AtomicU64::new(0)));
+        let (intervals, received) = sync_channel::<Interval>(4);
+        let errors = Arc::new(AtomicU64::new(0));
         let (started_unix_ns, counted) = (header.started_unix_ns, Arc::clone(&errors));
-        let mut series = FileSeries {
-            folder,
-            header,
-            catalog: Catalog::default(),
-            open: None,
-            largest_bytes: 0,
-            clock_step_ms: 0,
-        };
+        let catalog = Catalog::default();
+        let mut series =
+            FileSeries { folder, header, catalog, open: None, largest_bytes: 0, clock_step_ms: 0 };
         let thread = thread::spawn(move || {
             let (mut retry_ns, mut is_failing) = (0, false);
             for interval in received {

@@ -14,12 +14,10 @@ use self::{
     http::Page,
 };
 use super::{cli::ServeArguments, signals};
-use crate::{
-    model::{Header, Interval, SECOND_NS},
-    query::Trace,
-    render::{Metrics, message},
-    source::{Feed, Settings, own_usage, start_trace},
-};
+use crate::model::{Header, Interval, SECOND_NS};
+use crate::query::Trace;
+use crate::render::{Metrics, message};
+use crate::source::{Feed, Settings, own_usage, start_trace};
 
 /// Its last I/O and its last verdict have come by then.
 const FORGOTTEN_AFTER_NS: u64 = 30 * SECOND_NS;

@@ -20,10 +20,8 @@ use tokio::{
 };
 
 use super::invoker::{self, Invoker};
-use crate::{
-    commands::cli::{Format, TraceArguments},
-    render::message,
-};
+use crate::commands::cli::{Format, TraceArguments};
+use crate::render::message;
 
 pub struct RunningCommand {
     pid: u32,

@@ -23,11 +23,9 @@ use super::{
     cli::{Format, TraceArguments, refuse},
     signals,
 };
-use crate::{
-    recording::refuse_to_replace,
-    render::{message, unless_pipe_closed},
-    source::{Settings, start_trace},
-};
+use crate::recording::refuse_to_replace;
+use crate::render::{message, unless_pipe_closed};
+use crate::source::{Settings, start_trace};
 
 pub fn run(mut arguments: TraceArguments) -> Result<ExitCode> {
     arguments.output.take_if(|path| path.as_os_str() == "-");

@@ -13,14 +13,12 @@ use rustix::{
 use tokio::sync::watch;
 
 use super::recorder::Recorder;
-use crate::{
-    commands::cli::Format,
-    model::{Header, Interval, SECOND_NS},
-    query::Trace,
-    render::{Line, json, message, text, tui::live},
-    source::Feed,
-    store::Totals,
-};
+use crate::commands::cli::Format;
+use crate::model::{Header, Interval, SECOND_NS};
+use crate::query::Trace;
+use crate::render::{Line, json, message, text, tui::live};
+use crate::source::Feed;
+use crate::store::Totals;
 
 pub struct Presenter {
     pub recorder: Option<Recorder>,

@@ -10,10 +10,8 @@ use std::{
 use anyhow::{Context, Result, bail};
 
 use super::invoker::{self, Invoker};
-use crate::{
-    model::{Header, Interval},
-    recording::{RecordingFile, Writer},
-};
+use crate::model::{Header, Interval};
+use crate::recording::{RecordingFile, Writer};
 
 /// The file, before anything in it has changed. If the trace does not start, a new one is removed.
 pub struct Destination {

@@ -1,9 +1,7 @@
 //! The measurements that advice rests on.
 
-use crate::{
-    diagnose::stalls::judge::{Cause, Judgement},
-    model::CpuPool,
-};
+use crate::diagnose::stalls::judge::{Cause, Judgement};
+use crate::model::CpuPool;
 
 #[derive(Clone, Default)]
 pub struct Evidence {

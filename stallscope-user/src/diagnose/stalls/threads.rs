@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::slice::{Delays, RankTime, Spent, seconds};
-use crate::{
-    model::{CpuPool, Interval, OwnerId, SECOND_NS, ThreadId},
-    store::Catalog,
-};
+use crate::model::{CpuPool, Interval, OwnerId, SECOND_NS, ThreadId};
+use crate::store::Catalog;
 
 /// How fast a thread's past fades.
 const MEMORY_S: f64 = 10.0;

@@ -12,10 +12,8 @@ use super::{
     threads::{self, ThreadHistories},
     window::Window,
 };
-use crate::{
-    model::{Access, Interval, OwnerId, SECOND_NS, Source, WaitCell, WaitTarget},
-    store::{Catalog, Job, Scope, Store, utilization_samples},
-};
+use crate::model::{Access, Interval, OwnerId, SECOND_NS, Source, WaitCell, WaitTarget};
+use crate::store::{Catalog, Job, Scope, Store, utilization_samples};
 
 /// About one of the GPU's samples. Shorter intervals are joined.
 const SHORTEST_WINDOW_NS: u64 = SECOND_NS / 5;

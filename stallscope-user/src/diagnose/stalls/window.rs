@@ -3,10 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::slice::{Largest, RankTime, Slice, seconds};
-use crate::{
-    model::{Access, OwnerId, SECOND_NS, WaitTarget},
-    store::{Job, Mean, Scope},
-};
+use crate::model::{Access, OwnerId, SECOND_NS, WaitTarget};
+use crate::store::{Job, Mean, Scope};
 
 /// A loader's delay that does not starve the trainer within this long was hidden.
 const FELT_WITHIN_NS: u64 = 2 * SECOND_NS;

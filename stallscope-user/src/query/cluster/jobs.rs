@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::node::Node;
-use crate::{
-    diagnose::{Cause, Doubt, JobPart, WholeJob},
-    query::{
-        figures::rounded,
-        rows::jobs::JobRow,
-        verdict::{Verdict, stall},
-    },
+use crate::diagnose::{Cause, Doubt, JobPart, WholeJob};
+use crate::query::{
+    figures::rounded,
+    rows::jobs::JobRow,
+    verdict::{Verdict, stall},
 };
 
 pub struct JoinedJob {

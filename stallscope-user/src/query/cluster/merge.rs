@@ -7,21 +7,19 @@ use super::{
     jobs::{JoinedJob, join_jobs},
     node::Node,
 };
-use crate::{
-    diagnose::{Cause, NodeLoss, find_pattern, late_from},
-    model::{IoStats, SECOND_NS, some_of, timestamp},
-    query::{
-        figures::{OpFigures, Operations, rounded, seconds},
-        rows::{
-            jobs::JobRow,
-            nodes::Cluster,
-            waits::{FILES_LISTED, FileRow},
-        },
-        summary::{Summary, worst_verdict},
-        verdict::{Verdict, worst_first},
+use crate::diagnose::{Cause, NodeLoss, find_pattern, late_from};
+use crate::model::{IoStats, SECOND_NS, some_of, timestamp};
+use crate::query::{
+    figures::{OpFigures, Operations, rounded, seconds},
+    rows::{
+        jobs::JobRow,
+        nodes::Cluster,
+        waits::{FILES_LISTED, FileRow},
     },
-    store::SLOWEST_KEPT,
+    summary::{Summary, worst_verdict},
+    verdict::{Verdict, worst_first},
 };
+use crate::store::SLOWEST_KEPT;
 
 /// `origin_unix_ns` is the time from which every node's offsets count.
 pub fn merge_nodes(mut nodes: Vec<Node>, origin_unix_ns: u64) -> Summary {

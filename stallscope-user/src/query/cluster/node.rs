@@ -1,17 +1,15 @@
 //! What is kept of a node once its recording has been read.
 
-use crate::{
-    diagnose::JobPart,
-    model::{Header, IoStats, Op, WaitTarget},
-    query::{
-        figures::{Percentiles, seconds},
-        rows::nodes::NodeRow,
-        summary::Summary,
-        trace::Trace,
-        verdict::Verdict,
-    },
-    store::Subject,
+use crate::diagnose::JobPart;
+use crate::model::{Header, IoStats, Op, WaitTarget};
+use crate::query::{
+    figures::{Percentiles, seconds},
+    rows::nodes::NodeRow,
+    summary::Summary,
+    trace::Trace,
+    verdict::Verdict,
 };
+use crate::store::Subject;
 
 pub struct Node {
     pub(super) summary: Summary,

@@ -1,10 +1,8 @@
 use super::{merge::merge_nodes, node::Node};
-use crate::{
-    diagnose::Cause,
-    model::{Counts, Header, Interval, SECOND_NS},
-    query::{summary::Summary, trace::Trace},
-    testing::{DISK, Scene, assert_says, id},
-};
+use crate::diagnose::Cause;
+use crate::model::{Counts, Header, Interval, SECOND_NS};
+use crate::query::{summary::Summary, trace::Trace};
+use crate::testing::{DISK, Scene, assert_says, id};
 
 /// Four nodes of two ranks. `is_slow` is asked of each rank and interval.
 fn cluster(filesystem: &str, is_slow: impl Fn(u32, u32) -> bool) -> Summary {

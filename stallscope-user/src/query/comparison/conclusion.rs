@@ -6,10 +6,8 @@ use super::{
     estimate::Estimate,
     run::{ComparedRun, Measure},
 };
-use crate::{
-    diagnose::Cause,
-    query::verdict::{NEGLIGIBLE, Verdict},
-};
+use crate::diagnose::Cause;
+use crate::query::verdict::{NEGLIGIBLE, Verdict};
 
 /// An interval wider than this rules nothing out.
 const VAGUE: f64 = 0.1;

@@ -5,20 +5,18 @@ use std::{collections::BTreeSet, ops::Range};
 use serde::Serialize;
 
 use super::estimate::{Estimate, MOST_BLOCKS};
-use crate::{
-    diagnose::{Judged, PhaseKind},
-    model::SECOND_NS,
-    query::{
-        bytes::{bytes_read, read_bytes_per_s},
-        cost::{Cost, Price},
-        figures::{Percentiles, per_second, share},
-        profile::Profile,
-        rows::quality::Quality,
-        trace::Trace,
-        verdict::{Verdict, stall},
-    },
-    store::{Job, Reads, Scope},
+use crate::diagnose::{Judged, PhaseKind};
+use crate::model::SECOND_NS;
+use crate::query::{
+    bytes::{bytes_read, read_bytes_per_s},
+    cost::{Cost, Price},
+    figures::{Percentiles, per_second, share},
+    profile::Profile,
+    rows::quality::Quality,
+    trace::Trace,
+    verdict::{Verdict, stall},
 };
+use crate::store::{Job, Reads, Scope};
 
 /// Half a bucket.
 const PERCENTILE_ERROR: f64 = 1.0 / 64.0;

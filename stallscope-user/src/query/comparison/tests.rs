@@ -4,10 +4,8 @@ use super::{
     pairs::{Comparison, Pair},
     run::ComparedRun,
 };
-use crate::{
-    query::cost::Price,
-    testing::{DISK, Scene, assert_says},
-};
+use crate::query::cost::Price;
+use crate::testing::{DISK, Scene, assert_says};
 
 /// A job whose workers are blocked for this share of the time, and each read so often.
 fn run(

@@ -3,14 +3,12 @@
 use serde::Serialize;
 
 use super::nvme::{self, NvmeRow};
-use crate::{
-    model::{DeviceId, DeviceKind},
-    query::{
-        codes,
-        figures::{Operations, rounded, share},
-    },
-    store::{Store, Subject, Totals},
+use crate::model::{DeviceId, DeviceKind};
+use crate::query::{
+    codes,
+    figures::{Operations, rounded, share},
 };
+use crate::store::{Store, Subject, Totals};
 
 #[derive(Serialize)]
 pub struct DeviceRow {

@@ -2,11 +2,9 @@
 
 use serde::Serialize;
 
-use crate::{
-    model::{Event, EventKind, timestamp},
-    query::{codes, figures::seconds},
-    store::{Store, Totals},
-};
+use crate::model::{Event, EventKind, timestamp};
+use crate::query::{codes, figures::seconds};
+use crate::store::{Store, Totals};
 
 #[derive(Serialize)]
 pub struct EventRow {

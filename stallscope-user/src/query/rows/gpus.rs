@@ -2,11 +2,9 @@
 
 use serde::Serialize;
 
-use crate::{
-    model::{GpuSignal, OwnerId},
-    query::{figures::rounded, verdict::Verdict},
-    store::{Store, Totals},
-};
+use crate::model::{GpuSignal, OwnerId};
+use crate::query::{figures::rounded, verdict::Verdict};
+use crate::store::{Store, Totals};
 
 #[derive(Serialize)]
 pub struct GpuRow {

@@ -4,11 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::{
-    model::{LinkSignal, Signal},
-    query::figures::rounded,
-    store::Totals,
-};
+use crate::model::{LinkSignal, Signal};
+use crate::query::figures::rounded;
+use crate::store::Totals;
 
 #[derive(Default, Serialize)]
 pub struct Health {
@@ -87,12 +85,9 @@ mod tests {
 
     #[test]
     fn a_links_utilization_is_its_busier_direction_over_its_speed() {
-        let sample = |signal, value| Sample {
-            signal: Signal::Link("eth0".into(), signal),
-            start_ns: 0,
-            end_ns: 2 * SECOND_NS,
-            value,
-        };
+        let on_link = |signal| Signal::Link("eth0".into(), signal);
+        let end_ns = 2 * SECOND_NS;
+        let sample = |signal, value| Sample { signal: on_link(signal), start_ns: 0, end_ns, value };
         let samples = vec![
             sample(LinkSignal::RxBytes, 20_000_000_000),
             sample(LinkSignal::TxBytes, 1000),

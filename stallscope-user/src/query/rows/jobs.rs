@@ -5,16 +5,14 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::time::{Breakdown, Caching};
-use crate::{
-    diagnose::{Advice, Cause, Episode, Judged, Judgement, Phase, PhaseKind, Remedy},
-    model::{Access, GpuSignal, OwnerId, SECOND_NS, Source, timestamp},
-    query::{
-        figures::{rounded, seconds},
-        text::as_text,
-        verdict::Verdict,
-    },
-    store::{Holding, Identity, Job, Store, Subject, Totals},
+use crate::diagnose::{Advice, Cause, Episode, Judged, Judgement, Phase, PhaseKind, Remedy};
+use crate::model::{Access, GpuSignal, OwnerId, SECOND_NS, Source, timestamp};
+use crate::query::{
+    figures::{rounded, seconds},
+    text::as_text,
+    verdict::Verdict,
 };
+use crate::store::{Holding, Identity, Job, Store, Subject, Totals};
 
 /// A verdict on a recent time range looks back at least this far, to have enough to go on.
 pub const JUDGED_NS: u64 = 5 * SECOND_NS;
@@ -46,6 +44,10 @@ impl JobRow {
     pub fn gpu_count(&self) -> usize {
         let gpus = self.ranks.iter().flat_map(|rank| rank.gpus.iter().map(|gpu| (&rank.host, gpu)));
         BTreeSet::from_iter(gpus).len()
+    }
+
+    pub fn longest_phases(&self, most: usize) -> (Vec<&PhaseRow>, usize) {
+        largest(self.phases.iter().collect(), most, |phase| phase.duration_s)
     }
 }
 
@@ -98,10 +100,21 @@ fn pids<'a>(ranks: impl IntoIterator<Item = &'a OwnerId>) -> Vec<u32> {
     ranks.into_iter().filter_map(|rank| rank.pid()).collect()
 }
 
-impl EpisodeRow {
-    pub fn idle_s(&self) -> f64 {
-        self.duration_s * self.gpu_idle
-    }
+/// The `most` of `rows` that are largest by `size`, in their own order, and how many are left out.
+fn largest<T>(rows: Vec<T>, most: usize, size: impl Fn(&T) -> f64) -> (Vec<T>, usize) {
+    let mut rows = Vec::from_iter(rows.into_iter().enumerate());
+    rows.sort_by(|(_, one), (_, other)| size(other).total_cmp(&size(one)));
+    let left_out = rows.drain(most.min(rows.len())..).count();
+    rows.sort_by_key(|(index, _)| *index);
+    (rows.into_iter().map(|(_, row)| row).collect(), left_out)
+}
+
+/// Those in which the GPU idled longest, in order of time, and how many are left out.
+pub fn costliest_episodes(jobs: &[JobRow], most: usize) -> (Vec<(&JobRow, &EpisodeRow)>, usize) {
+    let all = jobs.iter().flat_map(|job| job.episodes.iter().map(move |episode| (job, episode)));
+    let mut all = Vec::from_iter(all);
+    all.sort_by(|(_, one), (_, other)| one.offset_s.total_cmp(&other.offset_s));
+    largest(all, most, |(_, episode)| episode.duration_s * episode.gpu_idle)
 }
 
 #[derive(Serialize)]

@@ -3,13 +3,11 @@
 use serde::Serialize;
 
 use super::{health::Health, jobs::RankRow, owners::OtherRow};
-use crate::{
-    diagnose::Pattern,
-    query::{
-        figures::Percentiles,
-        text::as_text,
-        verdict::{Verdict, worst_first},
-    },
+use crate::diagnose::Pattern;
+use crate::query::{
+    figures::Percentiles,
+    text::as_text,
+    verdict::{Verdict, worst_first},
 };
 
 #[derive(Serialize)]

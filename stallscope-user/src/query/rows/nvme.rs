@@ -4,14 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::{
-    model::{Device, DeviceId, DeviceKind, Histogram, NvmeFacts, Op, Signal, TargetStats},
-    query::{
-        codes,
-        figures::{Percentiles, microseconds, rounded, share},
-    },
-    store::{Store, Subject, Totals},
+use crate::model::{Device, DeviceId, DeviceKind, Histogram, NvmeFacts, Op, Signal, TargetStats};
+use crate::query::{
+    codes,
+    figures::{Percentiles, microseconds, rounded, share},
 };
+use crate::store::{Store, Subject, Totals};
 
 /// A path stands out if it takes twice as long as a sibling, and this much longer.
 const SLOW_PATH_MARGIN_NS: u64 = 50_000;

@@ -8,11 +8,9 @@ use super::{
     time::{Caching, ProcessTime},
     waits::Waits,
 };
-use crate::{
-    model::{KernelWork, OwnerId, Source, timestamp},
-    query::figures::Operations,
-    store::{AttributionKind, Identity, Store, Subject, Totals},
-};
+use crate::model::{KernelWork, OwnerId, Source, timestamp};
+use crate::query::figures::Operations;
+use crate::store::{AttributionKind, Identity, Store, Subject, Totals};
 
 #[derive(Serialize)]
 pub struct ProcessRow {

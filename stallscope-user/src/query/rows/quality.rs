@@ -4,11 +4,9 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use crate::{
-    model::{Counts, Op, OwnerId, PendingIo, Source, Stage},
-    query::figures::seconds,
-    store::{Scope, Store, Subject, Totals},
-};
+use crate::model::{Counts, Op, OwnerId, PendingIo, Source, Stage};
+use crate::query::figures::seconds;
+use crate::store::{Scope, Store, Subject, Totals};
 
 #[derive(Serialize)]
 pub struct Quality {

@@ -2,14 +2,12 @@
 
 use serde::Serialize;
 
-use crate::{
-    model::{Cell, DeviceKind, Op, SlowIo, timestamp},
-    query::{
-        codes,
-        figures::{microseconds, seconds},
-    },
-    store::{SLOWEST_KEPT, Store, Totals},
+use crate::model::{Cell, DeviceKind, Op, SlowIo, timestamp};
+use crate::query::{
+    codes,
+    figures::{microseconds, seconds},
 };
+use crate::store::{SLOWEST_KEPT, Store, Totals};
 
 #[derive(Serialize)]
 pub struct SlowRow {

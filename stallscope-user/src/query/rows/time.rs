@@ -2,11 +2,9 @@
 
 use serde::Serialize;
 
-use crate::{
-    diagnose::{RankTime, Spent},
-    model::{Access, Activity, WaitCell, WaitStats, WaitTarget},
-    query::figures::{rounded, seconds},
-};
+use crate::diagnose::{RankTime, Spent};
+use crate::model::{Access, Activity, WaitCell, WaitStats, WaitTarget};
+use crate::query::figures::{rounded, seconds};
 
 /// Summed over a process's threads.
 #[derive(Serialize)]
@@ -120,11 +118,7 @@ impl Caching {
             && uncounted * READ_AHEAD_BYTES <= asked_bytes / 20
             && fetched_bytes >= 2048 * remote_reads;
         let amplification = is_known.then(|| fetched_bytes as f64 / asked_bytes as f64);
-        Self {
-            asked_bytes,
-            fetched_bytes,
-            cached: amplification.map(|fetched| rounded((1.0 - fetched).max(0.0))),
-            amplification: amplification.map(rounded),
-        }
+        let cached = amplification.map(|fetched| rounded((1.0 - fetched).max(0.0)));
+        Self { asked_bytes, fetched_bytes, cached, amplification: amplification.map(rounded) }
     }
 }

@@ -4,11 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::{
-    model::{Access, FileCost, RpcStats, WaitStats, WaitTarget},
-    query::figures::{Percentiles, rounded, seconds, share},
-    store::{Store, Subject, Totals},
-};
+use crate::model::{Access, FileCost, RpcStats, WaitStats, WaitTarget};
+use crate::query::figures::{Percentiles, rounded, seconds, share};
+use crate::store::{Store, Subject, Totals};
 
 pub const FILES_LISTED: usize = 20;
 

@@ -5,13 +5,11 @@ use std::io::{self, Write};
 use askama::Template;
 
 use super::assets::STYLE;
-use crate::{
-    query::{Comparison, Estimate, Pair, Point, Sweep},
-    render::{
-        comparison::{UNCERTAINTY, differences, runs, saving},
-        table::Table,
-        units,
-    },
+use crate::query::{Comparison, Estimate, Pair, Point, Sweep};
+use crate::render::{
+    comparison::{UNCERTAINTY, differences, runs, saving},
+    table::Table,
+    units,
 };
 
 /// The plotted area, in the units of the template's `viewBox`.

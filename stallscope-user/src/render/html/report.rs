@@ -8,14 +8,12 @@ use super::{
     assets::{SCRIPT, STYLE},
     charts::{self, Charts},
 };
-use crate::{
-    model::Op,
-    query::{Breakdown, Cause, EpisodeRow, JobRow, Summary, Verdict},
-    render::{
-        sections::{self, Section, Topic},
-        units::{self, percent, printable},
-        words::headline,
-    },
+use crate::model::Op;
+use crate::query::{Breakdown, Cause, EpisodeRow, JobRow, Summary, Verdict, costliest_episodes};
+use crate::render::{
+    sections::{self, Section, Topic},
+    units::{self, percent, printable},
+    words::headline,
 };
 
 const EPISODES_LISTED: usize = 15;
@@ -52,17 +50,9 @@ struct Page<'a> {
 pub fn write_report(
     output: &mut dyn Write,
     summary: &Summary,
-
     charts: &[Charts],
 ) -> io::Result<()> {
-    let mut episodes = Vec::new();
-    for job in &summary.jobs {
-        episodes.extend(job.episodes.iter().map(|episode| (job, episode)));
-    }
-    let more_episodes = episodes.len().saturating_sub(EPISODES_LISTED);
-    episodes.sort_by(|(_, one), (_, other)| other.idle_s().total_cmp(&one.idle_s()));
-    episodes.truncate(EPISODES_LISTED);
-    episodes.sort_by(|(_, one), (_, other)| one.offset_s.total_cmp(&other.offset_s));
+    let (episodes, more_episodes) = costliest_episodes(&summary.jobs, EPISODES_LISTED);
     let mut jobs = summary.jobs_worst_first();
     jobs.truncate(JOBS_LISTED);
     let page = Page {

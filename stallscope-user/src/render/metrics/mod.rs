@@ -12,10 +12,8 @@ use self::{
     registry::{Labels, Registry},
 };
 use super::units;
-use crate::{
-    model::{DeviceId, DeviceKind, Interval, OwnerId, SECOND_NS, Usage, WaitTarget},
-    query::{SETTLED_AFTER_NS, StalledGpu, Trace, WaitKind, gpu_seconds, submitted_io},
-};
+use crate::model::{DeviceId, DeviceKind, Interval, OwnerId, SECOND_NS, Usage, WaitTarget};
+use crate::query::{SETTLED_AFTER_NS, StalledGpu, Trace, WaitKind, gpu_seconds, submitted_io};
 
 /// Long enough for the loader's and the trainer's times to even out.
 const SHORTEST_JUDGED_NS: u64 = 2 * SECOND_NS;

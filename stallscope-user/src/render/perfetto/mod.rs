@@ -10,10 +10,8 @@ use std::{
 
 use self::proto::{Annotation, Counter, Descriptor, EventKind, Packet, TrackEvent};
 use super::units;
-use crate::{
-    model::{DeviceId, Interval, Op, OwnerId, SlowIo, timestamp},
-    query::{Subject, Trace, codes},
-};
+use crate::model::{DeviceId, Interval, Op, OwnerId, SlowIo, timestamp};
+use crate::query::{Subject, Trace, codes};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Group {
@@ -36,12 +34,8 @@ pub struct Exporter<W> {
 
 impl<W: Write> Exporter<W> {
     pub fn new(output: W) -> Self {
-        Self {
-            output,
-            ids: BTreeMap::new(),
-            track_ends_ns: BTreeMap::new(),
-            rates: BTreeSet::new(),
-        }
+        let (ids, track_ends_ns, rates) = Default::default();
+        Self { output, ids, track_ends_ns, rates }
     }
 
     /// `trace` has absorbed `interval`.

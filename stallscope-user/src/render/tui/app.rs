@@ -7,14 +7,9 @@ use std::{
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::{
-    rows::{Group, RowId},
-    theme::Theme,
-};
-use crate::{
-    model::{Interval, Op},
-    query::{History, Sort, Subject, Time},
-};
+use super::theme::Theme;
+use crate::model::{Interval, Op};
+use crate::query::{History, Sort, Subject, Time};
 
 const SCROLL_COLUMNS: u64 = 8;
 const MAX_ZOOM: u64 = 64;
@@ -82,6 +77,23 @@ pub struct App {
     pub list: List,
     /// None in a live trace.
     pub position: Option<Position>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Group {
+    Gpu(u32),
+    /// Attributed to several GPUs.
+    Gpus,
+    NoGpu,
+    Neighbours,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RowId {
+    Heading(Group),
+    One(Subject),
+    /// The processes of a group that have no row of their own.
+    Rest(Group),
 }
 
 /// The overview's rows as last drawn. The cursor follows a row, wherever that moves.

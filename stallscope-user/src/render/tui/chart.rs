@@ -9,12 +9,10 @@ use super::{
     theme::Theme,
     view::{Grid, View, most},
 };
-use crate::{
-    query::{Subject, Viewport},
-    render::{
-        heatmap::{self, LatencyAxis, SHADES},
-        units,
-    },
+use crate::query::{Subject, Viewport};
+use crate::render::{
+    heatmap::{self, LatencyAxis, SHADES},
+    units,
 };
 
 /// The width of a latency label and its tick.

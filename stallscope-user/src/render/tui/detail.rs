@@ -12,17 +12,15 @@ use super::{
     rows::owner_label,
     view::View,
 };
-use crate::{
-    model::{Device, SlowIo},
-    query::{
-        AttributionKind, DeviceRow, OpFigures, Subject, SubjectDetail, Summary, Time, Trace, codes,
-    },
-    render::{
-        fabric,
-        table::Table,
-        units::{self, list, or_dash},
-        waits,
-    },
+use crate::model::{Device, SlowIo};
+use crate::query::{
+    AttributionKind, DeviceRow, OpFigures, Subject, SubjectDetail, Summary, Time, Trace, codes,
+};
+use crate::render::{
+    fabric,
+    table::Table,
+    units::{self, list, or_dash},
+    waits,
 };
 
 const DEVICES_LISTED: usize = 4;

@@ -15,11 +15,9 @@ use super::{
     detail, node, overview,
     view::View,
 };
-use crate::{
-    model::{SECOND_NS, timestamp},
-    query::{JUDGED_NS, Summary, Text, Trace},
-    render::{fabric, units, words::headline},
-};
+use crate::model::{SECOND_NS, timestamp};
+use crate::query::{JUDGED_NS, Summary, Text, Trace};
+use crate::render::{fabric, units, words::headline};
 
 pub const SMALLEST: (u16, u16) = (60, 16);
 /// From this height on, there is room for more than the verdict.

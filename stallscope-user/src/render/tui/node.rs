@@ -7,11 +7,9 @@ use super::{
     overview::halves,
     view::View,
 };
-use crate::{
-    model::{LinkSignal, Signal},
-    query::{SignalSeries, Subject, Summary},
-    render::{fabric, units},
-};
+use crate::model::{LinkSignal, Signal};
+use crate::query::{SignalSeries, Subject, Summary};
+use crate::render::{fabric, units};
 
 /// A signal's track. It is full at `full`, or else at the highest value on screen.
 struct Track {
@@ -24,7 +22,7 @@ struct Track {
 fn tracks(view: &View) -> Vec<Track> {
     let share: fn(f64) -> String = |ns_per_second| units::percent(Some(ns_per_second / 1e9));
     let per_second: fn(f64) -> String = |rate| units::count(rate) + "/s";
-    let track = |SignalSeries { signal, values, has_risen, megabits_per_s }| {
+    let track = |SignalSeries { signal, values, has_risen, capacity_bytes_per_s: capacity }| {
         let (label, full, format): (String, _, fn(f64) -> String) = match signal {
             Signal::InterruptNs => ("CPU in interrupts".into(), Some(1e9), share),
             Signal::SoftirqNs => ("CPU in softirqs".into(), Some(1e9), share),
@@ -36,12 +34,10 @@ fn tracks(view: &View) -> Vec<Track> {
             }
             _ if !has_risen => return None,
             Signal::Link(name, direction @ (LinkSignal::RxBytes | LinkSignal::TxBytes)) => {
-                let megabits = megabits_per_s.map(|megabits| megabits as f64);
-                let speed = megabits
-                    .map_or(String::new(), |megabits| format!(", of {}Gb/s", megabits / 1000.0));
+                let speed =
+                    capacity.map_or(String::new(), |rate| format!(", of {}Gb/s", rate / 125e6));
                 let way = if *direction == LinkSignal::RxBytes { "in" } else { "out" };
-                let full = megabits.map(|megabits| megabits * 125_000.0);
-                (format!("{name} {way}{speed}"), full, |rate| units::rate(rate as u64))
+                (format!("{name} {way}{speed}"), capacity, |rate| units::rate(rate as u64))
             }
             Signal::Link(name, LinkSignal::Drops) => (format!("{name} drops"), None, per_second),
             Signal::Link(name, LinkSignal::Errors) => (format!("{name} errors"), None, per_second),

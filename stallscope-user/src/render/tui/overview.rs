@@ -15,12 +15,10 @@ use super::{
     theme::Theme,
     view::{Grid, View, most},
 };
-use crate::{
-    query::{RECENT_NS, Sort, Subject},
-    render::{
-        heatmap::LatencyAxis,
-        units::{self, list, or_dash},
-    },
+use crate::query::{RECENT_NS, Sort, Subject};
+use crate::render::{
+    heatmap::LatencyAxis,
+    units::{self, list, or_dash},
 };
 
 /// The large heatmap needs this many lines, its GPU track and time axis included.

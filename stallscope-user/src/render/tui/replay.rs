@@ -15,10 +15,8 @@ use super::{
     terminal::{KEY_WAIT, Screen},
     theme::Theme,
 };
-use crate::{
-    model::{GpuSignal, Interval, SECOND_NS},
-    query::{History, JUDGED_NS, SETTLED_AFTER_NS, Trace},
-};
+use crate::model::{GpuSignal, Interval, SECOND_NS};
+use crate::query::{History, JUDGED_NS, SETTLED_AFTER_NS, Trace};
 
 const HELD_BYTES: usize = 256 << 20;
 /// For the verdict to learn which threads are the loader.
@@ -219,15 +217,8 @@ impl<R: Seek> Player<R> {
             self.trace.absorb(&interval);
             interval.gpu_samples.retain(|sample| sample.signal == GpuSignal::Utilization);
             let Interval { start_ns, end_ns, counts, gpu_samples, samples, notes, .. } = interval;
-            let drawn = Interval {
-                start_ns,
-                end_ns,
-                counts,
-                gpu_samples,
-                samples,
-                notes,
-                ..Interval::default()
-            };
+            let span = Interval { start_ns, end_ns, ..Interval::default() };
+            let drawn = Interval { counts, gpu_samples, samples, notes, ..span };
             match &mut column {
                 Some(column) => column.merge(drawn),
                 None => column = Some(drawn),

@@ -5,29 +5,13 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use super::view::View;
-use crate::{
-    model::{Device, DeviceId, OwnerId},
-    query::{AttributionKind, Sort, Subject},
-    render::units::{list, plural},
+use super::{
+    app::{Group, RowId},
+    view::View,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Group {
-    Gpu(u32),
-    /// Attributed to several GPUs.
-    Gpus,
-    NoGpu,
-    Neighbours,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum RowId {
-    Heading(Group),
-    One(Subject),
-    /// The processes of a group that have no row of their own.
-    Rest(Group),
-}
+use crate::model::{Device, DeviceId, OwnerId};
+use crate::query::{AttributionKind, Sort, Subject};
+use crate::render::units::{list, plural};
 
 pub struct Row {
     pub id: RowId,

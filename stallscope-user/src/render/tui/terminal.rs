@@ -99,10 +99,9 @@ mod tests {
             panic!("on purpose");
         }
         let test = env::current_exe().unwrap();
-        let session = format!(
-            "stty rows 24 cols 80; '{}' --nocapture a_panic_restores; stty -a",
-            test.display()
-        );
+        let test = test.display();
+        let session =
+            format!("stty rows 24 cols 80; '{test}' --nocapture a_panic_restores; stty -a");
         let output = Command::new("script")
             .args(["-qc", &session, "/dev/null"])
             .env("PANIC_ON_SCREEN", "1")

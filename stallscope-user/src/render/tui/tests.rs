@@ -6,11 +6,9 @@ use proptest::{collection::vec, prelude::*, sample::select};
 use ratatui::{buffer::Buffer, layout::Rect, style::Color};
 
 use super::{app::App, theme::Theme, *};
-use crate::{
-    model::Interval,
-    query::Trace,
-    testing::{DISK, INTERVAL_NS, Scene, seeded},
-};
+use crate::model::Interval;
+use crate::query::Trace;
+use crate::testing::{DISK, INTERVAL_NS, Scene, seeded};
 
 /// The screen after each key has been pressed on the screen before it.
 fn screen(

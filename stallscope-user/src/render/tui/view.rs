@@ -3,10 +3,8 @@
 use std::ops::Deref;
 
 use super::app::App;
-use crate::{
-    query::{Series, Subject, Trace, Viewport},
-    render::heatmap::LatencyAxis,
-};
+use crate::query::{Series, Subject, Trace, Viewport};
+use crate::render::heatmap::LatencyAxis;
 
 /// Counts by column, then by band from the bottom.
 pub type Grid = Vec<Vec<f64>>;

@@ -3,11 +3,9 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::pattern::read_times;
-use crate::{
-    model::{CpuPool, some_of},
-    query::{Measured, Remedy},
-    render::units::{self, bytes, percent, plural, time_ns},
-};
+use crate::model::{CpuPool, some_of};
+use crate::query::{Measured, Remedy};
+use crate::render::units::{self, bytes, percent, plural, time_ns};
 
 impl Display for Remedy {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {

@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::{
-    query::{Cause, Caveat, Estimate, Finding, Knee, Reason, RunCaveat, SpeedChange, StallRole},
-    render::units::{self, list, percent, plural},
+use crate::query::{
+    Cause, Caveat, Estimate, Finding, Knee, Reason, RunCaveat, SpeedChange, StallRole,
 };
+use crate::render::units::{self, list, percent, plural};
 
 impl Display for SpeedChange {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {

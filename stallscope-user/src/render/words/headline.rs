@@ -1,10 +1,8 @@
 //! The opening lines and the warnings of a summary, in the live view and the text alike.
 
-use crate::{
-    model::{KernelWork, Op},
-    query::{BlockedRow, HungRow, LatencyOf, Summary},
-    render::units::{self, plural},
-};
+use crate::model::{KernelWork, Op};
+use crate::query::{BlockedRow, HungRow, LatencyOf, Summary};
+use crate::render::units::{self, plural};
 
 /// What was traced, where, and for how long.
 pub fn subject(summary: &Summary) -> String {

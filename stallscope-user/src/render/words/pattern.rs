@@ -2,11 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::{
-    model::some_of,
-    query::{Pattern, Suspect, Waiting},
-    render::units::{self, or_dash, percent},
-};
+use crate::model::some_of;
+use crate::query::{Pattern, Suspect, Waiting};
+use crate::render::units::{self, or_dash, percent};
 
 fn time(us: Option<f64>) -> String {
     or_dash(us, |us| units::time_us(us as u64))

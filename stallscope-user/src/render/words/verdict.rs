@@ -2,11 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::{
-    model::some_of,
-    query::{Breakdown, Cause, Doubt, Observation, Verdict, WaitKind},
-    render::units::{percent, plural},
-};
+use crate::model::some_of;
+use crate::query::{Breakdown, Cause, Doubt, Observation, Verdict, WaitKind};
+use crate::render::units::{percent, plural};
 
 fn with_range(stall: Option<f64>, range: Option<[f64; 2]>) -> String {
     let [low, high] = range.unwrap_or_default().map(|share| (100.0 * share).round());

@@ -12,14 +12,12 @@ use super::{
     examples::{self, Longest, Sampler},
     sequential::Streams,
 };
-use crate::{
-    model::{
-        Cell, DeviceId, Histogram, Interval, IoStats, Layers, Op, SECOND_NS, ServedBy, SlowIo,
-    },
-    source::{
-        clock::Clock,
-        tally::{Runs, Tally},
-    },
+use crate::model::{
+    Cell, DeviceId, Histogram, Interval, IoStats, Layers, Op, SECOND_NS, ServedBy, SlowIo,
+};
+use crate::source::{
+    clock::Clock,
+    tally::{Runs, Tally},
 };
 
 /// How long a cell remembers where its I/O ended, for a reader that is slow but sequential.
@@ -198,12 +196,8 @@ fn example(record: &BlockRecord, clock: Clock) -> SlowIo {
     let BlockRecord { latency_ns, device, sector, bytes, status, queue, retries, .. } = *record;
     let ended_ns = clock.since_start(record.ended_ns);
     let device_ns = (record.flags & TIMED != 0).then(|| record.layers_ns()[2]);
-    let served_by = ServedBy {
-        device: record.request_device,
-        queue,
-        retries,
-        nvme_status: record.nvme_status(),
-    };
+    let nvme_status = record.nvme_status();
+    let served_by = ServedBy { device: record.request_device, queue, retries, nvme_status };
     let request = (served_by.device != DeviceId::NONE).then_some(served_by);
     SlowIo { ended_ns, latency_ns, device_ns, device, sector, bytes, status, request }
 }

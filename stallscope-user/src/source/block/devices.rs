@@ -7,12 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{
-    model::{Device, DeviceId, DeviceKind, NvmeFacts, QueueSettings, controller_named},
-    source::{
-        error::Error,
-        sysfs::{attribute, children, file_name, number},
-    },
+use crate::model::{Device, DeviceId, DeviceKind, NvmeFacts, QueueSettings, controller_named};
+use crate::source::{
+    error::Error,
+    sysfs::{attribute, children, file_name, number},
 };
 
 const ALL_DEVICES: &str = "/sys/class/block";

@@ -6,10 +6,8 @@ use stallscope_common::{
     entry_flags::{EARLY, HOLDS_REQUEST, NESTED, PART, REQUEST, TARGET, THROTTLED},
 };
 
-use crate::{
-    model::{InFlight, PendingIo, SECOND_NS, Stage},
-    source::{bpf::mapped::Mapped, clock::Clock},
-};
+use crate::model::{InFlight, PendingIo, SECOND_NS, Stage};
+use crate::source::{bpf::mapped::Mapped, clock::Clock};
 
 const HUNG_AFTER_NS: u64 = SECOND_NS;
 const HUNG_LISTED_PER_DEVICE: u64 = 32;

@@ -4,12 +4,11 @@ use std::{collections::BTreeMap, thread, time::Duration};
 
 /// Each disk with requests in flight: how many, and how many it has ever finished.
 fn busy_disks() -> BTreeMap<String, (u64, u64)> {
-    let busy =
-        procfs::diskstats().unwrap_or_default().into_iter().filter(|disk| disk.in_progress != 0);
-    busy.map(|disk| {
-        (disk.name, (disk.in_progress, disk.reads + disk.writes + disk.discards.unwrap_or(0)))
-    })
-    .collect()
+    let busy = |disk: procfs::DiskStat| {
+        let finished = disk.reads + disk.writes + disk.discards.unwrap_or(0);
+        (disk.in_progress != 0).then_some((disk.name, (disk.in_progress, finished)))
+    };
+    procfs::diskstats().unwrap_or_default().into_iter().filter_map(busy).collect()
 }
 
 /// Takes a second. Returns a note for each disk that finished nothing in it.

@@ -13,7 +13,6 @@ const ALL_RINGS_BYTES: u32 = 16 << 20;
 const ALL_CPU_RINGS_SLOTS: u32 = 1 << 18;
 
 /// All but the number of CPUs are powers of two.
-#[derive(Debug, PartialEq)]
 pub struct Sizes {
     pub cpus: u32,
     pub cpu_ring_slots: u32,
@@ -55,28 +54,13 @@ mod tests {
 
     #[test]
     fn tables_grow_with_the_cpus_and_the_queues_up_to_their_limits() {
-        assert_eq!(
-            Sizes::new(2, 256),
-            Sizes {
-                cpus: 2,
-                cpu_ring_slots: 1 << 15,
-                rings: 1,
-                ring_bytes: 4 << 20,
-                in_flight: 1 << 14,
-                threads: 1 << 13
-            }
-        );
-        assert_eq!(Sizes::new(8, 40_000).in_flight, 1 << 16);
-        assert_eq!(
-            Sizes::new(224, u32::MAX),
-            Sizes {
-                cpus: 224,
-                cpu_ring_slots: 1 << 10,
-                rings: 16,
-                ring_bytes: 1 << 20,
-                in_flight: 1 << 17,
-                threads: 1 << 15
-            }
-        );
+        let [small, large] = [Sizes::new(2, 256), Sizes::new(224, u32::MAX)];
+        let rings =
+            |sizes: &Sizes| [sizes.cpus, sizes.cpu_ring_slots, sizes.rings, sizes.ring_bytes];
+        assert_eq!(rings(&small), [2, 1 << 15, 1, 4 << 20]);
+        assert_eq!(rings(&large), [224, 1 << 10, 16, 1 << 20]);
+        assert_eq!([small.threads, large.threads], [1 << 13, 1 << 15]);
+        let in_flight = [small, Sizes::new(8, 40_000), large].map(|sizes| sizes.in_flight);
+        assert_eq!(in_flight, [1 << 14, 1 << 16, 1 << 17]);
     }
 }

@@ -12,10 +12,8 @@ use super::{
     library,
     report::{Reading, Report},
 };
-use crate::{
-    model::{Gpu, GpuContext, GpuSample, GpuSignal, Interval, OwnerId},
-    source::{clock::Clock, error::Error, process::table::ProcessTable},
-};
+use crate::model::{Gpu, GpuContext, GpuSample, GpuSignal, Interval, OwnerId};
+use crate::source::{clock::Clock, error::Error, process::table::ProcessTable};
 
 /// A driver without persistence mode takes seconds to start.
 const START_PATIENCE: Duration = Duration::from_secs(15);

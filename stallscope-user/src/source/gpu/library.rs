@@ -13,10 +13,8 @@ use super::{
     report::{Reading, Report, explain},
     sampler,
 };
-use crate::{
-    model::{Gpu, Source},
-    source::bpf::needs::check_enabled,
-};
+use crate::model::{Gpu, Source};
+use crate::source::bpf::needs::check_enabled;
 
 const NAME: &str = "libnvidia-ml.so.1";
 

@@ -25,10 +25,8 @@ use super::{
     report::{Reading, Report, explain},
     series::{Series, place},
 };
-use crate::{
-    model::{GpuContext, GpuSample, GpuSignal, OwnerId, SECOND_NS},
-    source::clock::Clock,
-};
+use crate::model::{GpuContext, GpuSample, GpuSignal, OwnerId, SECOND_NS};
+use crate::source::clock::Clock;
 
 /// Shorter than the driver's shortest sampling period, and longer than GPM's.
 const POLL_EVERY: Duration = Duration::from_millis(125);

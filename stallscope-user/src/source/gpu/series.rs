@@ -1,9 +1,7 @@
 //! Places NVML's samples on the requests' clock, and rejects the junk among them.
 
-use crate::{
-    model::{GpuSample, GpuSignal, SECOND_NS},
-    source::clock::Clock,
-};
+use crate::model::{GpuSample, GpuSignal, SECOND_NS};
+use crate::source::clock::Clock;
 
 /// NVML's longest sampling period. A sample says nothing about the time before that.
 const LONGEST_PERIOD_NS: u64 = SECOND_NS;

@@ -8,14 +8,12 @@ use std::{
 
 use procfs::{Current, CurrentSI, IoPressure, KernelStats};
 
-use crate::{
-    model::{Interval, LinkSignal, SECOND_NS, Sample, Signal},
-    source::{
-        block::devices,
-        clock::Clock,
-        nvme::round_trips::source_address,
-        sysfs::{attribute, children, file_name, number},
-    },
+use crate::model::{Interval, LinkSignal, SECOND_NS, Sample, Signal};
+use crate::source::{
+    block::devices,
+    clock::Clock,
+    nvme::round_trips::source_address,
+    sysfs::{attribute, children, file_name, number},
 };
 
 /// Reading a link's speed takes a lock that every change to the network needs.

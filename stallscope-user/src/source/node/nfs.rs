@@ -4,10 +4,8 @@ use std::{collections::BTreeMap, path::Path};
 
 use procfs::process::{MountInfos, MountStats};
 
-use crate::{
-    model::{FilesystemId, Interval, RpcStats},
-    source::{sched::mounts, sysfs::of_process},
-};
+use crate::model::{FilesystemId, Interval, RpcStats};
+use crate::source::{sched::mounts, sysfs::of_process};
 
 type Counters = BTreeMap<(FilesystemId, String), RpcStats>;
 

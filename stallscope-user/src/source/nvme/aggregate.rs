@@ -9,12 +9,10 @@ use stallscope_common::{
     status,
 };
 
-use crate::{
-    model::{
-        DeviceId, Event, EventKind, Failure, Histogram, Interval, Op, TargetCell, TargetStats,
-    },
-    source::tally::Tally,
+use crate::model::{
+    DeviceId, Event, EventKind, Failure, Histogram, Interval, Op, TargetCell, TargetStats,
 };
+use crate::source::tally::Tally;
 
 /// A controller that floods the host with events must not flood the report.
 const EVENTS_PER_INTERVAL: usize = 64;

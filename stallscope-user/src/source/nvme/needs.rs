@@ -2,12 +2,10 @@
 
 use stallscope_common::{NvmeHostLayout, NvmeTargetLayout};
 
-use crate::{
-    model::Source,
-    source::bpf::{
-        btf::Btf,
-        needs::{Needs, Probe},
-    },
+use crate::model::Source;
+use crate::source::bpf::{
+    btf::Btf,
+    needs::{Needs, Probe},
 };
 
 pub const NVME: Needs = Needs {

@@ -4,15 +4,13 @@
 use std::collections::{BTreeMap, btree_map::Entry};
 
 use super::round_trips;
-use crate::{
-    model::{
-        Device, DeviceId, DeviceKind, Event, EventKind, Interval, NvmeFacts, SECOND_NS, Signal,
-    },
-    source::{
-        block::devices,
-        clock::Clock,
-        sysfs::{attribute, children, file_name, number},
-    },
+use crate::model::{
+    Device, DeviceId, DeviceKind, Event, EventKind, Interval, NvmeFacts, SECOND_NS, Signal,
+};
+use crate::source::{
+    block::devices,
+    clock::Clock,
+    sysfs::{attribute, children, file_name, number},
 };
 
 const REMOVED: &str = "removed";

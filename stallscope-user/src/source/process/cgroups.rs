@@ -15,12 +15,10 @@ use procfs::{
 use stallscope_common::CgroupKey;
 use walkdir::{DirEntryExt, WalkDir};
 
-use crate::{
-    model::{CpuPool, Workload},
-    source::{
-        error::Error,
-        sysfs::{attribute, number, of_process},
-    },
+use crate::model::{CpuPool, Workload};
+use crate::source::{
+    error::Error,
+    sysfs::{attribute, number, of_process},
 };
 
 const RESCAN_AFTER: Duration = Duration::from_secs(1);

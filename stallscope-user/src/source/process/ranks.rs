@@ -9,10 +9,8 @@ use std::{
 
 use procfs::{ProcessCGroups, process::Process};
 
-use crate::{
-    model::{Interval, OwnerId, Workload},
-    source::sysfs::of_process,
-};
+use crate::model::{Interval, OwnerId, Workload};
+use crate::source::sysfs::of_process;
 
 /// Nothing else of an environment is kept.
 const LAUNCHERS: [[&str; 2]; 3] = [

@@ -8,10 +8,8 @@ use stallscope_common::{
     process_flags::{EXITED, IN_CGROUP},
 };
 
-use crate::{
-    model::{Owner, OwnerId, ProcessFacts, SECOND_NS},
-    source::{bpf::c_text, clock::Clock},
-};
+use crate::model::{Owner, OwnerId, ProcessFacts, SECOND_NS};
+use crate::source::{bpf::c_text, clock::Clock};
 
 /// Read-ahead and asynchronous I/O can end after their process has.
 const KEPT_AFTER_EXIT_NS: u64 = 5 * SECOND_NS;

@@ -9,12 +9,10 @@ use std::{
 use serde::Deserialize;
 
 use super::cgroups::Cgroups;
-use crate::{
-    model::{Interval, SECOND_NS, Selectors, Workload, some_of},
-    source::{
-        error::Error,
-        sysfs::{children, file_name},
-    },
+use crate::model::{Interval, SECOND_NS, Selectors, Workload, some_of};
+use crate::source::{
+    error::Error,
+    sysfs::{children, file_name},
 };
 
 /// Each pod has a directory `NAMESPACE_NAME_UID` here, whatever the runtime.

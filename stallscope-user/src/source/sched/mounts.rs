@@ -5,10 +5,8 @@ use std::{collections::BTreeSet, path::Path};
 use procfs::process::{MountInfo, MountInfos};
 use rustc_hash::FxHashMap;
 
-use crate::{
-    model::{FilePath, FilesystemId, Interval, Mount, OwnerId},
-    source::{block::devices, sysfs::of_process},
-};
+use crate::model::{FilePath, FilesystemId, Interval, Mount, OwnerId};
+use crate::source::{block::devices, sysfs::of_process};
 
 const VIEWS_KEPT: usize = 8192;
 

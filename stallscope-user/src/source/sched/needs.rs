@@ -2,12 +2,10 @@
 
 use stallscope_common::Layout;
 
-use crate::{
-    model::Source,
-    source::bpf::{
-        btf::Btf,
-        needs::{Needs, Probe},
-    },
+use crate::model::Source;
+use crate::source::bpf::{
+    btf::Btf,
+    needs::{Needs, Probe},
 };
 
 pub const LIST_THREADS: &str = "existing_threads";

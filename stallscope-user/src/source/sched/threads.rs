@@ -9,10 +9,8 @@ use rustc_hash::FxHashMap;
 use rustix::time::ClockId;
 use stallscope_common::{Access, State, Thread, Wait};
 
-use crate::{
-    model::{Activity, OwnerId, SECOND_NS, ThreadId},
-    source::{bpf::mapped::Mapped, clock::read_ns},
-};
+use crate::model::{Activity, OwnerId, SECOND_NS, ThreadId};
+use crate::source::{bpf::mapped::Mapped, clock::read_ns};
 
 const BLOCKED_AFTER_NS: u64 = SECOND_NS;
 

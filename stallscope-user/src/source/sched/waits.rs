@@ -9,13 +9,11 @@ use super::{
     names::{Named, Names},
     threads::LongWait,
 };
-use crate::{
-    model::{
-        Blocked, FileCost, FileKey, FilePath, Files, Histogram, Interval, OwnerId, SECOND_NS,
-        WaitCell, WaitStats, WaitTarget, trim_files,
-    },
-    source::tally::Tally,
+use crate::model::{
+    Blocked, FileCost, FileKey, FilePath, Files, Histogram, Interval, OwnerId, SECOND_NS, WaitCell,
+    WaitStats, WaitTarget, trim_files,
 };
+use crate::source::tally::Tally;
 
 const FILES_PER_INTERVAL: usize = 256;
 /// Past this many in one interval, the files so far are ranked, to bound their memory.
