@@ -26,7 +26,7 @@ const PYTHON_PACKAGES: [&str; 5] = [
 const REAL_GPU_TEST: &str = "pytorch::real_gpu";
 /// The parts of the `kernel` suite that run a real framework or scheduler.
 const LONG_MODULES: [&str; 2] = ["pytorch::", "kubernetes::"];
-/// The parts of the `kernel` suite that every guest runs too.
+/// The parts of the `kernel` suite that each guest runs too, with `--long` or `--kernel`.
 const ON_EVERY_KERNEL: &str = "attribution:: waits::";
 
 #[derive(Args)]
@@ -201,10 +201,13 @@ fn guest_script(sh: &Shell, options: &Options) -> Result<String> {
             workspace::suite(sh, suite)?.display()
         ))
     };
+    let mut suites = vec![run("guest", "")?];
+    if options.long || options.kernel.is_some() || !names.is_empty() {
+        suites.push(run("kernel", ON_EVERY_KERNEL)?);
+    }
+    let (prometheus, suites) = (tools::prometheus(sh)?, suites.join("; "));
     Ok(format!(
-        "export PROMETHEUS_BIN='{}'; failed=0; {}; {}; exit $failed",
-        tools::prometheus(sh)?.display(),
-        run("kernel", ON_EVERY_KERNEL)?,
-        run("guest", "")?
+        "export PROMETHEUS_BIN='{}'; failed=0; {suites}; exit $failed",
+        prometheus.display()
     ))
 }

@@ -6,11 +6,7 @@ use procfs::{Current, IoPressure, process::MountInfos};
 
 use super::{
     block::devices,
-    bpf::{
-        btf::Btf,
-        needs::{DISABLE_VARIABLE, Needs, Probe},
-        preflight,
-    },
+    bpf::{btf::Btf, needs::Needs, preflight},
     error::Error,
     gpu::library,
     nvme::drivers::Driver,
@@ -19,7 +15,7 @@ use super::{
     sources::{KERNEL_SOURCES, SourcesOff},
     sysfs::{self, host_and_kernel},
 };
-use crate::model::{Check, CheckStatus, DeviceId, Examination, Mount, Source};
+use crate::model::{Check, CheckStatus, DeviceId, Examination, Mount};
 
 const NVML_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -93,14 +89,8 @@ fn tracing_checks() -> (Vec<Check>, Option<SourcesOff>) {
 }
 
 fn source_check(needs: &Needs, off: &SourcesOff) -> Check {
-    const FENTRY: &str =
-        "It needs fentry probes: CONFIG_FUNCTION_TRACER, and Linux 6.0 or later on arm64";
     let driver = Driver::ALL.into_iter().find(|driver| driver.needs().source == needs.source);
-    let is_fentry = matches!(needs.probes, [Probe::Function(..)]) && !off.has(Source::Block);
     let finding = match (off.reason(needs.source), driver) {
-        (Some(reason), _) if is_fentry && !reason.starts_with(DISABLE_VARIABLE) => {
-            Err(format!("{reason}. {FENTRY}"))
-        }
         (Some(reason), _) => Err(reason.to_owned()),
         (None, Some(driver)) => driver_finding(driver),
         (None, None) => Ok(format!("the kernel has all that the {} source needs", needs.source)),

@@ -48,6 +48,8 @@ use crate::model::{self, InFlight, Losses, Source};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/stallscope.bpf.o");
 
+const NO_FENTRY: &str = "the kernel refused an fentry probe. That needs CONFIG_FUNCTION_TRACER, and on arm64 Linux 6.0 or later; -v prints the kernel's answer";
+
 /// The attached programs. Dropping this, or the death of the process, removes them.
 pub struct Probes {
     /// Shared with the thread that attaches to modules as they appear.
@@ -86,6 +88,10 @@ impl Probes {
         probes.off.try_each(|needs| match needs.probes {
             // `NvmeProbes` attaches these.
             [Probe::ModuleTracepoint(_), ..] => Ok(()),
+            // The others have attached, so the usual advice about privileges would mislead.
+            all @ [Probe::Function(..)] => {
+                attach_all(&mut ebpf, all, &btf, &aya_btf).map_err(|_| NO_FENTRY.into())
+            }
             all => attach_all(&mut ebpf, all, &btf, &aya_btf).map_err(|error| error.to_string()),
         });
         let both = BLOCK.probes.iter().chain(SCHED.probes);
