@@ -182,9 +182,11 @@ fn an_ordinary_user_with_two_capabilities_traces_roots_job() {
     fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
     fs::copy(stallscope("").get_program(), folder.path().join("stallscope")).unwrap();
     let unprivileged = "setpriv --reuid=65534 --regid=65534 --clear-groups --inh-caps=-all,+bpf,+perfmon --ambient-caps=+bpf,+perfmon --bounding-set=-all,+bpf,+perfmon";
+    // Without --device, the pages of dd that are not in memory would count too.
     let mut tracer = Tracer::spawn(&mut shell(format!(
-        "exec {unprivileged} {}/stallscope trace --format json",
-        folder.path().display()
+        "exec {unprivileged} {}/stallscope trace --format json --device {}",
+        folder.path().display(),
+        disk.name
     )));
     let mut reader = Running::start(&mut shell(format!("exec {}", disk.dd(0, 200))));
     assert!(reader.wait().success());

@@ -41,7 +41,6 @@ def look(browser, path, scheme):
         lambda request: request.url == path.as_uri() or trouble.append(request.url),
     )
     page.goto(path.as_uri())
-    page.screenshot(path=path.with_suffix(f".{scheme}.png"), full_page=True)
     canvases = page.locator("#charts > canvas").all()
     seen = {
         "background": page.evaluate("getComputedStyle(document.body).backgroundColor"),

@@ -24,8 +24,14 @@ const PYTHON_PACKAGES: [&str; 5] = [
     "perfetto==0.59.1",
 ];
 const REAL_GPU_TEST: &str = "pytorch::real_gpu";
-/// The parts of the `kernel` suite that run a real framework or scheduler.
-const LONG_MODULES: [&str; 2] = ["pytorch::", "kubernetes::"];
+/// The tests of the `kernel` suite that run a real framework or scheduler, or that mostly wait.
+const LONG_TESTS: [&str; 5] = [
+    "pytorch::",
+    "kubernetes::",
+    "exports::fio_repeats",
+    "comparing::a_sweep",
+    "agent::nvml_is_released",
+];
 /// The parts of the `kernel` suite that each guest runs too, with `--long` or `--kernel`.
 const ON_EVERY_KERNEL: &str = "attribution:: waits::";
 
@@ -165,7 +171,7 @@ fn host_tools(sh: &Shell, options: &Options) -> Result<Vec<String>> {
 
 fn on_host(sh: &Shell, options: &Options) -> Result<()> {
     let (suite, variables) = (workspace::suite(sh, "kernel")?, host_tools(sh, options)?);
-    let skipped: &[&str] = if options.long { &[REAL_GPU_TEST] } else { &LONG_MODULES };
+    let skipped: &[&str] = if options.long { &[REAL_GPU_TEST] } else { &LONG_TESTS };
     tools::as_root(sh, "env")
         .args(&variables)
         .arg(&suite)
