@@ -29,7 +29,7 @@ impl Terminal {
 
     /// With the lines that have scrolled off it.
     pub fn screen(&self) -> String {
-        self.tmux(&["capture-pane", "-p", "-S", "-100"])
+        self.tmux(&["capture-pane", "-p", "-S", "-"])
     }
 
     #[track_caller]
