@@ -4,7 +4,7 @@ groups:
     rules:
       - alert: GpusStalledOnData
         expr: |
-          sum by (instance, hpc_job, namespace, pod) (rate(stallscope_stall_seconds_total{cause=~"storage|network"}[5m]))
+          sum by (instance, hpc_job, namespace, pod) (rate(stallscope_data_stall_seconds_total[5m]))
             / sum by (instance, hpc_job, namespace, pod) (rate(stallscope_judged_seconds_total[5m])) > 0.2
         for: 10m
         labels:

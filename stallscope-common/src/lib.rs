@@ -15,6 +15,7 @@ mod overflow;
 mod record;
 mod settings;
 mod thread;
+mod wakeup;
 
 pub use cells::HasCells;
 pub use cpu_ring::*;
@@ -25,6 +26,7 @@ pub use overflow::*;
 pub use record::*;
 pub use settings::*;
 pub use thread::*;
+pub use wakeup::*;
 
 #[cfg(feature = "user")]
 mod pod {
@@ -38,6 +40,7 @@ mod pod {
     }
 
     plain_old_data!(CgroupKey, DeviceId, Disk, InFlightEntry, Layout, OwnerId, Process, Settings);
+    plain_old_data!(WakeupControl, WakeupRecord);
     plain_old_data!(NvmeHostLayout, NvmeTargetLayout, TargetController);
     plain_old_data!(
         OverflowKey,

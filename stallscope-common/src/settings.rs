@@ -49,10 +49,12 @@ pub enum Counter {
     LostSwitches,
     /// Processes that did not fit in their map.
     LostProcesses,
+    /// Wake-ups that did not fit in their ring buffer.
+    LostWakeups,
 }
 
 impl Counter {
-    pub const COUNT: u32 = Self::LostProcesses as u32 + 1;
+    pub const COUNT: u32 = Self::LostWakeups as u32 + 1;
 }
 
 /// Byte offsets and flag values of the running kernel, read from its BTF.
@@ -123,6 +125,8 @@ pub struct Layout {
     pub task_exit_state: u32,
     pub task_files: u32,
     pub task_nameidata: u32,
+    pub task_stack: u32,
+    pub task_splice_pipe: u32,
     pub task_iowait: u32,
     pub flag_iowait: u32,
     /// 0 in a kernel without I/O accounting.
@@ -157,12 +161,19 @@ pub struct Layout {
     /// 0 in a kernel without large folios.
     pub folio_pages: u32,
     pub flag_page_head: u32,
+    /// 1 if the kernel has the tracepoint `mm_filemap_fault`.
+    pub traces_faults: u32,
+    pub pipe_head: u32,
+    pub pipe_tail: u32,
+    pub pipe_capacity: u32,
     pub uring_opcode: u32,
     pub uring_file: u32,
 
     pub socket_sk: u32,
     pub sock_family: u32,
     pub sock_protocol: u32,
+    pub sock_backlog: u32,
+    pub sock_address: u32,
     pub sock_peer: u32,
     pub sock_peer_v6: u32,
     pub sock_peer_port: u32,

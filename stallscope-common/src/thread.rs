@@ -13,7 +13,7 @@ pub enum State {
     Device,
     /// Blocked on any other filesystem.
     Filesystem,
-    /// Blocked on a TCP connection that it downloads from.
+    /// Blocked on a TCP connection that it downloads from or uploads to.
     Socket,
     /// In an uninterruptible sleep that no file explains.
     Unknown,
@@ -31,6 +31,11 @@ impl State {
     #[inline(always)]
     pub const fn is_io(code: u8) -> bool {
         code >= Self::Device as u8 && code <= Self::Socket as u8
+    }
+
+    #[inline(always)]
+    pub const fn is_storage(code: u8) -> bool {
+        code == Self::Device as u8 || code == Self::Filesystem as u8
     }
 }
 
@@ -86,6 +91,8 @@ pub mod wait_flags {
     pub const UNDECIDED: u8 = 1;
     /// It began before the thread was watched, so its length is not known.
     pub const EARLIER: u8 = 2;
+    /// It is for a TCP peer, whose key is in `name`.
+    pub const FOR_PEER: u8 = 4;
 }
 
 with_cells! {
@@ -141,15 +148,32 @@ with_cells! {
         pub was_helped: u8,
         /// 1 once it has read from a connection that mostly receives.
         pub downloads: u8,
-        pub reserved: u8,
+        /// 1 if the kernel is about to hold it back for dirtying pages too fast.
+        pub is_dirtying: u8,
         /// Where its libaio ring's completions ended at its last sleep there.
         pub aio_tail: u64,
         pub aio_slept_ns: u64,
-        pub padding: [u64; 2],
+        /// The last page that it added to the page cache.
+        pub paged_folio: u64,
+        /// The inode in which it last dirtied a page.
+        pub dirtied_inode: u64,
+
+        /// Its sleeps since its last `WakeupRecord`, but for those on storage.
+        pub unsent_sleep_ns: u64,
+        /// Its time on storage since that record, and one of those waits.
+        pub unsent_storage_ns: u64,
+        pub drawn_filesystem: u32,
+        pub drawn_state: u8,
+        pub drawn_access: u8,
+        /// 1 if no thread ended the sleep of that record.
+        pub has_timed_out: u8,
+        /// 1 if the next TCP read tells what that sleep was for.
+        pub awaits_peer: u8,
+        pub padding: [u64; 5],
     }
 }
 
-const _: () = assert!(size_of::<Thread>() == 320);
+const _: () = assert!(size_of::<Thread>() == 384);
 
 impl Thread {
     pub const EXITED: u64 = 1 << 32;
@@ -215,8 +239,16 @@ pub enum Call {
     Events,
     Aio,
     Sleep,
-    /// futex, and sending.
+    /// futex.
     Wake,
+    /// Starts with a socket.
+    Send,
+    /// sendfile: to its first descriptor, from its second.
+    SendFile,
+    /// splice and copy_file_range: from the first argument to the third.
+    Copy,
+    /// Writes back, and has no descriptor.
+    Sync,
 }
 
 impl Call {

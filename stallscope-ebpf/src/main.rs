@@ -24,6 +24,7 @@ mod single_bio;
 mod sleeps;
 mod threads;
 mod unseen;
+mod wakeups;
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

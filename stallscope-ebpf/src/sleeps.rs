@@ -3,12 +3,16 @@
 //! Neither its state nor `in_iowait` says: FUSE and libaio sleep like an idle pipe, and io_uring
 //! claims I/O for anything. So this goes by the call and by the file, whatever the filesystem.
 
-use stallscope_common::{Access, Call, State, ThreadCells, Wait, WaitCells, wait_flags::UNDECIDED};
+use stallscope_common::{
+    Access, Call, State, ThreadCells, Wait, WaitCells,
+    wait_flags::{FOR_PEER, UNDECIDED},
+};
 
 use crate::{
     kernel::{File, Inode, Pointer, Registers, Socket, Task, Untyped, file_type, read_user},
     memory::passed_ref,
     names::{name_file, name_peer},
+    settings::layout,
 };
 
 /// Fills in `thread.wait`. `is_current` is 1 if the task's memory can be read.
@@ -42,14 +46,18 @@ pub fn classify_sleep(
             Some(_) => is_paging && is_same_instruction,
             None => is_paging || is_same_instruction,
         };
-        if thread.paged_inode.get() != 0 && is_on_paged_file {
+        if is_on_paged_file && is_paged_file_current(thread) {
             let inode = Inode(Untyped(thread.paged_inode.get()));
             on_file(&thread.wait, inode.0.0, inode.dentry().0.0, Access::Fault as u32);
         } else if is_paging {
             thread.wait.state.set(State::Device as u8);
             thread.wait.access.set(if call.is_some() { Access::Read } else { Access::Fault } as u8);
         }
+        if is_paging && thread.is_dirtying.get() != 0 {
+            thread.wait.access.set(Access::Write as u8);
+        }
     }
+    thread.is_dirtying.set(0);
     if thread.wait.state.get() == State::Idle as u8 && task.is_uninterruptible() {
         thread.wait.state.set(State::Unknown as u8);
     }
@@ -60,6 +68,15 @@ pub fn classify_sleep(
         thread.last_from.set(from);
     }
     0
+}
+
+/// Where faults are not traced, only a page that is still being read in vouches for its file.
+#[inline(always)]
+fn is_paged_file_current(thread: &ThreadCells) -> bool {
+    const LOCKED: u32 = 1;
+    thread.paged_inode.get() != 0
+        && (layout!(traces_faults) != 0
+            || Untyped(thread.paged_folio.get()).read::<u32>(0) & LOCKED != 0)
 }
 
 #[unsafe(no_mangle)]
@@ -76,7 +93,18 @@ pub fn by_call(thread: *const ThreadCells, task: u64, registers: u64, is_current
             (first as i32, Access::Read)
         }
         Call::ReadSome => (first as i32, Access::Read),
-        Call::Write => (first as i32, Access::Write),
+        Call::Write | Call::Send => (first as i32, Access::Write),
+        Call::SendFile => return on_copy(thread, task, registers.second() as i32, first as i32),
+        Call::Copy => return on_copy(thread, task, first as i32, registers.third() as i32),
+        Call::Sync => {
+            // msync is for a mapping, which the thread has most likely just written to.
+            let inode = Inode(Untyped(thread.dirtied_inode.get()));
+            if on_file(&thread.wait, inode.0.0, inode.dentry().0.0, Access::Write as u32) == 0 {
+                thread.wait.state.set(State::Filesystem as u8);
+                thread.wait.access.set(Access::Write as u8);
+            }
+            return 0;
+        }
         Call::Inspect if first as i32 >= 0 => (first as i32, Access::Metadata),
         Call::Inspect | Call::InspectPath | Call::Close => {
             // The walk is over, or the descriptor gone. It is taken for the file of the last wait.
@@ -96,7 +124,14 @@ pub fn by_call(thread: *const ThreadCells, task: u64, registers: u64, is_current
         Call::Poll if registers.second() as u32 == 0 => return pause(thread),
         // As Python does for a socket with a timeout, and for a queue.
         Call::Poll if registers.second() as u32 == 1 && is_current != 0 => {
-            (read_user(first), Access::Read)
+            const POLLIN: i32 = 1;
+            let [descriptor, events]: [i32; 2] = read_user(first);
+            let file = Task(Untyped(task)).file(descriptor);
+            // Storage is always ready to be polled, so this is no wait on storage.
+            if file.inode().file_type() != file_type::SOCKET {
+                return 0;
+            }
+            (descriptor, if events & POLLIN != 0 { Access::Read } else { Access::Write })
         }
         Call::Poll | Call::Select | Call::Events => {
             thread.wait.flags.set(UNDECIDED);
@@ -104,18 +139,46 @@ pub fn by_call(thread: *const ThreadCells, task: u64, registers: u64, is_current
         }
         Call::Aio => return on_aio(thread, task, first, is_current),
     };
-    let file = Task(Untyped(task)).file(descriptor);
+    on_open_file(thread, Task(Untyped(task)).file(descriptor).0.0, access as u32)
+}
+
+/// A copy sleeps for its source until it has data in a pipe, and then for its destination.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn on_copy(thread: *const ThreadCells, task: u64, from: i32, to: i32) -> u32 {
+    let task = Task(Untyped(task));
+    let (from, to) = (task.file(from), task.file(to));
+    let is_writing = match to.pipe() {
+        Some(pipe) => pipe.is_full(),
+        None => !from.pipe().unwrap_or_else(|| task.splice_pipe()).is_empty(),
+    };
+    let (file, access) = if is_writing { (to, Access::Write) } else { (from, Access::Read) };
+    on_open_file(thread, file.0.0, access as u32)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn on_open_file(thread: *const ThreadCells, file: u64, access: u32) -> u32 {
+    let (Some(thread), file) = (passed_ref(thread), File(Untyped(file))) else { return 0 };
     let inode = file.inode();
     if inode.file_type() != file_type::SOCKET {
-        return on_file(&thread.wait, inode.0.0, file.dentry().0.0, access as u32);
+        return on_file(&thread.wait, inode.0.0, file.dentry().0.0, access);
     }
-    let socket = file.socket();
-    if access == Access::Read && socket.is_tcp() {
-        if thread.downloads.get() != 0 || socket.is_download() {
-            on_socket(&thread.wait, socket);
-        } else {
-            thread.wait.flags.set(UNDECIDED);
-        }
+    let (socket, is_read) = (file.socket(), access == Access::Read as u32);
+    if !socket.is_tcp() {
+        return 0;
+    }
+    let is_client = socket.is_client();
+    if is_client && (!is_read || socket.is_upload()) {
+        on_socket(&thread.wait, socket);
+        thread.wait.access.set(Access::Write as u8);
+    } else if is_read && (thread.downloads.get() != 0 || socket.is_download()) {
+        on_socket(&thread.wait, socket);
+    } else if is_client {
+        thread.wait.name.set(name_peer(socket.0.0));
+        thread.wait.flags.set(UNDECIDED | FOR_PEER);
+    } else if is_read {
+        thread.wait.flags.set(UNDECIDED);
     }
     0
 }
@@ -187,5 +250,6 @@ pub fn on_file(wait: *const WaitCells, inode: u64, dentry: u64, access: u32) -> 
 
 #[inline(always)]
 pub fn on_socket(wait: &WaitCells, socket: Socket) {
-    wait.set(Wait { name: name_peer(socket.0.0), state: State::Socket as u8, ..Wait::default() });
+    let (name, state) = (name_peer(socket.0.0), State::Socket as u8);
+    wait.set(Wait { name, state, flags: FOR_PEER, ..Wait::default() });
 }

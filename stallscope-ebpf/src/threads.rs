@@ -29,10 +29,15 @@ pub type Entry = &'static ThreadCells;
 
 #[inline(always)]
 pub fn is_watched(task: Task<Typed>) -> bool {
-    let pid = task.pid();
     if setting!(watch_all) != 0 {
-        return !task.is_kernel_thread() && pid != setting!(tracer_pid);
+        return !task.is_kernel_thread() && task.pid() != setting!(tracer_pid);
     }
+    is_marked(task.pid())
+}
+
+/// Where all are watched, the mark says whose wake-ups are followed.
+#[inline(always)]
+pub fn is_marked(pid: u32) -> bool {
     WATCHED.get(pid / 64).is_some_and(|word| word >> (pid % 64) & 1 != 0)
 }
 

@@ -12,6 +12,7 @@ mod errors;
 mod exports;
 mod gpus;
 mod identity;
+mod indirect;
 mod kubernetes;
 mod live_view;
 mod output;

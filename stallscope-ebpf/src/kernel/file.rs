@@ -6,6 +6,7 @@ use crate::settings::layout;
 const TYPE_MASK: u16 = 0o170_000;
 
 pub mod file_type {
+    pub const PIPE: u16 = 0o010_000;
     pub const DIRECTORY: u16 = 0o040_000;
     pub const BLOCK_DEVICE: u16 = 0o060_000;
     pub const REGULAR: u16 = 0o100_000;
@@ -31,6 +32,32 @@ impl File {
     #[inline(always)]
     pub fn socket(self) -> Socket {
         Socket(self.0.follow(layout!(file_private)).follow(layout!(socket_sk)))
+    }
+
+    #[inline(always)]
+    pub fn pipe(self) -> Option<Pipe> {
+        (self.inode().file_type() == file_type::PIPE)
+            .then(|| Pipe(self.0.follow(layout!(file_private))))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Pipe(pub Untyped);
+
+impl Pipe {
+    #[inline(always)]
+    fn buffers(self) -> u32 {
+        self.0.read::<u32>(layout!(pipe_head)).wrapping_sub(self.0.read(layout!(pipe_tail)))
+    }
+
+    #[inline(always)]
+    pub fn is_empty(self) -> bool {
+        self.buffers() == 0
+    }
+
+    #[inline(always)]
+    pub fn is_full(self) -> bool {
+        self.buffers() >= self.0.read(layout!(pipe_capacity))
     }
 }
 
@@ -118,8 +145,9 @@ impl Filesystem {
         const TRACEFS: u32 = 0x7472_6163;
         const ANONYMOUS: u32 = 0x0904_1934;
         const MQUEUE: u32 = 0x1980_0202;
+        const PIDFS: u32 = 0x5049_4446;
         let magic = self.0.read::<u64>(layout!(sb_magic)) as u32;
-        matches!(magic, TMPFS | RAMFS | HUGETLBFS | ANONYMOUS | MQUEUE)
+        matches!(magic, TMPFS | RAMFS | HUGETLBFS | ANONYMOUS | MQUEUE | PIDFS)
             || matches!(magic, PROC | SYSFS | CGROUP | CGROUP2 | DEBUGFS | TRACEFS)
     }
 }
@@ -148,6 +176,26 @@ impl Socket {
     pub fn is_download(self) -> bool {
         let received = self.0.read::<u64>(layout!(tcp_received));
         received >= 1024 && received / 2 >= self.0.read::<u64>(layout!(tcp_acknowledged))
+    }
+
+    /// Whether it mostly sends, and more than requests would add up to.
+    #[inline(always)]
+    pub fn is_upload(self) -> bool {
+        let sent = self.0.read::<u64>(layout!(tcp_acknowledged));
+        sent >= 1 << 16 && sent / 4 >= self.0.read::<u64>(layout!(tcp_received))
+    }
+
+    /// Whether this end opened the connection. An accepted socket inherits its listener's backlog.
+    #[inline(always)]
+    pub fn is_client(self) -> bool {
+        self.0.read::<u32>(layout!(sock_backlog)) == 0
+    }
+
+    /// Whether its peer is on this node. All IPv6 sockets have one and the same IPv4 address.
+    #[inline(always)]
+    pub fn is_local(self) -> bool {
+        let peer: [u8; 4] = self.0.read(layout!(sock_peer));
+        peer[0] == 127 || u32::from_ne_bytes(peer) == self.0.read(layout!(sock_address))
     }
 
     /// An IPv4 address comes mapped into IPv6.

@@ -4,7 +4,7 @@ use aya_ebpf::helpers::bpf_get_current_task_btf;
 use stallscope_common::{CgroupKey, OwnerId};
 
 use super::{
-    file::{Dentry, File},
+    file::{Dentry, File, Pipe},
     pointer::{Pointer, Typed, Untyped},
 };
 use crate::settings::layout;
@@ -69,6 +69,12 @@ impl<P: Pointer> Task<P> {
     #[inline(always)]
     pub fn has_exited(self) -> bool {
         self.0.read::<u32>(layout!(task_exit_state)) != 0
+    }
+
+    /// The lowest address of its kernel stack.
+    #[inline(always)]
+    pub fn stack(self) -> u64 {
+        self.0.untyped().read(layout!(task_stack))
     }
 
     /// One of io_uring's threads.
@@ -149,6 +155,12 @@ impl Task<Untyped> {
         }
         let files = table.follow(layout!(table_files));
         File(Untyped(files.0 + 8 * descriptor as u64).follow(0))
+    }
+
+    /// What sendfile and copy_file_range pass their data through. Null, and so empty, until then.
+    #[inline(always)]
+    pub fn splice_pipe(self) -> Pipe {
+        Pipe(self.0.follow(layout!(task_splice_pipe)))
     }
 
     #[inline(always)]

@@ -5,11 +5,13 @@ use stallscope_common::{Access, Call, State};
 
 use super::context::pointer;
 use crate::{
-    kernel::{File, Inode, Pointer, Registers, Socket, Task, Typed, Untyped, file_type},
+    kernel::{File, Inode, Pointer, Registers, Socket, Task, Typed, Untyped, file_type, now_ns},
     memory::Update,
+    names::name_peer,
     settings::{layout, setting},
     sleeps::{on_file, on_socket},
     threads,
+    wakeups::note_peer,
 };
 
 #[inline(always)]
@@ -34,6 +36,7 @@ pub fn mm_filemap_add_to_page_cache(context: BtfTracePointContext) {
     let inode = Inode::of_mapping(folio.follow(layout!(page_mapping)));
     if inode.file_type() == file_type::REGULAR {
         thread.paged_inode.set(inode.0.0);
+        thread.paged_folio.set(folio.0);
         thread.paged_from.set(registers.instruction());
     }
 }
@@ -48,12 +51,32 @@ pub fn mm_filemap_fault(context: BtfTracePointContext) {
     }
 }
 
+/// Since Linux 5.16.
+#[btf_tracepoint(function = "writeback_dirty_folio")]
+pub fn writeback_dirty_folio(context: BtfTracePointContext) {
+    if let Some(thread) = threads::find(Task::current()) {
+        thread.dirtied_inode.set(Inode::of_mapping(untyped(&context, 1)).0.0);
+    }
+}
+
+/// Fires before a thread is held back for dirtying pages faster than they are written.
+#[btf_tracepoint(function = "balance_dirty_pages")]
+pub fn balance_dirty_pages(_: BtfTracePointContext) {
+    if let Some(thread) = threads::find(Task::current()) {
+        thread.is_dirtying.set(1);
+    }
+}
+
 /// Fires whenever TCP has copied data to a reader.
 #[btf_tracepoint(function = "tcp_rcv_space_adjust")]
 pub fn tcp_rcv_space_adjust(context: BtfTracePointContext) {
     let Some(thread) = threads::find(Task::current()) else { return };
     let is_decided = thread.undecided_ns.get() == 0 || State::is_io(thread.outcome.state.get());
     let socket = Socket(untyped(&context, 0));
+    if thread.awaits_peer.replace(0) != 0 && (socket.is_client() || socket.is_download()) {
+        let access = if socket.is_upload() { Access::Write } else { Access::Read };
+        note_peer(thread, name_peer(socket.0.0), access as u8, now_ns());
+    }
     if !(is_decided && thread.downloads.get() != 0) && socket.is_download() {
         thread.downloads.set(1);
         if !is_decided {

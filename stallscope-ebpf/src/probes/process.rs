@@ -19,7 +19,7 @@ use crate::{
     kernel::{Cgroup, Pointer, Task, Typed, Untyped},
     output::count,
     settings::setting,
-    threads::{is_watched, set_watched},
+    threads::{is_marked, set_watched},
 };
 
 const MAX_CGROUP_DEPTH: usize = 32;
@@ -50,7 +50,7 @@ pub fn sched_process_fork(context: BtfTracePointContext) {
     let child = Task::<Typed>(pointer(&context, 1));
     if child.is_leader() {
         let parent = Task::<Typed>(pointer(&context, 0));
-        set_watched(child.pid(), is_watched(parent) || parent.pid() == setting!(tracer_pid));
+        set_watched(child.pid(), is_marked(parent.pid()) || parent.pid() == setting!(tracer_pid));
         observe(child.0.address(), 0);
     }
 }

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
-use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_ebpf::{EbpfContext, macros::btf_tracepoint, programs::BtfTracePointContext};
 use stallscope_common::{
     Access, Call, Counter, State, Thread, ThreadCells, WaitRecord,
     wait_flags::{EARLIER, UNDECIDED},
@@ -10,11 +10,12 @@ use stallscope_common::{
 
 use super::context::{argument, pointer};
 use crate::{
-    kernel::{Pointer, Registers, Task, Typed, now_ns},
+    kernel::{Pointer, Registers, Task, Typed, Untyped, now_ns},
     memory::{Update, passed_ref},
     output::{count, send_wait},
     sleeps::classify_sleep,
     threads::{self, is_watched},
+    wakeups::{note_start, note_storage_wait, note_wakeup},
 };
 
 /// For this long after it has read, whatever a thread hands on is taken for new data.
@@ -170,8 +171,11 @@ pub fn end_wait(thread: *const ThreadCells, length_ns: u64, ended_ns: u64) -> u3
         return 0;
     }
     thread.read_ns.set(ended_ns);
-    if wait.access == Access::Write as u8 {
-        thread.writing_ns.increase(length_ns);
+    if State::is_storage(wait.state) {
+        if wait.access == Access::Write as u8 {
+            thread.writing_ns.increase(length_ns);
+        }
+        note_storage_wait(thread, length_ns, ended_ns);
     }
     if wait.flags & EARLIER == 0 {
         send_wait(&WaitRecord { owner: thread.owner.get(), ended_ns, length_ns, wait });
@@ -183,13 +187,21 @@ pub fn end_wait(thread: *const ThreadCells, length_ns: u64, ended_ns: u64) -> u3
 /// that waits for its own backward pass.
 #[btf_tracepoint(function = "sched_waking")]
 pub fn sched_waking(context: BtfTracePointContext) {
-    let Some(woken) = threads::find(Task(pointer(&context, 0))) else { return };
-    let now = now_ns();
-    woken.woken_ns.set(now);
+    let task = Task(pointer(&context, 0));
+    let Some(woken) = threads::find(task) else { return };
+    let (now, state) = (now_ns(), woken.wait.state.get());
+    let was_asleep = woken.woken_ns.replace(now) < woken.since_ns.get();
     woken.was_helped.set(0);
-    if woken.wait.state.get() != State::Idle as u8 {
-        return;
+    if state == State::Idle as u8 {
+        pass_on_data(woken, now);
     }
+    if state >= State::Socket as u8 && was_asleep {
+        note_wakeup(task, woken, Untyped(context.as_ptr() as u64).address(), now);
+    }
+}
+
+#[inline(always)]
+fn pass_on_data(woken: &ThreadCells, now: u64) {
     let task = Task::current();
     let Some(waker) = threads::find(task) else { return };
     if task.is_io_worker() {
@@ -200,7 +212,7 @@ pub fn sched_waking(context: BtfTracePointContext) {
         return;
     }
     // Otherwise an interrupt is the waker, and the task only happened to be running.
-    if !matches!(Registers::of(task).call(), Some(Call::Wake | Call::Write)) {
+    if !matches!(Registers::of(task).call(), Some(Call::Wake | Call::Send | Call::Write)) {
         return;
     }
     if task.bytes_read()[0] != waker.seen_asked_bytes.get()
@@ -213,5 +225,13 @@ pub fn sched_waking(context: BtfTracePointContext) {
         waker.deliveries.increase(1);
     } else if waker.owner.get() == woken.owner.get() {
         woken.was_helped.set(1);
+    }
+}
+
+#[btf_tracepoint(function = "sched_wakeup_new")]
+pub fn sched_wakeup_new(context: BtfTracePointContext) {
+    let child = Task::<Typed>(pointer(&context, 0));
+    if is_watched(child) {
+        note_start(child, now_ns());
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     conclusion::fills_world,
-    stalls::{judge::Judgement, slice::Slice},
+    stalls::{judge::judge, judgement::Judgement, slice::Slice},
     straggler::{dominates, is_straggler},
 };
 use crate::model::OwnerId;
@@ -47,12 +47,12 @@ impl JobPart {
             let first = (slice.start_ns + (slice.end_ns - slice.start_ns) / count / 2) / step_ns;
             first..first + count
         };
-        let judge = |run: &[&Slice]| {
+        let step_of = |run: &[&Slice]| {
             let (sum, steps) = (Slice::sum(run.iter().copied()), steps(run[0]));
             let idlest = sum.idle.iter().next();
             let step = Step {
                 seconds: sum.covered / (steps.end - steps.start) as f64,
-                judgement: Judgement::of(&sum)?,
+                judgement: judge(&sum)?,
                 idlest: idlest.map(|((rank, _), idle_s)| (rank, idle_s / sum.covered)),
                 others_idle: (job.ranks.len() > 1).then_some(sum.others_idle / sum.covered),
             };
@@ -67,7 +67,7 @@ impl JobPart {
             namespace: pod.and_then(|pod| Some(pod.split_once('/')?.0.to_owned())),
             rank_numbers: job.ranks.iter().map(|rank| catalog.ranks.get(rank).copied()).collect(),
             shares_gpu: !job.gpus.is_disjoint(&store.scope().attribution.shared_gpus),
-            steps: runs.filter_map(judge).collect(),
+            steps: runs.filter_map(step_of).collect(),
         }
     }
 

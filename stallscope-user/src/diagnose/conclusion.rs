@@ -3,17 +3,23 @@
 use std::collections::BTreeSet;
 
 use super::{
+    replay::chain::Chain,
     stalls::{
-        judge::{Cause, Doubt, Judgement},
+        judgement::{Cause, Doubt, Judgement},
         slice::Slice,
     },
     straggler::is_straggler,
+    sums::Largest,
 };
 use crate::model::{Access, OwnerId, Source, WaitTarget};
 use crate::store::{Job, Store};
 
 /// A server's own threads that wait this much slow its requests, however busy its GPU is.
 const INNER_WAIT: f64 = 0.1;
+/// A smaller stall is within the error, so nothing can be said to hold the job up.
+const CHAINED: f64 = 0.03;
+/// Of two ranks that starve alike, either can lead for a while, but not this much.
+const ONE_ORIGIN: f64 = 0.9;
 
 pub struct Conclusion {
     pub cause: Cause,
@@ -26,7 +32,9 @@ pub struct Conclusion {
     /// The one that idled most.
     pub gpu: Option<u32>,
     pub straggler: Option<OwnerId>,
-    /// The longest wait that fits the cause.
+    /// The way by which the costliest delay that fits the cause reaches the trainer.
+    pub chain: Option<Chain>,
+    /// Where that begins or, without one, the longest wait that fits the cause.
     pub waits_on: Option<(WaitTarget, Access)>,
     pub reads_beside_busy_gpu: bool,
 }
@@ -50,12 +58,22 @@ impl Conclusion {
         });
         let is_unmeasured = |gpu: &u32| catalog.gpu(*gpu).is_some_and(|gpu| gpu.problem.is_some());
         let numbers = job.ranks.iter().map(|rank| catalog.ranks.get(rank).copied());
-        let fits = |(target, _): &(WaitTarget, Access)| match cause {
+        let fits = |target: WaitTarget| match cause {
             Cause::Network => matches!(target, WaitTarget::Peer(_)),
             Cause::Storage => !matches!(target, WaitTarget::Peer(_)),
             _ => true,
         };
+        let chain =
+            slice.origins.chain(fits).filter(|_| savings.is_some_and(|all| all.data >= CHAINED));
+        let waits = slice.waits.iter().map(|(wait, _)| wait).filter(|(target, _)| fits(*target));
+        let is_by_writes = savings.is_some_and(|all| all.writes > all.storage / 2.0);
+        let write = waits.clone().find(|(_, access)| is_by_writes && *access == Access::Write);
+        let longest = write.or(waits.clone().next());
+        let straggler = straggler
+            .map(|((rank, _), _)| rank)
+            .or_else(|| late_rank(store, slice, cause).filter(|_| slice.others_idle > 0.0));
         Self {
+            chain,
             cause,
             doubt,
             savings,
@@ -63,13 +81,26 @@ impl Conclusion {
             is_partial: savings.is_some() && job.gpus.iter().any(is_unmeasured)
                 || !job.ranks.iter().all(|rank| scope.is_selected(*rank))
                 || !fills_world(numbers, job.world_size(catalog)),
-            gpu: idlest.map(|((_, gpu), _)| gpu).or(job.gpus.first().copied()),
-            straggler: straggler.map(|((rank, _), _)| rank),
-            waits_on: slice.waits.iter().map(|(wait, _)| wait).find(fits),
+            gpu: idlest.and_then(|((_, gpu), _)| gpu).or(job.gpus.first().copied()),
+            straggler,
+            waits_on: chain.map(|chain| (chain.target, chain.access)).or(longest),
             reads_beside_busy_gpu: cause == Cause::Compute
                 && slice.time.inner_wait >= INNER_WAIT * slice.length,
         }
     }
+}
+
+/// Where the other ranks sleep for it, all GPUs idle alike, but the chains begin in one rank.
+fn late_rank(store: &Store, slice: &Slice, cause: Cause) -> Option<OwnerId> {
+    let (attribution, mut by_rank) = (store.scope().judged(), Largest::default());
+    for (chain, seconds) in slice.origins.chains.iter() {
+        by_rank.add(chain.processes().find_map(|id| attribution.of(id)?.rank), seconds);
+    }
+    let all: f64 = by_rank.iter().map(|(_, seconds)| seconds).sum();
+    let (rank, own) = by_rank.iter().next()?;
+    let has_others = attribution.job_of(rank?)?.ranks.len() > 1;
+    let is_by_data = matches!(cause, Cause::Storage | Cause::Network);
+    rank.filter(|_| has_others && is_by_data && own >= ONE_ORIGIN * all)
 }
 
 /// Ranks that were restarted, or that one task started, share a number and count once.

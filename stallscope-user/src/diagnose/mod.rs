@@ -4,8 +4,11 @@ mod advice;
 mod cluster;
 mod conclusion;
 mod pattern;
+mod replay;
 mod stalls;
 mod straggler;
+mod sums;
+mod v1;
 
 pub use self::{
     advice::{
@@ -18,9 +21,11 @@ pub use self::{
     cluster::{JobPart, WholeJob},
     conclusion::Conclusion,
     pattern::{NodeLoss, Pattern, Suspect, Waiting, find_pattern},
+    replay::{chain::Chain, steps::Steps},
     stalls::{
         episodes::Episode,
-        judge::{Cause, Doubt, Judgement},
+        judge::judge,
+        judgement::{Cause, Doubt, Judgement},
         phases::{Judged, Phase, PhaseKind},
         slice::{RankTime, Slice, Spent},
         tracker::{JobTimeline, SETTLED_AFTER_NS, Tracker},

@@ -1,6 +1,6 @@
 //! Which rank holds the others up.
 
-use super::stalls::judge::Cause;
+use super::stalls::judgement::Cause;
 
 /// A rank or a node with this share of the job's idle time holds the others up.
 const STRAGGLES: f64 = 0.6;

@@ -67,6 +67,7 @@ counters! {
         waits,
         /// Of threads that found no room in their table.
         switches,
+        wakeups,
     }
 }
 

@@ -23,6 +23,8 @@ pub struct Header {
     /// The names of the `Source`s that could not start. The first interval's notes say why.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub sources_off: BTreeSet<String>,
+    /// The intervals have `stretches`. Those of format version 1 do not.
+    pub has_stretches: bool,
     /// The kernel programs that were loaded at the start.
     pub probes: Vec<String>,
     /// The process that writes the recording. It is never among the selected.
@@ -69,6 +71,8 @@ pub struct Selectors {
 pub struct Selection {
     /// No process selector was given.
     pub every_process: bool,
+    /// `--pid` or a COMMAND was.
+    pub has_trees: bool,
     pub gpus: BTreeSet<u32>,
     /// Each as NAMESPACE/NAME.
     pub pods: Vec<String>,

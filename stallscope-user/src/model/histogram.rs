@@ -25,6 +25,10 @@ impl Histogram {
         self.buckets.iter().map(|&(index, count)| (bucket::middle(index), count))
     }
 
+    pub fn add(&mut self, value: u64) {
+        self.merge(&Self { buckets: vec![(bucket::index(value), 1)], sum: value, max: value });
+    }
+
     pub fn merge(&mut self, other: &Self) {
         self.sum = self.sum.saturating_add(other.sum);
         self.max = self.max.max(other.max);
@@ -54,10 +58,7 @@ impl Histogram {
 impl FromIterator<u64> for Histogram {
     fn from_iter<I: IntoIterator<Item = u64>>(values: I) -> Self {
         let mut histogram = Self::default();
-        for value in values {
-            let buckets = vec![(bucket::index(value), 1)];
-            histogram.merge(&Self { buckets, sum: value, max: value });
-        }
+        values.into_iter().for_each(|value| histogram.add(value));
         histogram
     }
 }

@@ -14,6 +14,7 @@ use super::{
     maps::merge_maps,
     nvme::{Event, TargetController},
     owner::Owner,
+    stretch::Stretch,
     thread::{Activity, ThreadId},
     wait::{Blocked, FileCost, Files, FilesystemId, Mount},
 };
@@ -30,6 +31,11 @@ pub struct Interval {
     /// The watched threads that were not idle throughout.
     #[serde(skip)]
     pub threads: BTreeMap<ThreadId, Activity>,
+    /// Of the followed threads, in order of time.
+    #[serde(skip)]
+    pub stretches: Vec<Stretch>,
+    /// Shorter sleeps may share a stretch.
+    pub shortest_sleep_ns: u64,
     /// The costliest.
     #[serde(skip)]
     pub files: Files,
@@ -77,6 +83,8 @@ impl Interval {
         self.counts.merge(&next.counts);
         merge_maps(&mut self.threads, &next.threads, Activity::merge);
         merge_maps(&mut self.files, &next.files, FileCost::merge);
+        self.stretches.extend(next.stretches);
+        self.shortest_sleep_ns = self.shortest_sleep_ns.max(next.shortest_sleep_ns);
         self.blocked = next.blocked.or(self.blocked.take());
         self.mounts.extend(next.mounts);
         self.world_sizes.extend(next.world_sizes);
@@ -106,6 +114,7 @@ impl Interval {
         let slowest = self.counts.io.values_mut().flat_map(|stats| &mut stats.slowest);
         let sampled = self.sampled.iter_mut().map(|sampled| &mut sampled.io);
         times.extend(slowest.chain(sampled).map(|io| &mut io.ended_ns));
+        times.extend(self.stretches.iter_mut().map(|stretch| &mut stretch.end_ns));
         let of_gpus = self.gpu_samples.iter_mut();
         times.extend(of_gpus.flat_map(|one| [&mut one.start_ns, &mut one.end_ns]));
         times.extend(self.samples.iter_mut().flat_map(|one| [&mut one.start_ns, &mut one.end_ns]));

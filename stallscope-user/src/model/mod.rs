@@ -15,6 +15,7 @@ mod node;
 mod nvme;
 mod owner;
 mod shrink;
+mod stretch;
 mod text;
 mod thread;
 mod wait;
@@ -22,7 +23,7 @@ mod workload;
 
 pub use self::{
     counts::*, device::*, gpu::*, header::*, health::*, histogram::*, interval::*, io::*, maps::*,
-    node::*, nvme::*, owner::*, shrink::*, text::*, thread::*, wait::*, workload::*,
+    node::*, nvme::*, owner::*, shrink::*, stretch::*, text::*, thread::*, wait::*, workload::*,
 };
 
 pub use stallscope_common::{Access, DeviceId, KernelWork, Op, OwnerId};

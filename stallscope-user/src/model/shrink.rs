@@ -21,6 +21,8 @@ pub const OTHER_NEIGHBOURS: OwnerId = OwnerId::process(0, 2 << 10);
 
 /// Of each list.
 const KEPT: usize = 4096;
+/// Over a minute's at the usual rate, in 20 MiB.
+pub const STRETCHES_KEPT: usize = 1 << 17;
 /// I/O can end after its process has. If it does so later than this, the process counts twice.
 const LATE_IO_NS: u64 = SECOND_NS;
 
@@ -42,6 +44,8 @@ impl Interval {
     /// For one that others keep being merged into. `start_unix_ns` is its start on the wall clock.
     pub fn shrink(&mut self, start_unix_ns: u64) {
         self.events.drain(..self.events.len().saturating_sub(KEPT));
+        self.counts.losses.wakeups += self.stretches.len().saturating_sub(STRETCHES_KEPT) as u64;
+        self.stretches.truncate(STRETCHES_KEPT);
         if self.sampled.len() > KEPT {
             let doubled =
                 |sampled: &SampledIo| SampledIo { weight: 2 * sampled.weight, ..*sampled };

@@ -5,7 +5,7 @@ use stallscope_common::OwnerId;
 
 use super::maps::counters;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ThreadId {
     pub owner: OwnerId,
     pub tid: u32,

@@ -29,8 +29,9 @@ pub struct Cost {
 
 impl Cost {
     pub fn new(jobs: &[JobRow], price: &Price) -> Self {
-        let (known, left_out): (Vec<_>, Vec<_>) =
-            jobs.iter().partition(|job| job.verdict.cause != Cause::Unknown);
+        let (known, left_out): (Vec<_>, Vec<_>) = jobs
+            .iter()
+            .partition(|job| job.verdict.cause != Cause::Unknown && job.gpu_count() != 0);
         // Over the jobs, each weighted by its GPUs.
         let total = |part: &dyn Fn(&JobRow) -> Option<f64>| {
             let parts = known.iter().filter_map(|job| Some(part(job)? * job.gpu_count() as f64));
@@ -47,13 +48,13 @@ impl Cost {
         };
         let per_day = |gpus: f64| rounded(24.0 * gpus * price.amount);
         let [lowest, highest] =
-            [0, 1].map(|end| total(&|job| Some(job.verdict.stall_range()?[end] * part(job))));
+            [0, 1].map(|end| total(&|job| Some(job.verdict.data_stall_range?[end] * part(job))));
         Self {
             gpu_hour: price.amount,
             currency: price.currency.clone(),
             stalled_gpu_hours: hours.map(|hours| (hours * 1e6).round() / 1e6),
             stalled: hours.map(|hours| rounded(hours * price.amount)),
-            stalled_per_day: total(&|job| Some(job.verdict.stall()? * part(job))).map(per_day),
+            stalled_per_day: total(&|job| Some(job.verdict.data_stall? * part(job))).map(per_day),
             jobs_left_out: left_out.len(),
             stalled_per_day_range: lowest.zip(highest).map(|(low, high)| [low, high].map(per_day)),
         }
@@ -61,7 +62,7 @@ impl Cost {
 }
 
 fn stalled_s(job: &JobRow) -> Option<f64> {
-    let stall = job.verdict.stall()?;
+    let stall = job.verdict.data_stall?;
     let phases = job.phases.iter().map(|phase| {
         if phase.kind == PhaseKind::Startup { phase.stalled_s() } else { phase.duration_s * stall }
     });
@@ -95,7 +96,7 @@ mod tests {
     fn every_gpu_of_a_stalled_job_is_paid_for() {
         let (summary, price) =
             (Scene::training(4, 2).trace.summary(), Price { amount: 3.0, currency: "$".into() });
-        let (cost, stall) = (Cost::new(&summary.jobs, &price), summary.verdict.stall().unwrap());
+        let (cost, stall) = (Cost::new(&summary.jobs, &price), summary.verdict.data_stall.unwrap());
         assert!(stall > 0.15);
         assert!((cost.stalled_per_day.unwrap() - stall * 4.0 * 24.0 * 3.0).abs() < 0.01);
         assert!((cost.stalled.unwrap() - stall * 4.0 * 3.0 * 12.0 / 3600.0).abs() < 1e-4);

@@ -24,7 +24,7 @@ pub fn gather_evidence(
     judged: &Judged,
 ) -> Option<Evidence> {
     let (catalog, verdict) = (store.catalog(), &row.verdict);
-    let savings = judged.judgement.filter(|_| verdict.stall().is_some())?;
+    let savings = judged.judgement.filter(|_| verdict.data_stall.is_some())?;
     // A loader that is swamped in one phase and idle in the next is neither on average.
     let slice = judged.costliest_phase();
     let target = verdict.waits_on.as_ref().map(|on| on.target);
@@ -71,7 +71,7 @@ pub fn gather_evidence(
 fn waits(store: &Store, job: &Job) -> WaitEvidence {
     let (scope, totals) = (store.scope(), store.totals());
     let (mut all, mut reads, mut metadata_ns, mut synchronous_ns) = (WaitStats::default(), 0, 0, 0);
-    let is_own = |owner| scope.attribution.is_in(owner, job);
+    let is_own = |owner| scope.judged().is_in(owner, job);
     for (cell, stats) in totals.counts.waits.iter().filter(|(cell, _)| is_own(cell.owner)) {
         match cell.access {
             Access::Write => continue,
@@ -100,7 +100,7 @@ fn block(store: &Store, summary: &Summary, job: &Job) -> (BlockEvidence, bool) {
         (IoStats::default(), BTreeMap::<DeviceId, u64>::new(), BTreeSet::new());
     let mut bytes = BTreeMap::<DeviceId, u64>::new();
     for (cell, stats, counted) in scope.cells(&totals.counts, Subject::Selected, Op::Read) {
-        if scope.attribution.is_in(cell.owner, job) {
+        if scope.judged().is_in(cell.owner, job) {
             counted.add(stats, &mut reads);
             tops.insert(cell.top.disk());
             *disks.entry(cell.device.disk()).or_default() += stats.device_ns.sum;
@@ -120,7 +120,7 @@ fn block(store: &Store, summary: &Summary, job: &Job) -> (BlockEvidence, bool) {
     let mut others = BTreeMap::new();
     for (cell, stats) in &totals.counts.io {
         if Some(cell.device.disk()) == hottest
-            && !scope.attribution.is_in(cell.owner, job)
+            && !scope.judged().is_in(cell.owner, job)
             && cell.owner.kernel_work().is_none_or(|(work, _)| work != KernelWork::Throttled)
         {
             *others.entry(cell.owner).or_insert(0) += stats.device_ns.sum;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use super::{
-    figures::OpFigures,
+    figures::{OpFigures, per_second},
     rows::{events::EventRow, quality::unattributed_requests},
     trace::Trace,
 };
@@ -20,6 +20,10 @@ pub struct StalledGpu {
     pub judged_s: f64,
     /// The delays can overlap.
     pub lost_s: [(Cause, f64); 4],
+    pub data_s: f64,
+    pub unexplained_s: f64,
+    /// Of the job, at the end of the time.
+    pub steps_per_s: Option<f64>,
 }
 
 /// Of the whole node, at the interval's end.
@@ -54,12 +58,24 @@ impl Trace {
             let Some(found) = judgement else { continue };
             let lost_s =
                 found.savings().map(|(cause, share)| (cause, (share * sum.covered).max(0.0)));
+            let [data_s, unexplained_s] =
+                [found.data, found.unexplained].map(|share| (share * sum.covered).max(0.0));
+            let steps = self.tracker.steps(job, span.clone()).map(|steps| steps.lengths_ns);
+            let steps_per_s = steps.map(|lengths| per_second(lengths.count(), lengths.sum));
             // Each GPU once, though a job may have several processes on it, in turn or together.
             let gpus_of =
                 |rank| self.gpus_of(Subject::Owner(rank)).into_iter().map(move |gpu| (gpu, rank));
             let gpus = BTreeMap::from_iter(job.ranks.iter().copied().flat_map(gpus_of));
             for (gpu, rank) in gpus {
-                stalled.push(StalledGpu { gpu, rank, judged_s: sum.covered, lost_s });
+                stalled.push(StalledGpu {
+                    gpu,
+                    rank,
+                    judged_s: sum.covered,
+                    lost_s,
+                    data_s,
+                    unexplained_s,
+                    steps_per_s,
+                });
             }
         }
         stalled

@@ -45,6 +45,7 @@ pub use self::{
     limits::{Checked, Gap, Limit, Measurements, Outcome, Quantity},
     profile::{Flow, Profile},
     rows::{
+        chain::{ChainRow, Link, LinkRole},
         devices::DeviceRow,
         events::EventRow,
         jobs::{AdviceRow, EpisodeRow, JUDGED_NS, JobRow, Measured, costliest_episodes},
@@ -52,8 +53,9 @@ pub use self::{
         nvme::QueueRow,
         owners::ProcessRow,
         quality::HungRow,
+        steps::{StepShares, StepsRow},
         time::Breakdown,
-        waits::{BlockedRow, FileRow, MountRow, WaitFigures, WaitKind},
+        waits::{BlockedRow, FileRow, MountRow, WaitFigures, WaitKind, WaitsOn},
     },
     series::{RECENT_NS, Series, SignalSeries, Sort, Time},
     summarize::Progress,

@@ -3,20 +3,22 @@
 use super::{
     bytes::{read_bytes_per_s, written_bytes_per_s},
     evidence::gather_evidence,
-    figures::{Operations, seconds},
+    figures::{Operations, rounded, seconds},
     rows::{
         devices, events, gpus,
         health::Health,
         jobs::{self, AdviceRow, JUDGED_NS},
         nvme, owners,
         quality::{self, Quality},
-        slowest, waits,
+        slowest,
+        steps::StepsRow,
+        waits,
     },
     summary::{Host, SCHEMA, Summary, Traced, worst_verdict},
     trace::Trace,
     verdict::Verdict,
 };
-use crate::diagnose::{Judged, advise};
+use crate::diagnose::{Judged, PhaseKind, advise};
 use crate::model::{OTHER_NEIGHBOURS, OTHER_SELECTED, timestamp};
 use crate::store::{Reads, Subject, Totals};
 
@@ -111,9 +113,16 @@ impl Trace {
             let judged = Judged::new(&timeline.slices(judged_from_ns..*end_ns));
             let episodes = timeline.episodes(*start_ns..*end_ns);
             let mut row = jobs::row(store, totals, job, &judged, &episodes);
+            let steps = self.tracker.steps(job, judged.sum.start_ns..*end_ns);
+            let known = judged.judgement.filter(|_| row.verdict.judged_stall().is_some());
+            row.steps = steps.and_then(|steps| StepsRow::new(&steps, known, !job.gpus.is_empty()));
             if is_whole {
                 row.phases =
                     judged.phases.iter().map(|one| jobs::phase_row(store, job, one)).collect();
+                let startup = row.phases.iter().find(|phase| phase.kind == PhaseKind::Startup);
+                row.verdict.startup_lost_s = startup
+                    .filter(|_| row.phases.len() > 1)
+                    .map(|phase| rounded(phase.stalled_s()));
                 let evidence = gather_evidence(store, &summary, job, &row, &judged);
                 row.advice.extend(evidence.iter().flat_map(advise).map(AdviceRow::from));
             }

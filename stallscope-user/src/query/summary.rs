@@ -16,6 +16,7 @@ use super::{
         owners::{KernelRow, OtherRow, ProcessRow},
         quality::{HungRow, Quality},
         slowest::SlowRow,
+        steps::StepsRow,
         waits::{BlockedRow, FileRow, MountRow, PeerRow, WaitKind},
     },
     verdict::{Verdict, worst_first},
@@ -89,6 +90,11 @@ impl Summary {
         worst_first(&self.jobs, |job| &job.verdict)
     }
 
+    /// The worst job's.
+    pub fn steps(&self) -> Option<&StepsRow> {
+        self.jobs_worst_first().first()?.steps.as_ref()
+    }
+
     /// Of those in use, with its idle share.
     pub fn idlest_gpu(&self) -> Option<(&GpuRow, f64)> {
         let in_use = self.gpus.iter().filter(|gpu| !gpu.pids.is_empty());
@@ -104,8 +110,10 @@ impl Summary {
         let on_mounts = self.mounts.iter().flat_map(|row| {
             row.waits.present().map(|(kind, figures)| (kind, &row.path, &row.host, figures))
         });
-        let on_peers =
-            self.peers.iter().map(|row| (WaitKind::Read, &row.address, &row.host, &row.read));
+        let on_peers = self.peers.iter().flat_map(|row| {
+            let both = [(WaitKind::Read, &row.read), (WaitKind::Write, &row.write)];
+            both.map(|(kind, figures)| (kind, &row.address, &row.host, figures))
+        });
         let all = on_mounts.chain(on_peers);
         let longest =
             all.max_by(|(.., one), (.., other)| one.blocked_s.total_cmp(&other.blocked_s));

@@ -10,7 +10,7 @@ use crate::store::{Attribution, Identity, Job, Store, Subject};
 
 pub struct Trace {
     pub(super) store: Store,
-    tracker: Tracker,
+    pub(super) tracker: Tracker,
 }
 
 impl Trace {

@@ -7,12 +7,12 @@ use serde::{Serialize, Serializer};
 use super::{
     codes,
     figures::rounded,
-    rows::{time::Breakdown, waits::WaitKind},
+    rows::{chain::ChainRow, time::Breakdown, waits::WaitsOn},
     text::Text,
 };
 use crate::diagnose::{Cause, Conclusion, Doubt, Judgement, Slice};
-use crate::model::{Access, OwnerId, WaitTarget};
-use crate::store::{Job, Store, Subject, Totals};
+use crate::model::OwnerId;
+use crate::store::{Job, Store, Totals};
 
 /// A smaller stall is within the model's error, so it does not rank one job below another.
 const LEAST_RANKED_STALL: f64 = 0.01;
@@ -30,6 +30,10 @@ pub struct Verdict {
     pub partial: bool,
     pub shared_gpu: bool,
     pub gpu_idle: Option<f64>,
+    /// What the job would save if storage and the network were both instant.
+    pub data_stall: Option<f64>,
+    pub data_stall_range: Option<[f64; 2]>,
+    pub unexplained: Option<f64>,
     pub storage_stall: Option<f64>,
     pub storage_stall_range: Option<[f64; 2]>,
     pub network_stall: Option<f64>,
@@ -44,11 +48,21 @@ pub struct Verdict {
     pub straggler_pid: Option<u32>,
     pub straggler_rank: Option<u32>,
     pub waits_on: Option<WaitsOn>,
+    pub chain: Option<ChainRow>,
+    /// The job has no GPU, so these processes were taken for its trainers, by their PID and name.
+    pub trainers_without_gpu: Vec<(u32, String)>,
+    /// What data cost it before its GPU first worked.
+    pub startup_lost_s: Option<f64>,
     /// Only for the cause `other`, and where NVML tells.
     pub throttle_reasons: Option<Vec<&'static str>>,
     /// The share of the time that the rank's own threads wait on storage beside a busy GPU.
     pub wait_beside_busy_gpu: Option<f64>,
     pub may_starve_in_turn: bool,
+    pub may_be_draining: bool,
+    /// So much is unexplained or lost that a small stall proves nothing.
+    pub is_in_doubt: bool,
+    /// Its ranks wait for each other's work.
+    pub waits_for_ranks: bool,
     pub loader_waits_for_cpu: bool,
 }
 
@@ -63,6 +77,9 @@ struct VerdictJson {
     partial: bool,
     shared_gpu: bool,
     gpu_idle: Option<f64>,
+    data_stall: Option<f64>,
+    data_stall_range: Option<[f64; 2]>,
+    unexplained: Option<f64>,
     storage_stall: Option<f64>,
     storage_stall_range: Option<[f64; 2]>,
     network_stall: Option<f64>,
@@ -75,6 +92,8 @@ struct VerdictJson {
     straggler_pid: Option<u32>,
     straggler_rank: Option<u32>,
     waits_on: Option<WaitsOn>,
+    chain: Option<ChainRow>,
+    startup_lost_s: Option<f64>,
     throttle_reasons: Option<Vec<&'static str>>,
 }
 
@@ -86,21 +105,14 @@ impl Serialize for Verdict {
 
 #[derive(Clone)]
 pub enum Observation {
+    Chain(ChainRow),
+    /// The processes that were taken for trainers.
+    Trainers(Vec<(u32, String)>),
     Loader(Breakdown),
     Trainer(Breakdown),
     /// The share of the CPU time that it may have.
     CpuUse(f64),
     GpuThrottles(Option<Vec<&'static str>>),
-}
-
-#[derive(Clone, Serialize)]
-pub struct WaitsOn {
-    #[serde(skip)]
-    pub target: WaitTarget,
-    /// `device`, `mount` or `peer`.
-    pub kind: &'static str,
-    pub name: String,
-    pub access: WaitKind,
 }
 
 impl Verdict {
@@ -121,15 +133,27 @@ impl Verdict {
         let throttles = throttles.filter(|_| found.cause == Cause::Other);
         let inner_wait = (time.inner_wait / slice.length).min(1.0);
         let working = if time.reader_time > 0.0 { time.readers } else { time.trainer };
+        let chain = found.chain.zip(found.savings);
+        let chain =
+            chain.map(|(chain, savings)| ChainRow::new(store, job, &chain, slice, &savings));
+        let named = |rank: &OwnerId| Some((rank.pid()?, store.catalog().name(*rank).to_owned()));
+        let trainers =
+            Vec::from_iter(job.ranks.iter().filter(|_| job.gpus.is_empty()).filter_map(named));
+        let chosen = (!trainers.is_empty()).then(|| Observation::Trainers(trainers.clone()));
+        let lines = [chain.clone().map(Observation::Chain)].into_iter().chain(threads);
         let verdict = Self {
+            chain,
+            trainers_without_gpu: trainers,
             job: Some(job.id.clone()),
             job_name: store.catalog().job_name(&job.id).to_owned(),
             doubt: found.doubt,
-            evidence: threads.into_iter().chain([cpu_use]).flatten().map(Text).collect(),
+            evidence: lines.chain([cpu_use, chosen]).flatten().map(Text).collect(),
             partial: found.is_partial,
             shared_gpu: found.shares_gpu,
             // Another job's kernels would pass for this one's.
-            gpu_idle: judgement.filter(|_| !found.shares_gpu).map(|found| rounded(found.idle)),
+            gpu_idle: judgement
+                .filter(|_| !(found.shares_gpu || job.gpus.is_empty()))
+                .map(|found| rounded(found.idle)),
             gpu: found.gpu,
             straggler_pid: found.straggler.and_then(OwnerId::pid),
             straggler_rank: found.straggler.and_then(|rank| store.catalog().rank(rank)),
@@ -147,11 +171,17 @@ impl Verdict {
         let range =
             |part: fn(&Judgement) -> f64| savings.map(|all| all.range(part(&all)).map(rounded));
         self.evidence.retain(|Text(line)| !matches!(line, Observation::GpuThrottles(_)));
-        if cause == Cause::Other {
+        if cause == Cause::Other && self.trainers_without_gpu.is_empty() {
             self.evidence.push(Text(Observation::GpuThrottles(self.throttle_reasons.clone())));
         }
         Self {
             cause,
+            data_stall: share(|all| all.data),
+            data_stall_range: range(|all| all.data),
+            unexplained: share(|all| all.unexplained),
+            may_be_draining: savings.is_some_and(|all| all.may_be_draining()),
+            is_in_doubt: savings.is_some_and(|all| all.is_in_doubt()),
+            waits_for_ranks: savings.is_some_and(|all| all.for_ranks > all.other / 2.0),
             storage_stall: share(|all| all.storage),
             storage_stall_range: range(|all| all.storage),
             network_stall: share(|all| all.network),
@@ -163,44 +193,29 @@ impl Verdict {
         }
     }
 
-    pub fn stall(&self) -> Option<f64> {
-        Some(stall(self.storage_stall?, self.network_stall?))
-    }
-
-    /// Only the larger of the stall's two parts has the model's margin.
-    pub fn stall_range(&self) -> Option<[f64; 2]> {
-        let (smaller, range) = if self.network_stall > self.storage_stall {
-            (self.storage_stall?, self.network_stall_range?)
-        } else {
-            (self.network_stall?, self.storage_stall_range?)
-        };
-        Some(range.map(|end| smaller + end))
-    }
-
     /// None where the cause is not known.
     pub fn judged_stall(&self) -> Option<f64> {
-        self.stall().filter(|_| self.cause != Cause::Unknown)
+        self.data_stall.filter(|_| self.cause != Cause::Unknown)
     }
 
     pub fn gpu_busy(&self) -> Option<f64> {
         self.gpu_idle.map(|idle| 1.0 - idle)
     }
 
-    /// Whether a small `stall` can be relied on.
+    /// Whether a small `data_stall` can be relied on.
     pub fn is_conclusive(&self) -> bool {
-        self.cause != Cause::Unknown && !(self.partial || self.may_starve_in_turn)
+        self.cause != Cause::Unknown
+            && !(self.partial
+                || self.may_starve_in_turn
+                || self.may_be_draining
+                || self.is_in_doubt)
     }
 
     /// Whether faster storage would buy nothing. None if storage cannot be ruled out.
     pub fn clears_storage(&self) -> Option<bool> {
         (self.is_conclusive() && self.wait_beside_busy_gpu.is_none())
-            .then(|| self.stall() < Some(NEGLIGIBLE))
+            .then(|| self.data_stall < Some(NEGLIGIBLE))
     }
-}
-
-/// What storage and the network cost together. It adds the two as they are shown.
-pub fn stall(storage: f64, network: f64) -> f64 {
-    rounded(rounded(storage) + rounded(network))
 }
 
 /// The share of the CPU time that the job may have which it uses.
@@ -215,28 +230,8 @@ pub fn worst_first<T>(
 ) -> Vec<T> {
     let mut items = Vec::from_iter(items);
     items.sort_by_key(|item| {
-        let stall = verdict(item).stall().filter(|stall| *stall >= LEAST_RANKED_STALL);
+        let stall = verdict(item).data_stall.filter(|stall| *stall >= LEAST_RANKED_STALL);
         Reverse([stall, verdict(item).gpu_idle].map(|share| Some((1e4 * share?).round() as i64)))
     });
     items
-}
-
-impl WaitsOn {
-    fn new(store: &Store, job: &Job, (target, access): (WaitTarget, Access)) -> Self {
-        let (catalog, scope) = (store.catalog(), store.scope());
-        // A wait on a raw device names none, but the block probes do.
-        let busiest_device = || {
-            let cells = scope.keyed_cells(&store.totals().counts, Subject::Selected);
-            let own = cells.filter(|(cell, ..)| scope.attribution.is_in(cell.owner, job));
-            let (cell, ..) = own.max_by_key(|(_, stats, _)| stats.latency_ns.sum)?;
-            Some(catalog.device_name(cell.top).to_owned())
-        };
-        let (kind, name) = match target {
-            WaitTarget::Disk(0) => ("device", busiest_device()),
-            WaitTarget::Peer(_) => ("peer", None),
-            _ => ("mount", None),
-        };
-        let name = name.unwrap_or_else(|| catalog.target_name(target));
-        Self { target, kind, name, access: access.into() }
-    }
 }

@@ -8,7 +8,7 @@ use super::tables::*;
 use crate::model::{Header, Interval, SECOND_NS};
 
 pub const FORMAT: &str = "stallscope";
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 /// About 30 years. A later time is damage, and could overflow.
 const LATEST_NS: u64 = 1_000_000_000 * SECOND_NS;
 
@@ -42,6 +42,7 @@ pub struct Line {
     queues: Option<Queues>,
     waits: Option<Waits>,
     threads: Option<Threads>,
+    stretches: Option<Stretches>,
     files: Option<FileCosts>,
     gpu_samples: Option<GpuSamples>,
     owners: Option<Owners>,
@@ -70,6 +71,7 @@ impl Line {
         open.counts.queue_device_ns.extend(rows!(queues));
         open.counts.waits.extend(rows!(waits));
         open.threads.extend(rows!(threads));
+        open.stretches.extend(rows!(stretches));
         open.files.extend(rows!(files));
         open.gpu_samples.extend(rows!(gpu_samples));
         open.owners.extend(rows!(owners));
@@ -113,11 +115,11 @@ pub fn without_unknown_values(text: &[u8]) -> Option<Line> {
 
 /// Puts an interval's tables together with its closing line.
 pub fn joined(tables: Interval, mut closing: Interval) -> Interval {
-    let Interval { counts, threads, files, sampled, gpu_samples, owners, .. } = tables;
+    let Interval { counts, threads, stretches, files, sampled, gpu_samples, owners, .. } = tables;
     closing.counts.io = counts.io;
     closing.counts.waits = counts.waits;
     closing.counts.queue_device_ns = counts.queue_device_ns;
-    Interval { threads, files, sampled, gpu_samples, owners, ..closing }
+    Interval { threads, stretches, files, sampled, gpu_samples, owners, ..closing }
 }
 
 pub fn is_plausible(header: &Header, start_ns: u64) -> bool {
@@ -133,8 +135,9 @@ pub fn is_orderly(interval: &Interval) -> bool {
     let events = interval.events.iter().map(|event| (0, event.at_ns));
     let slowest =
         interval.counts.io.values().flat_map(|stats| &stats.slowest).map(|io| (0, io.ended_ns));
+    let stretches = interval.stretches.iter().map(|stretch| (0, stretch.end_ns));
     let own = [(interval.start_ns, interval.end_ns)];
-    let mut spans = of_gpus.chain(of_node).chain(events).chain(slowest).chain(own);
+    let mut spans = of_gpus.chain(of_node).chain(events).chain(slowest).chain(stretches).chain(own);
     spans.all(|(start_ns, end_ns)| start_ns <= end_ns && end_ns < LATEST_NS)
         && served.all(|(index, _)| usize::from(*index) < stallscope_common::bucket::COUNT)
 }

@@ -195,6 +195,37 @@ table! {
 }
 
 table! {
+    Stretches(stretch => &'a Stretch) {
+        owner: OwnerId = stretch.thread.owner,
+        tid: u32 = stretch.thread.tid,
+        end_us: u64 = stretch.end_ns / 1000,
+        ending: SleepEnd = stretch.ending,
+    } {
+        running_us: u64 = stretch.running_ns / 1000,
+        queued_us: u64 = stretch.queued_ns / 1000,
+        storage_us: u64 = stretch.storage_ns / 1000,
+        storage_place: Option<WaitTarget> = stretch.storage.map(|(target, _)| target),
+        storage_access: Option<Access> = stretch.storage.map(|(_, access)| access),
+        sleep_us: u64 = stretch.sleep_ns / 1000,
+        waker_owner: Option<OwnerId> = stretch.waker.map(|waker| waker.owner),
+        waker_tid: Option<u32> = stretch.waker.map(|waker| waker.tid),
+        peer_place: Option<WaitTarget> = stretch.peer.map(|(target, _)| target),
+        peer_access: Option<Access> = stretch.peer.map(|(_, access)| access),
+    } -> Stretch = Stretch {
+        thread: ThreadId { owner, tid },
+        end_ns: end_us.saturating_mul(1000),
+        running_ns: running_us.saturating_mul(1000),
+        queued_ns: queued_us.saturating_mul(1000),
+        storage_ns: storage_us.saturating_mul(1000),
+        storage: storage_place.zip(storage_access),
+        sleep_ns: sleep_us.saturating_mul(1000),
+        ending,
+        waker: waker_owner.zip(waker_tid).map(|(owner, tid)| ThreadId { owner, tid }),
+        peer: peer_place.zip(peer_access),
+    }
+}
+
+table! {
     FileCosts((key, cost) => (&'a FileKey, &'a FileCost)) {
         owner: OwnerId = key.owner,
         place: WaitTarget = key.target,

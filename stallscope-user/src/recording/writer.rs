@@ -56,6 +56,7 @@ impl<W: Write> Writer<W> {
         self.table::<Queues>("queues", &counts.queue_device_ns)?;
         self.table::<Waits>("waits", &counts.waits)?;
         self.table::<Threads>("threads", &interval.threads)?;
+        self.table::<Stretches>("stretches", &interval.stretches)?;
         self.table::<FileCosts>("files", &interval.files)?;
         self.table::<Examples>("slowest", slowest)?;
         self.table::<Examples>("sampled", interval.sampled.iter().copied())?;

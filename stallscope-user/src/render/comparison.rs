@@ -84,7 +84,7 @@ pub(super) fn runs(comparison: &Comparison) -> Table {
     for run in &comparison.runs {
         let (started, length) = (units::utc(&run.started_at), units::seconds(run.duration_s));
         table.add(&[&run.name, &run.host, &started, &length, &run.gpus, &list(run.threads)]);
-        table.and([run.verdict.cause.to_string(), percent(run.verdict.stall())]);
+        table.and([run.verdict.cause.to_string(), percent(run.verdict.data_stall)]);
         table.and(run.cost.as_ref().map(Cost::per_day));
     }
     table

@@ -24,7 +24,7 @@ pub fn nodes(cluster: &Cluster) -> Table {
     for row in cluster.nodes_worst_first().into_iter().take(ROWS_LISTED) {
         let verdict = &row.verdict;
         let [start, length] = [row.offset_s, row.duration_s].map(units::seconds);
-        let [idle, stall] = [verdict.gpu_idle, verdict.stall()].map(percent);
+        let [idle, stall] = [verdict.gpu_idle, verdict.data_stall].map(percent);
         let [p50, _, p99, _] = units::percentiles(row.read_latency_us, units::time_us);
         let waits_on = row.remote_storage.as_ref().or(verdict.waits_on.as_ref().map(|on| &on.name));
         table.add(&[&row.host, &start, &length, &verdict.cause, &idle, &stall]);

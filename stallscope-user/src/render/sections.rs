@@ -1,6 +1,6 @@
 //! The tables of a report, for the text and the page alike.
 
-use super::{block_io, fabric, nodes, table::Table, verdict, waits};
+use super::{block_io, fabric, nodes, table::Table, units, verdict, waits};
 use crate::query::{Cluster, Summary};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -84,5 +84,9 @@ fn quality(summary: &Summary) -> Table {
         "Requests unattributed: {}. Untimed: {}. Lost: {}.",
         quality.unattributed_requests, quality.untimed_requests, quality.lost_requests
     );
-    Table::prose(quality.notes.iter().map(|note| format!("Note: {note}.")).chain([counts]))
+    let sampled = quality.sampled_sleeps_us.map(|us| {
+        format!("threads woke each other so often that the replay has only a sample of their waits under {}", units::time_us(us))
+    });
+    let notes = quality.notes.iter().chain(&sampled);
+    Table::prose(notes.map(|note| format!("Note: {note}.")).chain([counts]))
 }

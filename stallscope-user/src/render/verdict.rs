@@ -13,11 +13,13 @@ const ROWS_LISTED: usize = 10;
 
 /// Each job's sentence over its evidence, the worst first.
 pub fn opening(summary: &Summary) -> Vec<String> {
-    let others = summary.jobs_worst_first().into_iter().skip(1).map(|job| &job.verdict);
-    let mut lines = Vec::new();
-    for verdict in [&summary.verdict].into_iter().chain(others).take(2 * ROWS_LISTED) {
+    let mut lines = Vec::from_iter(summary.jobs.is_empty().then(|| summary.verdict.to_string()));
+    for JobRow { verdict, steps, .. } in
+        summary.jobs_worst_first().into_iter().take(2 * ROWS_LISTED)
+    {
         lines.push(verdict.to_string());
         lines.extend(verdict.evidence.iter().map(|Text(line)| format!("  {line}")));
+        lines.extend(steps.iter().map(|steps| format!("  {steps}")));
     }
     lines.extend(summary.cluster.as_ref().map(|cluster| cluster.finding.to_string()));
     lines.extend(summary.cost.as_ref().map(|cost| cost.sentence()));
@@ -28,7 +30,7 @@ pub fn opening(summary: &Summary) -> Vec<String> {
 pub fn briefly(summary: &Summary) -> Option<String> {
     let verdict = &summary.verdict;
     let partial = if verdict.partial { " (partial)" } else { "" };
-    Some(format!("{}{partial}, stall {}", verdict.cause, percent(verdict.stall()?)))
+    Some(format!("{}{partial}, stall {}", verdict.cause, percent(verdict.data_stall?)))
 }
 
 /// With several jobs, each one's lines stand under its name.

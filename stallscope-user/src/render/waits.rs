@@ -31,9 +31,12 @@ pub fn mounts(summary: &Summary) -> Table {
 }
 
 pub fn peers(summary: &Summary) -> Table {
-    let mut table = Table::new(&format!("<PEER {FIGURES}"));
+    let mut table = Table::new(&format!("<PEER <FOR {FIGURES}"));
     for row in summary.peers.iter().take(ROWS_LISTED) {
-        table.add(&[&row.address.as_deref().unwrap_or("(others)")]).and(cells(&row.read));
+        let both = [("read", &row.read), ("write", &row.write)];
+        for (kind, figures) in both.into_iter().filter(|(_, figures)| figures.waits != 0) {
+            table.add(&[&row.address.as_deref().unwrap_or("(others)"), &kind]).and(cells(figures));
+        }
     }
     table
 }

@@ -6,8 +6,10 @@ use stallscope_common::{
 };
 
 use super::{
-    block::aggregate::BlockAggregator, clock::Clock, nvme::aggregate::NvmeAggregator,
-    sched::waits::WaitAggregator,
+    block::aggregate::BlockAggregator,
+    clock::Clock,
+    nvme::aggregate::NvmeAggregator,
+    sched::{stretches::StretchAggregator, waits::WaitAggregator},
 };
 use crate::model::{Histogram, Interval};
 
@@ -17,6 +19,7 @@ pub struct Aggregator {
     block: BlockAggregator,
     nvme: NvmeAggregator,
     pub waits: WaitAggregator,
+    pub stretches: StretchAggregator,
 }
 
 impl Aggregator {
@@ -80,6 +83,7 @@ impl Aggregator {
     /// Moves what has been added since the last call into a new interval.
     pub fn move_into(&mut self, interval: &mut Interval) {
         self.nvme.move_into(interval);
+        self.stretches.move_into(interval, |key| self.waits.peer(key));
         self.waits.move_into(interval);
         self.block.move_into(interval, self.clock);
     }

@@ -25,7 +25,7 @@ use crate::model::{CpuPool, Device, DeviceId, Interval, Owner, OwnerId, ProcessF
 /// Dropping it ends the trace.
 pub struct Feed {
     intervals: Receiver<Interval>,
-    watcher: Sender<OwnerId>,
+    watcher: Sender<Vec<OwnerId>>,
     watched: BTreeSet<OwnerId>,
     cgroups: Cgroups,
     devices: BTreeSet<DeviceId>,
@@ -50,7 +50,7 @@ impl Iterator for Feed {
 impl Feed {
     pub(super) fn new(
         intervals: Receiver<Interval>,
-        watcher: Sender<OwnerId>,
+        watcher: Sender<Vec<OwnerId>>,
         cgroups: Cgroups,
         wanted_devices: Vec<DeviceId>,
         pollers: Pollers,
@@ -74,7 +74,7 @@ impl Feed {
     /// watch all until then would slow every context switch on the node.
     pub fn watch(&mut self, processes: impl Iterator<Item = OwnerId>) {
         let before = std::mem::replace(&mut self.watched, processes.collect());
-        self.watched.difference(&before).for_each(|id| _ = self.watcher.send(*id));
+        _ = self.watcher.send(self.watched.difference(&before).copied().collect());
     }
 
     /// Ready with None at the end.

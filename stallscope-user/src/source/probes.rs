@@ -16,7 +16,7 @@ use aya::{
 use aya_log::EbpfLogger;
 use stallscope_common::{
     CgroupKey, Counter, DeviceId, Disk, Layout, Name, OwnerId, Process, Record, Settings,
-    TargetController,
+    TargetController, WakeupRecord,
 };
 
 use super::{
@@ -39,6 +39,7 @@ use super::{
     process::needs::{LIST_PROCESSES, PROCESS_PROBES},
     sched::{
         calls,
+        followed::Followed,
         needs::{LIST_THREADS, SCHED},
         threads::ThreadTable,
     },
@@ -61,12 +62,14 @@ pub struct Probes {
     ring_bytes: u32,
     process_changes: RingBuf<MapData>,
     names: RingBuf<MapData>,
+    wakeups: RingBuf<MapData>,
     processes: HashMap<MapData, OwnerId, Process>,
     disks: HashMap<MapData, DeviceId, Disk>,
     target_controllers: HashMap<MapData, u32, TargetController>,
     counters: PerCpuArray<MapData, u64>,
     in_flight: InFlightTable,
     pub threads: ThreadTable,
+    pub followed: Followed,
     pub cpu_rings: CpuRings,
     pub overflow: OverflowMap,
     pub off: SourcesOff,
@@ -184,6 +187,8 @@ impl Probes {
             target_controllers: take(&mut ebpf, "TARGET_CONTROLLERS")?,
             counters: take(&mut ebpf, "COUNTERS")?,
             names: take(&mut ebpf, "NAMES")?,
+            wakeups: take(&mut ebpf, "WAKEUPS")?,
+            followed: Followed::new(mapped(&mut ebpf, "WAKEUP_CONTROL")?),
             in_flight: InFlightTable {
                 slots: mapped(&mut ebpf, "IN_FLIGHT")?,
                 spilled: take(&mut ebpf, "IN_FLIGHT_SPILL")?,
@@ -214,6 +219,15 @@ impl Probes {
         let most = self.rings.iter_mut().map(|ring| drain(ring, &mut parse)).max().unwrap_or(0);
         self.logger.flush();
         most as f64 / f64::from(self.ring_bytes)
+    }
+
+    /// Returns the share of their ring that was in use.
+    pub fn drain_wakeups(&mut self, mut handle: impl FnMut(&WakeupRecord)) -> f64 {
+        let bytes = drain(&mut self.wakeups, |entry| {
+            self.followed.note(as_pod(entry), &self.threads);
+            handle(as_pod(entry));
+        });
+        bytes as f64 / f64::from(WakeupRecord::RING_BYTES)
     }
 
     pub fn drain_names(&mut self, mut handle: impl FnMut(&Name)) {
@@ -274,6 +288,7 @@ impl Probes {
             skipped_probe_runs: 0,
             waits: self.counter(Counter::LostWaits),
             switches: self.counter(Counter::LostSwitches),
+            wakeups: self.counter(Counter::LostWakeups),
         };
         for &(name, program) in &self.counted_programs {
             let runs = skipped_runs(program).unwrap_or(0);

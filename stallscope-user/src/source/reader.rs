@@ -47,7 +47,7 @@ pub struct Reader {
     pause_ns: u64,
     closed_ns: u64,
     polled_ns: u64,
-    to_watch: Option<Receiver<OwnerId>>,
+    to_watch: Option<Receiver<Vec<OwnerId>>>,
     /// A pod or a job is selected by its name. A pod can come back, so no exit ends the trace.
     follows_names: bool,
     sender: Sender<Interval>,
@@ -113,19 +113,26 @@ impl Reader {
     }
 
     /// Where to send the processes that turn out to feed a selected GPU, or to have a selected name.
-    pub(super) fn watcher(&mut self, follows_names: bool) -> mpsc::Sender<OwnerId> {
-        self.follows_names = follows_names;
+    /// Where all are watched, it takes those of the GPUs' jobs, whose wake-ups are followed.
+    pub(super) fn watcher(&mut self, follows_names: bool) -> mpsc::Sender<Vec<OwnerId>> {
         let (sender, to_watch) = mpsc::channel();
+        (self.follows_names, self.to_watch) = (follows_names, Some(to_watch));
         if self.gpus.has_selection() || self.follows_names {
-            self.to_watch = Some(to_watch);
             self.processes.announce_all();
         }
         sender
     }
 
     fn watch_feeders(&mut self) {
-        let Some(to_watch) = &self.to_watch else { return };
-        let alive = to_watch.try_iter().filter(|id| self.processes.is_alive(*id));
+        let mut feeders = self.probes.followed.take_joining(&self.processes);
+        for listed in self.to_watch.iter().flat_map(Receiver::try_iter) {
+            feeders.extend(listed);
+            // The first look at the GPUs' contexts takes a moment.
+            if self.closed_ns >= SECOND_NS {
+                self.probes.followed.follow_only_marked();
+            }
+        }
+        let alive = feeders.into_iter().filter(|id| self.processes.is_alive(*id));
         let newly_watched =
             alive.filter_map(OwnerId::pid).filter(|pid| self.probes.threads.watch(*pid)).count();
         if newly_watched != 0 {
@@ -192,9 +199,12 @@ impl Reader {
             self.probes.cpu_rings.drain(|compact| self.aggregator.add_compact(compact));
         let fullness =
             self.probes.drain_records(|record| self.aggregator.add(record)).max(in_cpu_rings);
+        let add_wakeup = |record: &_| self.aggregator.stretches.add(record, self.clock);
+        let fullness = self.probes.drain_wakeups(add_wakeup).max(fullness);
         self.probes.drain_names(|name| self.aggregator.waits.names.add(name));
         self.aggregator.waits.bound_memory();
         let now_ns = self.clock.elapsed_ns();
+        self.probes.followed.adapt(now_ns);
         let if_exited = |process: &Process| (process.flags & EXITED != 0).then_some(process.id);
         let (mut exited, mut any_changed) = (Vec::new(), false);
         self.probes.drain_process_changes(|process| {
@@ -246,6 +256,7 @@ impl Reader {
         let mut interval =
             Interval { start_ns, end_ns, in_flight, blocked, threads, ..Interval::default() };
         self.aggregator.move_into(&mut interval);
+        interval.shortest_sleep_ns = self.probes.followed.take_coarsest_ns();
         interval.clock_step_ms = self.clock.step_ms();
         self.gpus.collect(&mut interval, &self.processes, self.clock);
         if polls {
@@ -275,7 +286,8 @@ impl Reader {
         let holders = interval.gpu_contexts.iter().map(|context| context.owner);
         let owners = cells.clone().map(|cell| cell.owner).chain(hung.clone().map(|io| io.owner));
         let waiters = interval.counts.waits.keys().map(|cell| cell.owner);
-        let active = interval.threads.keys().map(|thread| thread.owner);
+        let wakers = interval.stretches.iter().filter_map(|stretch| stretch.waker);
+        let active = interval.threads.keys().copied().chain(wakers).map(|thread| thread.owner);
         interval.owners =
             self.processes.announce(owners.chain(holders).chain(waiters).chain(active));
 

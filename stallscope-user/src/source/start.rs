@@ -73,8 +73,9 @@ pub fn start_trace(settings: Settings) -> Result<(Header, Reader, Feed), Error> 
     let (watcher, pollers) = (reader.watcher(is_by_name), Pollers::start(nvme, clock, &off));
     let feed =
         Feed::new(intervals, watcher, cgroups, Vec::from_iter(devices.clone()), pollers, notes);
+    let has_trees = settings.has_command || !pids.is_empty();
     let Selectors { pods, .. } = selectors;
-    let selection = Selection { every_process, gpus, pods, jobs, devices, description };
+    let selection = Selection { every_process, has_trees, gpus, pods, jobs, devices, description };
     let (host, kernel) = host_and_kernel();
     let header = Header {
         host,
@@ -85,6 +86,7 @@ pub fn start_trace(settings: Settings) -> Result<(Header, Reader, Feed), Error> 
         sources_off: off.names(),
         release: env!("CARGO_PKG_VERSION").into(),
         clock_error_ns: clock::wall_clock_error_ns(),
+        has_stretches: true,
         probes: loaded,
         recorder_pid: settings.is_recorded.then(std::process::id),
         selection,

@@ -38,7 +38,14 @@ pub enum AttributionKind {
 
 impl GpuAttribution {
     pub fn new(catalog: &Catalog) -> Self {
-        let ranks = jobs::ranks(catalog);
+        Self::of_ranks(catalog, jobs::ranks(catalog))
+    }
+
+    pub fn without_gpus(catalog: &Catalog, trainers: BTreeSet<OwnerId>) -> Self {
+        Self::of_ranks(catalog, trainers.into_iter().map(|id| (id, BTreeSet::new())).collect())
+    }
+
+    fn of_ranks(catalog: &Catalog, ranks: Ranks) -> Self {
         let jobs = jobs::jobs(catalog, &ranks);
         let is_shared = |gpu: &u32| {
             let workers = ranks.iter().filter(|(_, gpus)| gpus.contains(gpu));

@@ -15,9 +15,14 @@ mod scope;
 mod selectors;
 mod timeline;
 mod totals;
+mod trainers;
 
 use std::collections::BTreeSet;
 
+use self::{
+    attribution::GpuAttribution, concurrency::Concurrency, heatmaps::Heatmaps, timeline::Timeline,
+    trainers::TrainerSearch,
+};
 pub use self::{
     attribution::{Attribution, AttributionKind},
     catalog::{Catalog, Holding},
@@ -32,7 +37,6 @@ pub use self::{
     scope::{Scope, Subject},
     totals::{SLOWEST_KEPT, Totals},
 };
-use self::{concurrency::Concurrency, heatmaps::Heatmaps, timeline::Timeline};
 use crate::model::{
     Activity, DeviceId, Event, Header, Interval, IoStats, OTHER_NEIGHBOURS, OTHER_SELECTED, Op,
     OwnerId, Selection, Selectors, merge_owners, rekey,
@@ -49,6 +53,7 @@ pub struct Store {
     timeline: Timeline,
     heatmaps: Option<Heatmaps>,
     concurrency: Concurrency,
+    trainer_search: TrainerSearch,
     narrowing: Selectors,
     /// Those of `narrowing` that have matched a traced process, which may since have been merged.
     matched: BTreeSet<String>,
@@ -74,6 +79,7 @@ impl Store {
             timeline: Timeline::new(header.interval_ns),
             heatmaps: None,
             concurrency: Concurrency::default(),
+            trainer_search: TrainerSearch::default(),
             matched: BTreeSet::new(),
             merged_processes: 0,
             header,
@@ -88,6 +94,14 @@ impl Store {
         self.catalog.absorb(interval);
         self.totals.absorb(interval);
         self.scope = Scope::new(&self.header, &self.narrowing, &self.catalog, &self.totals.counts);
+        if self.header.has_stretches
+            && self.header.selection.has_trees
+            && self.catalog.gpus.is_empty()
+        {
+            self.trainer_search.absorb(interval, &self.catalog);
+            let trainers = self.trainer_search.trainers(&self.catalog);
+            self.scope.without_gpus = Some(GpuAttribution::without_gpus(&self.catalog, trainers));
+        }
         self.note_matched_selectors();
         let scope = &self.scope;
         let is_shown = |device| !scope.is_narrowed() || scope.devices.contains(device);
@@ -151,17 +165,19 @@ impl Store {
     }
 
     /// The live processes that are selected only by their GPU, or by the name of their pod or job.
+    /// Where every process is selected, those that feed a GPU.
     pub fn selected_by_inference(&self) -> impl Iterator<Item = OwnerId> {
-        let Selection { gpus, pods, jobs, .. } = &self.header.selection;
-        let infers = !(gpus.is_empty() && pods.is_empty() && jobs.is_empty());
+        let Selection { gpus, pods, jobs, every_process, .. } = &self.header.selection;
+        let infers = *every_process || !(gpus.is_empty() && pods.is_empty() && jobs.is_empty());
         let candidates = self.catalog.processes().take_while(move |_| infers);
         let live = candidates.filter(|(_, facts)| !facts.selected && facts.exited_ns.is_none());
-        live.map(|(id, _)| id).filter(|id| self.scope.is_selected(*id))
+        let matters = |id: &OwnerId| !*every_process || self.scope.attribution.of(*id).is_some();
+        live.map(|(id, _)| id).filter(|id| self.scope.is_selected(*id)).filter(matters)
     }
 
     /// Those that a selected process belongs to.
     pub fn traced_jobs(&self) -> impl Iterator<Item = &Job> {
-        let attribution = &self.scope.attribution;
+        let attribution = self.scope.judged();
         let selected = self.catalog.processes().filter(|(id, _)| self.scope.is_selected(*id));
         let traced =
             BTreeSet::from_iter(selected.filter_map(|(id, _)| Some(attribution.of(id)?.job)));

@@ -25,7 +25,8 @@ impl Aliases {
     /// Hosts, devices, NQNs and peers stay, for a vendor.
     pub(super) fn apply(&mut self, catalog: &mut Catalog, totals: &mut Totals, scope: &mut Scope) {
         catalog.workload_names.clear();
-        scope.attribution.jobs.iter_mut().for_each(|job| self.hide("#", &mut job.id));
+        let attributions = [&mut scope.attribution].into_iter().chain(&mut scope.without_gpus);
+        attributions.flat_map(|all| &mut all.jobs).for_each(|job| self.hide("#", &mut job.id));
         for owner in catalog.owners.values_mut() {
             let cgroup = match owner {
                 Owner::Kernel { cgroup, .. } => cgroup,

@@ -12,6 +12,8 @@ type Devices = BTreeSet<DeviceId>;
 
 pub struct Scope {
     pub attribution: GpuAttribution,
+    /// On a node without NVML, the jobs of the trainers that were found by what they do.
+    pub(super) without_gpus: Option<GpuAttribution>,
     selected: BTreeSet<OwnerId>,
     /// Owners outside the selection that used a shown device.
     pub neighbours: BTreeSet<OwnerId>,
@@ -83,6 +85,7 @@ impl Scope {
 
         let mut scope = Self {
             attribution,
+            without_gpus: None,
             selected,
             neighbours: BTreeSet::new(),
             devices: Devices::new(),
@@ -118,6 +121,11 @@ impl Scope {
         let entry = |target| (target, sees_block_io && catalog.is_on_block_device(target));
         scope.targets = targets.into_iter().filter(is_shown).map(entry).collect();
         scope
+    }
+
+    /// The jobs that get a verdict, with or without GPUs.
+    pub fn judged(&self) -> &GpuAttribution {
+        self.without_gpus.as_ref().unwrap_or(&self.attribution)
     }
 
     pub fn is_selected(&self, owner: OwnerId) -> bool {

@@ -19,6 +19,8 @@ pub struct Totals {
     pub counts: Counts,
     /// Summed over each process's threads.
     pub activities: BTreeMap<OwnerId, Activity>,
+    /// The highest of the intervals'.
+    pub shortest_sleep_ns: u64,
     /// The costliest.
     pub files: Files,
     pub readings: BTreeMap<Signal, Reading>,
@@ -42,6 +44,7 @@ impl Totals {
         }
         self.end_ns = interval.end_ns;
         self.counts.merge(&interval.counts);
+        self.shortest_sleep_ns = self.shortest_sleep_ns.max(interval.shortest_sleep_ns);
         for (cell, stats) in &interval.counts.io {
             for io in stats.slowest.iter().filter(|io| io.request.is_some()) {
                 let kept = self.slowest.entry(cell.device).or_default();

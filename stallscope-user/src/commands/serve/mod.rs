@@ -70,16 +70,17 @@ async fn serve(arguments: ServeArguments) -> Result<ExitCode> {
 
 fn export(
     header: Header,
-    feed: Feed,
+    mut feed: Feed,
     mut metrics: Metrics,
     pages: &watch::Sender<Page>,
     mut recorder: Option<FlightRecorder>,
 ) {
     let kept_ns = FORGOTTEN_AFTER_NS + 2 * header.interval_ns;
     let mut trace = Trace::new(header);
-    for interval in feed {
+    while let Some(interval) = feed.next() {
         trace.forget(interval.start_ns.saturating_sub(kept_ns));
         trace.absorb(&interval);
+        feed.watch(trace.store().selected_by_inference());
         interval.notes.iter().for_each(|note| message(note));
         let errors = recorder.as_ref().map_or(0, FlightRecorder::errors);
         pages.send_replace(Page::new(metrics.update(&trace, &interval, own_usage(), errors)));

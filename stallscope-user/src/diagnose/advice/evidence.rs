@@ -1,6 +1,6 @@
 //! The measurements that advice rests on.
 
-use crate::diagnose::stalls::judge::{Cause, Judgement};
+use crate::diagnose::stalls::judgement::{Cause, Judgement};
 use crate::model::CpuPool;
 
 #[derive(Clone, Default)]

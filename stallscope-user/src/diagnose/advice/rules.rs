@@ -6,7 +6,7 @@ use super::{
     evidence::{BlockEvidence, Evidence, ThreadShares, WaitEvidence},
     remedy::{Advice, Remedy},
 };
-use crate::diagnose::stalls::judge::Cause;
+use crate::diagnose::stalls::judgement::Cause;
 
 /// Within the model's error, a smaller gain is none.
 const WORTHWHILE: f64 = 0.05;
@@ -60,7 +60,7 @@ impl Evidence {
     }
 
     fn fetching(&self) -> f64 {
-        self.reading().max(self.savings.network)
+        self.reading().max(self.savings.network - self.savings.uploads)
     }
 
     fn full_link(&self) -> Option<&(String, f64)> {
@@ -208,7 +208,8 @@ fn more_cpus(evidence: &Evidence) -> Option<Advice> {
 }
 
 fn async_checkpoints(evidence: &Evidence) -> Option<Advice> {
-    gaining(evidence.savings.writes, Remedy::AsyncCheckpoints { idle: evidence.savings.writes })
+    let idle = evidence.savings.writes + evidence.savings.uploads;
+    gaining(idle, Remedy::AsyncCheckpoints { idle })
 }
 
 /// Only data that reaches the GPU as it was read can pass the CPU by.
@@ -225,7 +226,7 @@ fn not_storage(evidence: &Evidence) -> Option<Advice> {
     let savings = &evidence.savings;
     let is_cleared = evidence.is_conclusive
         && matches!(evidence.cause, Cause::Compute | Cause::Cpu | Cause::Other)
-        && savings.storage + savings.network + savings.unexplained < WORTHWHILE;
+        && savings.data + savings.unexplained < WORTHWHILE;
     is_cleared
         .then_some(Advice { remedy: Remedy::NotStorage { saving: savings.storage }, gain: None })
 }

@@ -1,5 +1,5 @@
 use super::{evidence::*, rules::advise, *};
-use crate::diagnose::stalls::judge::{Cause, Judgement};
+use crate::diagnose::stalls::judgement::{Cause, Judgement};
 
 /// Four busy workers read 64 KiB at a time from a local NVMe drive, and starve the GPU.
 fn starved() -> Evidence {

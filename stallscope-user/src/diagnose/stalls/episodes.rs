@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 
 use super::{
-    judge::{IDLE_THRESHOLD, Judgement},
+    judge::judge,
+    judgement::{IDLE_THRESHOLD, Judgement},
     slice::Slice,
 };
 use crate::model::OwnerId;
@@ -18,7 +19,7 @@ pub struct Episode {
     pub end_ns: u64,
     pub judgement: Judgement,
     /// The rank and GPU that idled most.
-    pub idlest: Option<(OwnerId, u32)>,
+    pub idlest: Option<(OwnerId, Option<u32>)>,
 }
 
 #[derive(Clone, Default)]
@@ -39,8 +40,7 @@ impl Episodes {
 
     pub fn end(&mut self) {
         let Some(slice) = self.open.take() else { return };
-        let judgement =
-            Judgement::of(&slice).filter(|found| found.idle * slice.length >= LEAST_IDLE_S);
+        let judgement = judge(&slice).filter(|found| found.idle * slice.length >= LEAST_IDLE_S);
         self.ended.extend(judgement.map(|judgement| Episode {
             start_ns: slice.start_ns,
             end_ns: slice.end_ns,

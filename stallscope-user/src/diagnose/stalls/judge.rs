@@ -1,146 +1,110 @@
 //! Predicts the experiment: how long the same work would take without each delay.
 
-use serde::Serialize;
+use super::{
+    judgement::Judgement,
+    slice::{RankTime, Slice},
+};
+use crate::diagnose::{replay::credit::Replayed, v1};
 
-use super::slice::{Slice, additive};
+/// A wait that has not ended is taken to be like those that have, up to this share of them.
+const EXTRAPOLATED: f64 = 0.25;
 
-/// Under this share of idle time, the GPU is the limit.
-pub const IDLE_THRESHOLD: f64 = 0.1;
-const EXPLAINS: f64 = 2.0 / 3.0;
-/// Less of the GPU's signal than this gives no verdict.
-const FEWEST_SECONDS: f64 = 1.0;
-/// The model's measured error, rounded up; see docs/verdict.md.
-const MARGIN: f64 = 0.05;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Cause {
-    Compute,
-    Storage,
-    Cpu,
-    Network,
-    Other,
-    Mixed,
-    #[default]
-    Unknown,
+pub fn judge(slice: &Slice) -> Option<Judgement> {
+    let (idle, time) = (slice.idle_share()?, slice.time * (1.0 / slice.length));
+    Some(if time.v1.length > 0.0 { v1::judge::judge(idle, &time) } else { by_replay(idle, &time) })
 }
 
-/// Why there is no cause.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Doubt {
-    NoGpuSignal,
-    /// The `sched` source is off.
-    NoThreadTimes,
-    TooShort,
-    /// The idlest rank's threads were not watched.
-    Untraced,
-    /// The trainer waits, but not for anything that was seen.
-    Unexplained,
-}
+/// `time` is in shares of the wall-clock time.
+fn by_replay(idle: f64, time: &RankTime) -> Judgement {
+    let (trainer, busy) = (time.trainer, 1.0 - idle);
+    let (gains, unseen) = with_unseen_waits(busy, time);
+    let own = trainer.storage();
+    // The GPU's work, the slowest stage and the CPUs each still take their time.
+    let saving = |gain: f64, floor: f64| gain.min(idle).min(1.0 - floor).max(0.0);
+    let without_io = |gain: f64, floor: f64| saving(gain, floor.max(time.cpu_floor));
+    let data = without_io(own + gains.data, time.floors.data);
+    let storage = without_io(own + gains.storage, time.floors.storage).min(data);
+    let network = without_io(gains.network, time.floors.network).min(data);
+    let unfloored = without_io(own + gains.data, 0.0);
 
-additive! {
-    /// Shares of wall-clock time. The savings overlap, so they need not add up to `idle`.
+    let waits = (own + trainer.queued + gains.all + unseen).min(idle);
+    // Decoding and a trainer's own code look alike when one thread does both.
+    let decoding = time.unaided * (idle - waits).min(trainer.running);
+    let mut other = idle - waits - decoding;
+    let mut doubtful = own + gains.data_or_unknown + unseen + time.lossy;
+    if time.saturated.data > time.saturated.cpu {
+        // Its loader is flat out, so a trainer that seems to work may be spinning for a batch.
+        doubtful += std::mem::take(&mut other) * time.saturated.data;
+    }
+    // Time that no rank was traced for explains nothing.
+    doubtful += other * (1.0 - time.watched).max(0.0);
+    other *= time.watched.min(1.0);
+    let for_input = gains.all - (gains.data_or_unknown - gains.data) - gains.writes - gains.uploads;
     Judgement {
-        idle: f64,
-        storage: f64,
-        /// Part of `storage`.
-        writes: f64,
-        network: f64,
-        cpu: f64,
-        other: f64,
-        /// What a loader with enough threads would save, on the CPUs that it has.
-        more_workers: f64,
-        unexplained: f64,
-        /// The most that is lost if other ranks starve while this one spins for them.
-        in_turn: f64,
+        idle,
+        data,
+        storage,
+        writes: (trainer.writing + gains.writes).min(storage),
+        network,
+        uploads: gains.uploads.min(network),
+        cpu: saving(trainer.queued + decoding + gains.cpu, time.floors.cpu),
+        other,
+        for_ranks: gains.for_ranks.min(other),
+        more_workers: without_io(
+            time.unaided * (own - trainer.writing) + decoding + for_input,
+            0.0,
+        ),
+        unexplained: without_io(doubtful, 0.0) - unfloored,
+        in_turn: time.starved_elsewhere.min(busy),
+        beyond_floor: unfloored - data,
+        // The GPU worked for longer than the trainer did not wait, so the trainer ran ahead of it.
+        overlap: if own + gains.data > idle + 0.05 {
+            (1.0 - own - gains.data).max(0.0)
+        } else {
+            0.0
+        },
+        ceaseless_reads: time.saturated.data,
+        lossy: time.lossy,
+        replayed: 1.0,
     }
 }
 
-impl Judgement {
-    pub fn of(slice: &Slice) -> Option<Self> {
-        let idle = slice.idle_share()?;
-        let time = slice.time * (1.0 / slice.length);
-        let (trainer, busy) = (time.trainer, 1.0 - idle);
-        let starved = time.starved();
-        let own_io = trainer.storage() + trainer.socket;
-        // Without a delay the job runs at the pace of the next slowest part: the GPU, the
-        // trainer's own chain of work, or the loader.
-        let saving = |own: f64, loader_floor: f64, ceiling: f64| {
-            let needed = busy.max(1.0 - starved - own).max(loader_floor);
-            (1.0 - needed).min(own + ceiling).max(0.0)
-        };
-        // Decoding and a trainer's own code look alike when one thread does both.
-        let decoding = time.unaided * (idle - own_io - starved).clamp(0.0, trainer.running);
-        let storage = saving(
-            trainer.storage(),
-            time.floors.storage.max(time.cpu_floor),
-            time.ceilings.storage,
-        );
-        let held_up = (own_io + trainer.queued + decoding + starved.min(time.ceiling)).min(idle);
-        let other = (idle - held_up).min(trainer.running + trainer.other);
-        let own_reads = time.unaided * (own_io - trainer.writing) + decoding;
-        let waits = trainer.storage() + time.ceilings.storage;
-        Some(Self {
-            idle,
+/// The replay's gains with those of the waits that it could not follow, and what is left of those.
+fn with_unseen_waits(busy: f64, time: &RankTime) -> (Replayed, f64) {
+    let (trainer, mut gains) = (time.trainer, time.replayed);
+    let sleeping = time.watched - trainer.cpu() - trainer.storage() - trainer.paused;
+    let mut open = (sleeping - gains.followed).max(0.0);
+    let extrapolated = open.min(EXTRAPOLATED * gains.followed);
+    gains = gains * (1.0 + extrapolated / gains.followed.max(1e-9));
+    open -= extrapolated;
+
+    // Of its own sleeps, only as much as the GPU worked can be waits for the GPU.
+    let is_flat_out = time.saturated.data + time.saturated.cpu >= 0.5;
+    let for_gpu = if is_flat_out { (busy - trainer.running).max(0.0) } else { busy };
+    let mut polling = (trainer.paused + gains.timed_out - for_gpu).max(0.0);
+    // It may also sleep for the GPU through a whole slice.
+    open -= open.min((for_gpu - trainer.paused - gains.timed_out - trainer.running).max(0.0));
+    let misfit = gains.followed - gains.all - gains.timed_out - gains.for_helpers - gains.for_ranks;
+
+    let mut explain = |left: &mut f64, [storage, network, cpu]: [f64; 3]| {
+        let data = (storage + network).min(*left);
+        let all = (storage + network + cpu).min(*left);
+        let [storage, network, cpu] = [storage, network, cpu].map(|part| part.min(*left));
+        gains += Replayed {
+            data,
             storage,
-            writes: storage
-                * ((trainer.writing + time.ceiling_for_writes) / waits.max(1e-9)).min(1.0),
-            network: saving(
-                trainer.socket,
-                time.floors.network.max(time.cpu_floor),
-                time.ceilings.network,
-            ),
-            cpu: saving(trainer.queued + decoding, time.floors.cpu, time.ceilings.cpu),
-            other,
-            more_workers: saving(own_reads, time.cpu_floor, time.ceiling),
-            unexplained: idle - held_up - other,
-            in_turn: time.starved_elsewhere.min(busy),
-        })
-    }
-
-    pub fn savings(&self) -> [(Cause, f64); 4] {
-        [
-            (Cause::Other, self.other),
-            (Cause::Cpu, self.cpu),
-            (Cause::Network, self.network),
-            (Cause::Storage, self.storage),
-        ]
-    }
-
-    pub fn cause(&self) -> Cause {
-        let largest =
-            self.savings().into_iter().max_by(|(_, one), (_, other)| one.total_cmp(other));
-        match largest {
-            _ if self.idle < IDLE_THRESHOLD => Cause::Compute,
-            Some((cause, saving)) if saving >= EXPLAINS * self.idle => cause,
-            _ if self.unexplained >= EXPLAINS * self.idle => Cause::Unknown,
-            _ => Cause::Mixed,
-        }
-    }
-
-    /// Ranks that are late in turn, more briefly than a GPU's samples, each look busy.
-    pub fn may_starve_in_turn(&self) -> bool {
-        self.idle < IDLE_THRESHOLD && self.in_turn >= IDLE_THRESHOLD
-    }
-
-    /// Idle time that nothing explains may be this delay's after all. And reading takes CPU time,
-    /// which is not told from decoding.
-    pub fn range(&self, saving: f64) -> [f64; 2] {
-        let highest = saving + MARGIN + self.unexplained + self.cpu.min(MARGIN);
-        let unseen = if self.may_starve_in_turn() { self.in_turn } else { 0.0 };
-        [(saving - MARGIN).max(0.0), highest.min(self.idle).max(saving) + unseen]
-    }
-}
-
-impl Doubt {
-    pub fn about(slice: &Slice, judgement: Option<&Judgement>) -> Option<Self> {
-        match judgement {
-            None => Some(Self::NoGpuSignal),
-            Some(_) if slice.covered < FEWEST_SECONDS => Some(Self::TooShort),
-            Some(judgement) if judgement.cause() != Cause::Unknown => None,
-            Some(_) if slice.time.watched < slice.length / 2.0 => Some(Self::Untraced),
-            Some(_) => Some(Self::Unexplained),
-        }
-    }
+            network,
+            cpu,
+            data_or_unknown: data,
+            all,
+            ..Replayed::default()
+        };
+        *left -= all;
+    };
+    explain(&mut polling, [0.0, time.replayed.backing_off, 0.0]);
+    explain(&mut polling, [time.saturated.storage, time.saturated.network, time.saturated.cpu]);
+    let (stuck, own_socket) =
+        (time.most_blocked, (trainer.socket - time.replayed.followed).max(0.0));
+    explain(&mut open, [stuck.storage, stuck.network.max(own_socket), 0.0]);
+    (gains, polling + open + misfit.max(0.0))
 }

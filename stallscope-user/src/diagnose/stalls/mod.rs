@@ -2,12 +2,15 @@
 //!
 //! `threads` reduces an interval to a `RankTime` for each rank. Once the GPUs' samples have come,
 //! `window` makes a `Slice` of the job from those, which `tracker` keeps. `judge` reads any sum of
-//! slices.
+//! slices. `roles` tells the replay which thread is whose.
 
 pub mod episodes;
 pub mod judge;
+pub mod judgement;
+mod observe;
 pub mod phases;
+mod roles;
 pub mod slice;
-mod threads;
+pub mod threads;
 pub mod tracker;
 mod window;

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{judge::Judgement, slice::Slice};
+use super::{judge::judge, judgement::Judgement, slice::Slice};
 
 const SHORTEST_S: f64 = 2.0;
 const SHORTEST_CHECKPOINT_S: f64 = 1.0;
@@ -30,7 +30,7 @@ pub struct Phase {
 pub fn phases(slices: &[&Slice]) -> Vec<Phase> {
     let kind = |slice: &Slice| match slice {
         _ if slice.is_startup => PhaseKind::Startup,
-        _ if slice.time.trainer.writing >= slice.length / 4.0 => PhaseKind::Checkpoint,
+        _ if slice.writing() >= slice.length / 4.0 => PhaseKind::Checkpoint,
         _ => PhaseKind::Steady,
     };
     let mut runs: Vec<(PhaseKind, Vec<&Slice>)> = Vec::new();
@@ -125,7 +125,7 @@ impl Judged {
         let sum = Slice::sum(counted.clone().map(|phase| &phase.slice));
         let mut mean = Judgement::default();
         for Phase { slice, .. } in counted {
-            mean += Judgement::of(slice).unwrap_or_default() * (slice.covered / sum.covered);
+            mean += judge(slice).unwrap_or_default() * (slice.covered / sum.covered);
         }
         Self { judgement: (sum.covered > 0.0).then_some(mean), phases, sum }
     }

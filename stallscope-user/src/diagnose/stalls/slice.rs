@@ -1,33 +1,11 @@
 //! What is kept of a job for a time range. All of it is in seconds, and adds up.
 
+use crate::diagnose::{
+    replay::credit::{Origins, Replayed},
+    sums::{Delays, Largest, additive, seconds},
+    v1::ceilings::Ceilings,
+};
 use crate::model::{Access, Activity, OwnerId, WaitTarget};
-
-pub fn seconds(ns: u64) -> f64 {
-    ns as f64 / 1e9
-}
-
-macro_rules! additive {
-    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $kind:ty,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default)]
-        pub struct $name { $($(#[$field_doc])* pub $field: $kind,)* }
-
-        impl std::ops::AddAssign for $name {
-            fn add_assign(&mut self, other: Self) {
-                $(self.$field += other.$field;)*
-            }
-        }
-
-        impl std::ops::Mul<f64> for $name {
-            type Output = Self;
-
-            fn mul(self, factor: f64) -> Self {
-                Self { $($field: self.$field * factor,)* }
-            }
-        }
-    };
-}
-pub(super) use additive;
 
 additive! {
     /// A thread's time. The rest was idle.
@@ -39,6 +17,8 @@ additive! {
         socket: f64,
         /// In sleeps of a set length, or of unknown cause, or for a helper thread.
         other: f64,
+        /// Part of `other`.
+        paused: f64,
         /// Part of `device` and `filesystem`.
         writing: f64,
         sleeps: f64,
@@ -60,6 +40,7 @@ impl Spent {
             other: seconds(activity.unknown_ns)
                 + seconds(activity.paused_ns)
                 + seconds(activity.helped_ns),
+            paused: seconds(activity.paused_ns),
             writing: seconds(activity.writing_ns),
             sleeps: activity.sleeps as f64,
             preemptions: activity.preemptions as f64,
@@ -83,25 +64,6 @@ impl Spent {
 }
 
 additive! {
-    /// A figure for each delay that an experiment could remove.
-    Delays {
-        storage: f64,
-        network: f64,
-        cpu: f64,
-    }
-}
-
-impl Delays {
-    pub fn max(self, other: Self) -> Self {
-        Self {
-            storage: self.storage.max(other.storage),
-            network: self.network.max(other.network),
-            cpu: self.cpu.max(other.cpu),
-        }
-    }
-}
-
-additive! {
     /// One rank's threads, and those of the loader that feeds it.
     RankTime {
         /// The time for which its threads were watched.
@@ -114,11 +76,15 @@ additive! {
         reader_time: f64,
         /// What the slowest stage of the loader would still need, without each delay.
         floors: Delays,
-        /// The most that the loader can have held the trainer up, by each delay and in all.
-        ceilings: Delays,
-        ceiling: f64,
-        /// The part of the storage ceiling that is for writes.
-        ceiling_for_writes: f64,
+        replayed: Replayed,
+        /// The time of the loader's thread that waits longest for data, by what it spends it on.
+        most_blocked: Delays,
+        /// The same among the threads that never pause.
+        saturated: Delays,
+        /// The time in which too many wake-ups were lost.
+        lossy: f64,
+        /// In place of those four, in a recording without stretches.
+        v1: Ceilings,
         /// What the job's CPU work needs, given all the CPUs that it may use.
         cpu_floor: f64,
         /// The longest wait on storage among the other threads of the rank itself.
@@ -134,43 +100,12 @@ impl RankTime {
         (self.watched - self.trainer.active()).max(0.0)
     }
 
-    pub fn hold_ceilings_to(&mut self, most: f64) {
-        let Delays { storage, network, cpu } = &mut self.ceilings;
-        for ceiling in [storage, network, cpu, &mut self.ceiling, &mut self.ceiling_for_writes] {
-            *ceiling = ceiling.min(most);
-        }
-    }
-}
-
-/// The few keys with the largest sums.
-#[derive(Clone, Debug)]
-pub struct Largest<K>(Vec<(K, f64)>);
-
-impl<K> Default for Largest<K> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl<K: Copy + PartialEq> Largest<K> {
-    const KEPT: usize = 16;
-
-    pub fn add(&mut self, key: K, amount: f64) {
-        match self.0.iter_mut().find(|(held, _)| *held == key) {
-            Some((_, sum)) => *sum += amount,
-            None => self.0.push((key, amount)),
-        }
-        self.0.sort_by(|(_, one), (_, other)| other.total_cmp(one));
-        self.0.truncate(Self::KEPT);
-    }
-
-    pub fn merge(&mut self, other: &Self) {
-        other.iter().for_each(|(key, amount)| self.add(key, amount));
-    }
-
-    /// The largest first.
-    pub fn iter(&self) -> impl Iterator<Item = (K, f64)> + Clone {
-        self.0.iter().copied()
+    /// What stands in for the GPU's busy time where that is not known.
+    pub fn working(&self) -> f64 {
+        let Self { trainer, replayed, .. } = self;
+        let asleep = trainer.paused + replayed.timed_out + replayed.for_helpers;
+        (trainer.cpu() + if self.v1.length > 0.0 { trainer.other } else { asleep })
+            .clamp(0.0, self.watched)
     }
 }
 
@@ -189,8 +124,9 @@ pub struct Slice {
     pub loading: f64,
     pub time: RankTime,
     /// By rank and GPU.
-    pub idle: Largest<(OwnerId, u32)>,
+    pub idle: Largest<(OwnerId, Option<u32>)>,
     pub waits: Largest<(WaitTarget, Access)>,
+    pub origins: Origins,
     /// The GPU has yet to do its first work.
     pub is_startup: bool,
 }
@@ -209,6 +145,7 @@ impl Slice {
         self.time += next.time;
         self.idle.merge(&next.idle);
         self.waits.merge(&next.waits);
+        self.origins.merge(&next.origins, 1.0);
     }
 
     pub fn sum<'a>(slices: impl IntoIterator<Item = &'a Self>) -> Self {
@@ -219,6 +156,12 @@ impl Slice {
 
     pub fn idle_share(&self) -> Option<f64> {
         (self.covered > 0.0).then(|| (1.0 - self.busy / self.covered).clamp(0.0, 1.0))
+    }
+
+    /// The time for which the trainer waits for writes and uploads, its own or another thread's.
+    pub fn writing(&self) -> f64 {
+        let RankTime { trainer, replayed, .. } = self.time;
+        trainer.writing + replayed.writes + replayed.uploads
     }
 
     pub fn fetched_bytes(&self) -> f64 {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::slice::{Delays, RankTime, Spent, seconds};
+use super::slice::{RankTime, Spent};
+use crate::diagnose::sums::{Delays, seconds};
 use crate::model::{CpuPool, Interval, OwnerId, SECOND_NS, ThreadId};
 use crate::store::Catalog;
 
@@ -11,8 +12,8 @@ const MEMORY_S: f64 = 10.0;
 /// A main thread that has not stirred for this long has left the training to another.
 const DORMANT_NS: u64 = 6 * SECOND_NS;
 const FORGOTTEN_NS: u64 = 30 * SECOND_NS;
-/// A loader that is this busy is taken to be what the trainer waits for.
-const SATURATED: f64 = 0.8;
+/// A thread that is this busy only stops to hand its batches over.
+const SATURATED: f64 = 0.95;
 /// Each second, at the least.
 const DELIVERS: f64 = 0.05;
 /// How sharply the floors follow the slowest thread. The plain maximum would chase every burst.
@@ -26,6 +27,8 @@ pub struct ThreadHistory {
     active_ns: u64,
     now: Spent,
     has_exited: bool,
+    /// It neither reads nor is linked to a trainer, so it would work no harder for a faster job.
+    is_bystander: bool,
 }
 
 impl ThreadHistory {
@@ -59,6 +62,13 @@ impl ThreadHistories {
         }
     }
 
+    pub fn mark_bystanders(&mut self, is_linked: impl Fn(ThreadId) -> bool) {
+        for (id, history) in &mut self.0 {
+            let usual = history.usual();
+            history.is_bystander = usual.storage() + usual.socket < 1e-3 && !is_linked(*id);
+        }
+    }
+
     pub fn of(&self, owner: OwnerId) -> impl Iterator<Item = (ThreadId, &ThreadHistory)> {
         let threads = self.0.range(ThreadId { owner, tid: 0 }..=ThreadId { owner, tid: u32::MAX });
         threads.map(|(id, history)| (*id, history))
@@ -68,7 +78,7 @@ impl ThreadHistories {
         self.0.iter().map(|(id, history)| (*id, history))
     }
 
-    fn trainer(&self, rank: OwnerId, now_ns: u64) -> Option<(ThreadId, &ThreadHistory)> {
+    pub fn trainer(&self, rank: OwnerId, now_ns: u64) -> Option<(ThreadId, &ThreadHistory)> {
         let main = self
             .of(rank)
             .find(|(id, history)| id.is_main() && now_ns - history.active_ns < DORMANT_NS);
@@ -80,18 +90,18 @@ impl ThreadHistories {
 }
 
 /// A thread that waits on storage, or hands data on.
-struct Loader {
+pub struct Loader {
     owner: OwnerId,
     /// It descends from the rank.
     is_own: bool,
     usual: Spent,
-    now: Spent,
+    pub now: Spent,
 }
 
 impl Loader {
     fn new(id: ThreadId, history: &ThreadHistory, is_own: bool) -> Option<Self> {
         let usual = history.usual();
-        if usual.storage() < 1e-3 && usual.deliveries < DELIVERS {
+        if history.is_bystander || usual.storage() < 1e-3 && usual.deliveries < DELIVERS {
             return None;
         }
         // A thread that only dozes, or listens on a quiet connection, holds nobody up.
@@ -107,25 +117,14 @@ impl Loader {
     }
 }
 
-/// What a thread would still need without each delay. Writes load nothing.
-fn remainder(spent: &Spent) -> Delays {
-    let loading = spent.active() - spent.writing;
-    Delays {
-        storage: spent.active() - spent.storage(),
-        network: loading - spent.socket,
-        cpu: loading - spent.cpu(),
-    }
-}
-
 /// `feeders` are the threads of the rank and of the processes attributed to it, each with whether it
-/// descends from the rank. `long_waits` is their time in waits that can drain a prefetch queue.
+/// descends from the rank.
 pub fn rank_time<'a>(
     histories: &ThreadHistories,
     rank: OwnerId,
     feeders: impl Iterator<Item = (ThreadId, &'a ThreadHistory, bool)>,
-    long_waits: Delays,
     interval: &Interval,
-) -> RankTime {
+) -> (RankTime, Vec<Loader>) {
     let length = seconds(interval.end_ns - interval.start_ns).max(1e-9);
     let trainer = histories.trainer(rank, interval.end_ns);
     let loaders: Vec<Loader> = feeders
@@ -140,6 +139,15 @@ pub fn rank_time<'a>(
         let is_aided = loaders.iter().any(|loader| loader.usual.active() > 0.02);
         (time.trainer, time.unaided) = (history.now, if reads && !is_aided { length } else { 0.0 });
     }
+    add_readers(&mut time, &loaders);
+    let inner = loaders.iter().filter(|loader| loader.owner == rank);
+    time.inner_wait =
+        inner.map(|loader| loader.now.storage() - loader.now.writing).fold(0.0, f64::max);
+    (time, loaders)
+}
+
+/// What the slowest stage would still need, given what each would with its `remainder`.
+pub fn floors(loaders: &[Loader], remainder: fn(&Spent) -> Delays) -> Delays {
     // Something else in the pod that is busy, such as an uploader, sets no pace for the rank.
     let has_own = loaders.iter().any(|loader| loader.is_own && loader.usual.active() > 0.02);
     let stages = loaders
@@ -150,37 +158,32 @@ pub fn rank_time<'a>(
         let weighted = stages.clone().map(|loader| weight(loader) * part(remainder(&loader.now)));
         weighted.sum::<f64>() / stages.clone().map(weight).sum::<f64>().max(f64::MIN_POSITIVE)
     };
-    time.floors = Delays {
+    Delays {
+        data: floor(|delays| delays.data),
         storage: floor(|delays| delays.storage),
         network: floor(|delays| delays.network),
         cpu: floor(|delays| delays.cpu),
-    };
-    add_ceilings(&mut time, &loaders, long_waits);
-    add_readers(&mut time, &loaders);
-    let inner = loaders.iter().filter(|loader| loader.owner == rank);
-    time.inner_wait =
-        inner.map(|loader| loader.now.storage() - loader.now.writing).fold(0.0, f64::max);
-    time
+    }
 }
 
-fn add_ceilings(time: &mut RankTime, loaders: &[Loader], long_waits: Delays) {
-    let mut all = Spent::default();
-    for Loader { now, .. } in loaders {
-        all += *now;
-        // A thread with time to spare was probably ahead while it waited.
-        let holding = *now * (now.active() / time.watched / SATURATED).min(1.0);
-        let delays =
-            Delays { storage: holding.storage(), network: holding.socket, cpu: holding.cpu() };
-        time.ceilings = time.ceilings.max(delays);
-        time.ceiling = time.ceiling.max(holding.active());
-        time.ceiling_for_writes = time.ceiling_for_writes.max(holding.writing);
-    }
-    // Batches come in order, so a long wait stalls the job whichever worker it strikes.
-    let long = |waits: f64, seen: f64| waits.min(seen).min(time.watched);
-    let (storage, network) =
-        (long(long_waits.storage, all.storage()), long(long_waits.network, all.socket));
-    time.ceilings = time.ceilings.max(Delays { storage, network, cpu: 0.0 });
-    time.ceiling = time.ceiling.max(storage).max(network);
+/// Adds what the replay cannot see: the stages that the trainer never waited for, and the waits
+/// that leave no wake-up or have not ended.
+pub fn add_stages(time: &mut RankTime, loaders: &[Loader]) {
+    time.floors = floors(loaders, |spent| {
+        let (cpu, storage) = (spent.cpu(), spent.storage() - spent.writing);
+        let (data, network) = (cpu, cpu + storage);
+        Delays { data, storage: cpu + spent.socket, network, cpu: storage + spent.socket }
+    });
+    let delays = |Loader { now, .. }: &Loader| {
+        let (storage, network) = (now.storage() - now.writing, now.socket.min(time.watched));
+        Delays { data: storage + network, storage, network, cpu: now.cpu() }
+    };
+    let by_data = |one: &Delays, other: &Delays| one.data.total_cmp(&other.data);
+    let is_saturated = |Loader { usual, .. }: &&Loader| usual.active() - usual.other >= SATURATED;
+    let most_blocked = loaders.iter().map(delays).max_by(by_data);
+    let saturated = loaders.iter().filter(is_saturated).map(delays).max_by(by_data);
+    (time.most_blocked, time.saturated) =
+        (most_blocked.unwrap_or_default(), saturated.unwrap_or_default());
 }
 
 /// Leaves out the threads that only pass batches on, which would dilute the breakdown.
@@ -217,6 +220,7 @@ pub fn cpu_floor<'a>(
         let spins = usual.running > 0.9
             && (catalog.holdings.contains_key(&id.owner)
                 && (id.is_main() || usual.deliveries < DELIVERS));
+        let spins = spins || history.is_bystander && !id.is_main();
         for pool in catalog.cpu_pools(id.owner) {
             let (work, spinning) = pools.entry(pool).or_default();
             *(if spins { spinning } else { work }) += history.now.running;

@@ -7,12 +7,24 @@ use std::{
 
 use super::{
     episodes::{Episode, Episodes},
+    judge::judge,
+    judgement::Judgement,
+    observe::observe,
     phases::phases,
-    slice::{Delays, Largest, RankTime, Slice, seconds},
+    roles::Roles,
+    slice::{RankTime, Slice},
     threads::{self, ThreadHistories},
     window::Window,
 };
-use crate::model::{Access, Interval, OwnerId, SECOND_NS, Source, WaitCell, WaitTarget};
+use crate::diagnose::{
+    replay::{
+        credit::Credit,
+        steps::{Rhythm, Steps},
+        threads::Replay,
+    },
+    sums::seconds,
+};
+use crate::model::{Interval, OwnerId, SECOND_NS, Source, ThreadId};
 use crate::store::{Catalog, Job, Scope, Store, utilization_samples};
 
 /// About one of the GPU's samples. Shorter intervals are joined.
@@ -21,8 +33,8 @@ const SHORTEST_WINDOW_NS: u64 = SECOND_NS / 5;
 pub const SETTLED_AFTER_NS: u64 = 3 * SECOND_NS;
 /// Past this many, the older half are joined in pairs.
 const SLICES_KEPT: usize = 2048;
-/// About what a loader's queue of batches lasts.
-const LONG_WAIT_NS: u64 = SECOND_NS / 10;
+/// A window stays open for up to this long while a trainer's wait in it has not ended.
+const LONGEST_WAIT_NS: u64 = 60 * SECOND_NS;
 /// With more jobs than this, those that have ended keep only their phases and latest stalls.
 const JOBS_KEPT_WHOLE: usize = 16;
 /// A GPU that is this busy has begun its work.
@@ -31,6 +43,10 @@ const WORKING: f64 = 0.1;
 #[derive(Default)]
 pub struct Tracker {
     histories: ThreadHistories,
+    replay: Replay,
+    /// By rank.
+    trainers: BTreeMap<OwnerId, ThreadId>,
+    rhythms: BTreeMap<OwnerId, Rhythm>,
     /// What processes did before they held a GPU, from their first wait on.
     startups: BTreeMap<OwnerId, Slice>,
     recent: VecDeque<Window>,
@@ -64,17 +80,21 @@ impl Settled {
 pub struct JobTimeline<'a> {
     settled: Option<&'a Settled>,
     unsettled: Vec<Slice>,
+    /// Once the job has ended: where its GPU stopped and it only shut down.
+    worked_until_ns: u64,
 }
 
 impl JobTimeline<'_> {
     /// Those whose middle lies in `span`.
     pub fn slices(&self, span: Range<u64>) -> Vec<&Slice> {
+        let span = span.start..span.end.min(self.worked_until_ns);
         let all = self.settled.iter().flat_map(|settled| &settled.slices).chain(&self.unsettled);
         all.filter(|slice| span.contains(&slice.start_ns.midpoint(slice.end_ns))).collect()
     }
 
     /// Those that touch `span`, and one that is still going on.
     pub fn episodes(&self, span: Range<u64>) -> Vec<Episode> {
+        let span = span.start..span.end.min(self.worked_until_ns);
         let open = self.settled.and_then(|settled| settled.episodes.open.clone());
         let mut latest = Episodes { open, ..Episodes::default() };
         self.unsettled.iter().for_each(|slice| latest.add(slice));
@@ -89,25 +109,31 @@ impl JobTimeline<'_> {
 
 impl Tracker {
     pub fn note_gpus(&mut self, interval: &Interval) {
-        if !interval.gpus.is_empty() {
-            self.gpus_known_ns.get_or_insert(interval.end_ns);
+        if !interval.gpus.is_empty() && self.gpus_known_ns.is_none() {
+            self.gpus_known_ns = Some(interval.end_ns);
+            // NVML was only slow to answer, so the jobs without a GPU were none.
+            self.settled_jobs.clear();
+            self.recent.iter_mut().for_each(|window| window.ranks.clear());
         }
     }
 
     pub fn forget_gone(&mut self, catalog: &Catalog) {
         self.settled_jobs.retain(|rank, _| catalog.holdings.contains_key(rank));
+        self.rhythms.retain(|rank, _| catalog.holdings.contains_key(rank));
     }
 
     pub fn absorb(&mut self, interval: &Interval, store: &Store) {
         let (catalog, scope) = (store.catalog(), store.scope());
         self.note_gpus(interval);
         self.histories.absorb(interval, |id| scope.is_selected(id));
-        self.extend_startups(interval, catalog, scope);
+        let credits = self.replay(interval, store);
+        self.extend_startups(interval, store);
         if self.recent.back().is_none_or(|last| last.end_ns - last.start_ns >= SHORTEST_WINDOW_NS) {
             self.recent.push_back(Window { start_ns: interval.start_ns, ..Window::default() });
         }
         self.recent.back_mut().expect("there is one now").end_ns = interval.end_ns;
         self.add_rank_times(interval, store);
+        self.spread(credits, store);
         for sample in utilization_samples(interval) {
             for window in &mut self.recent {
                 window.utilization.entry(sample.gpu).or_default().add(
@@ -117,14 +143,74 @@ impl Tracker {
                 );
             }
         }
-        while let Some(window) =
-            self.recent.pop_front_if(|window| window.end_ns + SETTLED_AFTER_NS < interval.end_ns)
-        {
-            scope.attribution.jobs.iter().for_each(|job| self.settle(job, &window, catalog, scope));
+        let reached = self.trainers.values().filter_map(|trainer| self.replay.reached_ns(*trainer));
+        let replayed_ns = reached.min().unwrap_or(u64::MAX);
+        let is_settled = |window: &mut Window| {
+            let delay_ns =
+                if window.end_ns <= replayed_ns { SETTLED_AFTER_NS } else { LONGEST_WAIT_NS };
+            window.end_ns + delay_ns < interval.end_ns
+        };
+        while let Some(window) = self.recent.pop_front_if(is_settled) {
+            scope.judged().jobs.iter().for_each(|job| self.settle(job, &window, catalog, scope));
         }
     }
 
-    fn extend_startups(&mut self, interval: &Interval, catalog: &Catalog, scope: &Scope) {
+    fn replay(&mut self, interval: &Interval, store: &Store) -> Vec<Credit> {
+        let ranks = store.scope().judged().ranks.keys();
+        let trainer =
+            |rank: &OwnerId| Some((*rank, self.histories.trainer(*rank, interval.end_ns)?.0));
+        self.trainers = ranks.filter_map(trainer).collect();
+        for stretch in &interval.stretches {
+            for id in [Some(stretch.thread), stretch.waker].into_iter().flatten() {
+                if self.trainers.get(&id.owner) == Some(&id) {
+                    self.rhythms.entry(id.owner).or_default().add(id, stretch);
+                }
+            }
+        }
+        let credits = self.replay.absorb(interval, &Roles { store, trainers: &self.trainers });
+        if store.header().has_stretches {
+            self.histories.mark_bystanders(|id| self.replay.is_linked(id));
+        }
+        credits
+    }
+
+    /// Adds each to the windows that it spans.
+    fn spread(&mut self, credits: Vec<Credit>, store: &Store) {
+        for Credit { process, span, replayed, origins } in credits {
+            if let Some(startup) = self.startups.get_mut(&process)
+                && !store.scope().attribution.ranks.contains_key(&process)
+            {
+                startup.time.replayed += replayed;
+                startup.origins.merge(&origins, 1.0);
+            }
+            let (last_ns, length_ns) =
+                (self.recent.back().map_or(0, |last| last.end_ns), span.end - span.start);
+            for window in
+                self.recent.iter_mut().rev().take_while(|window| window.end_ns > span.start)
+            {
+                // A stretch can end a moment after the interval that has it.
+                let end_ns = if window.end_ns == last_ns { u64::MAX } else { window.end_ns };
+                let within_ns =
+                    span.end.min(end_ns).saturating_sub(span.start.max(window.start_ns));
+                if let Some(rank) = window.ranks.get_mut(&process).filter(|_| within_ns != 0) {
+                    let share = within_ns as f64 / length_ns as f64;
+                    rank.time.replayed += replayed * share;
+                    rank.origins.merge(&origins, share);
+                }
+            }
+        }
+    }
+
+    /// Of the rank that shows the most.
+    pub fn steps(&self, job: &Job, span: Range<u64>) -> Option<Steps> {
+        let rhythms = job.ranks.iter().filter_map(|rank| self.rhythms.get(rank));
+        rhythms
+            .filter_map(|rhythm| rhythm.steps(span.clone()))
+            .max_by_key(|steps| steps.lengths_ns.sum)
+    }
+
+    fn extend_startups(&mut self, interval: &Interval, store: &Store) {
+        let (catalog, scope) = (store.catalog(), store.scope());
         let is_unattributed = |id: &OwnerId| {
             scope.is_selected(*id)
                 && scope.attribution.of(*id).is_none_or(|attributed| attributed.rank.is_none())
@@ -138,7 +224,9 @@ impl Tracker {
                     && catalog.process(*id).is_some_and(|facts| facts.exited_ns.is_none())
         });
         for id in waiters {
-            let (waits, long_waits) = waits_of(interval, |owner| owner == id, id..=id);
+            let own = self.histories.of(id).map(|(id, history)| (id, history, true));
+            let (time, waits) =
+                observe(store, &self.histories, id, own, |owner| owner == id, id..=id, interval);
             let length = seconds(interval.end_ns - interval.start_ns);
             self.startups.entry(id).or_default().merge(&Slice {
                 start_ns: interval.start_ns,
@@ -146,13 +234,7 @@ impl Tracker {
                 length,
                 covered: length,
                 loading: length,
-                time: threads::rank_time(
-                    &self.histories,
-                    id,
-                    self.histories.of(id).map(|(id, history)| (id, history, true)),
-                    long_waits,
-                    interval,
-                ),
+                time,
                 waits,
                 is_startup: true,
                 ..Slice::default()
@@ -163,7 +245,7 @@ impl Tracker {
     fn add_rank_times(&mut self, interval: &Interval, store: &Store) {
         let (catalog, scope) = (store.catalog(), store.scope());
         let (attribution, length) =
-            (&scope.attribution, seconds(interval.end_ns - interval.start_ns).max(1e-9));
+            (scope.judged(), seconds(interval.end_ns - interval.start_ns).max(1e-9));
         let window = self.recent.back_mut().expect("a window is open");
         let members_of_jobs: Vec<_> = self
             .histories
@@ -185,7 +267,7 @@ impl Tracker {
                     .is_none_or(|at_ns| at_ns > interval.end_ns)
             };
             for &rank in job.ranks.iter().filter(is_alive) {
-                let (time, waits) = window.ranks.entry(rank).or_default();
+                let own = window.ranks.entry(rank).or_default();
                 if !scope.is_selected(rank) || store.header().is_off(Source::Sched) {
                     continue;
                 }
@@ -196,15 +278,13 @@ impl Tracker {
                 };
                 let feeders = members()
                     .filter(|(.., attributed)| attributed.rank.is_none_or(|own| own == rank));
-                let (new_waits, long_waits) =
-                    waits_of(interval, feeds, OwnerId(0)..=OwnerId(u64::MAX));
                 let feeders = feeders
                     .map(|(id, history, attributed)| (*id, *history, attributed.rank.is_some()));
-                *time += RankTime {
-                    cpu_floor,
-                    ..threads::rank_time(&self.histories, rank, feeders, long_waits, interval)
-                };
-                waits.merge(&new_waits);
+                let anyone = OwnerId(0)..=OwnerId(u64::MAX);
+                let (time, waits) =
+                    observe(store, &self.histories, rank, feeders, feeds, anyone, interval);
+                own.time += RankTime { cpu_floor, ..time };
+                own.waits.merge(&waits);
             }
         }
     }
@@ -237,7 +317,24 @@ impl Tracker {
             let last = unsettled.last().or(settled.and_then(|settled| settled.slices.last()));
             unsettled.extend(self.following(last, job, window, catalog, scope));
         }
-        JobTimeline { settled, unsettled }
+        let mut timeline = JobTimeline { settled, unsettled, worked_until_ns: u64::MAX };
+        let has_exited =
+            |rank: &OwnerId| catalog.process(*rank).is_some_and(|facts| facts.exited_ns.is_some());
+        if !job.gpus.is_empty() && job.ranks.iter().all(has_exited) {
+            let slices = timeline.slices(0..u64::MAX);
+            // A last checkpoint is part of the job.
+            let is_ending = |slice: &&&Slice| {
+                let is_idle = |found: Judgement| found.idle > 1.0 - WORKING && found.data < WORKING;
+                slice.time.v1.length == 0.0 && judge(slice).is_none_or(is_idle)
+            };
+            let ending = slices.iter().rev().take_while(is_ending).count();
+            // The slice before them has the GPU's last work, and the first of its idle time.
+            if let Some(last) = slices.iter().rev().nth(ending).filter(|_| ending != 0) {
+                let has_data = judge(last).is_some_and(|found| found.data >= WORKING);
+                timeline.worked_until_ns = if has_data { last.end_ns } else { last.start_ns };
+            }
+        }
+        timeline
     }
 
     /// What a process did before it held a GPU.
@@ -257,8 +354,10 @@ impl Tracker {
     ) -> Vec<Slice> {
         let Some(mut slice) = window.slice(job, scope, &self.recent) else { return Vec::new() };
         let came_late = |rank: &OwnerId| {
-            let first_seen_ns =
-                catalog.holdings[rank].values().map(|held| held.first_seen_ns).min();
+            let first_seen_ns = catalog
+                .holdings
+                .get(rank)
+                .and_then(|held| held.values().map(|held| held.first_seen_ns).min());
             // NVML's first look at the contexts follows its list of GPUs at once.
             first_seen_ns > self.gpus_known_ns.map(|known_ns| known_ns + SECOND_NS / 5)
         };
@@ -287,37 +386,6 @@ impl Tracker {
             });
         startup.into_iter().chain([slice]).collect()
     }
-}
-
-/// The waits of some processes by target, and their time in long ones.
-fn waits_of(
-    interval: &Interval,
-    is_wanted: impl Fn(OwnerId) -> bool,
-    owners: std::ops::RangeInclusive<OwnerId>,
-) -> (Largest<(WaitTarget, Access)>, Delays) {
-    let (mut waits, mut long) = (Largest::default(), Delays::default());
-    let cells = interval.counts.waits.range(WaitCell::first_of(*owners.start())..);
-    for (cell, stats) in cells
-        .take_while(|(cell, _)| owners.contains(&cell.owner))
-        .filter(|(cell, _)| is_wanted(cell.owner))
-    {
-        waits.add((cell.target, cell.access), seconds(stats.wait_ns.sum));
-        let values = stats.wait_ns.values().filter(|(ns, _)| *ns >= LONG_WAIT_NS);
-        let sum = if matches!(cell.target, WaitTarget::Peer(_)) {
-            &mut long.network
-        } else {
-            &mut long.storage
-        };
-        *sum += values.map(|(ns, count)| seconds(ns) * count as f64).sum::<f64>();
-    }
-    for blocked in interval.blocked.iter().flatten().filter(|blocked| is_wanted(blocked.cell.owner))
-    {
-        waits.add(
-            (blocked.cell.target, blocked.cell.access),
-            seconds(interval.end_ns - interval.start_ns),
-        );
-    }
-    (waits, long)
 }
 
 /// Joins the shortest neighbours in the older half, so that the past fades evenly.

@@ -4,11 +4,7 @@ use std::collections::BTreeMap;
 
 use super::node::Node;
 use crate::diagnose::{Cause, Doubt, JobPart, WholeJob};
-use crate::query::{
-    figures::rounded,
-    rows::jobs::JobRow,
-    verdict::{Verdict, stall},
-};
+use crate::query::{figures::rounded, rows::jobs::JobRow, verdict::Verdict};
 
 pub struct JoinedJob {
     pub row: JobRow,
@@ -32,17 +28,17 @@ pub fn join_jobs(nodes: &mut [Node]) -> Vec<JoinedJob> {
 
 fn join(mut rows: Vec<JobRow>, whole: &WholeJob) -> JoinedJob {
     let hosts = Vec::from_iter(rows.iter().map(|row| row.hosts[0].clone()));
-    let stalls = whole.by_part.iter().map(|lost| stall(lost.storage, lost.network));
+    let stalls = whole.by_part.iter().map(|lost| rounded(lost.data));
     let verdicts = rows.iter().map(|row| row.verdict.clone());
     let by_host = hosts.iter().cloned().zip(verdicts.zip(stalls)).collect();
     let mut ranks = Vec::from_iter(rows.iter().flat_map(|row| row.ranks.clone()));
     ranks.sort_by_key(|rank| rank.identity.rank);
     let is_partial = !whole.has_every_rank
         || ranks.iter().any(|rank| !rank.traced)
-        || rows.iter().any(|row| row.verdict.shared_gpu || row.verdict.stall().is_none());
+        || rows.iter().any(|row| row.verdict.shared_gpu || row.verdict.data_stall.is_none());
     let mut row = rows.swap_remove(whole.worst);
     row.verdict.host = Some(row.hosts[0].clone());
-    let is_judged = !rows.is_empty() && row.verdict.stall().is_some();
+    let is_judged = !rows.is_empty() && row.verdict.data_stall.is_some();
     if let Some(mean) = whole.judgement.filter(|_| is_judged) {
         let straggler =
             whole.straggler.and_then(|id| row.ranks.iter().find(|rank| rank.pid == id.pid()));

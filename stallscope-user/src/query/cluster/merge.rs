@@ -17,7 +17,7 @@ use crate::query::{
         waits::{FILES_LISTED, FileRow},
     },
     summary::{Summary, worst_verdict},
-    verdict::{Verdict, worst_first},
+    verdict::worst_first,
 };
 use crate::store::SLOWEST_KEPT;
 
@@ -73,7 +73,7 @@ fn cluster(nodes: &mut [Node], jobs: &mut [JoinedJob]) -> Cluster {
     let losses = nodes.iter().filter_map(|node| {
         Some(NodeLoss {
             host: &node.host,
-            stall: node.verdict.stall()?,
+            stall: node.verdict.data_stall?,
             holds_up: node.holds_up,
             mean_read_us: node.read_latency_us.map(|times| times.mean),
             remote_storage: node.remote_storage.as_ref(),
@@ -83,7 +83,7 @@ fn cluster(nodes: &mut [Node], jobs: &mut [JoinedJob]) -> Cluster {
     let is_doubtful =
         verdict.is_none_or(|verdict| verdict.partial || verdict.cause == Cause::Unknown);
     let (finding, advice) =
-        find_pattern(losses.collect(), verdict.and_then(Verdict::stall), is_doubtful);
+        find_pattern(losses.collect(), verdict.and_then(|verdict| verdict.data_stall), is_doubtful);
     if let Some((job, advice)) = worst.zip(advice) {
         // No change to the loader makes up for a bad node.
         job.row.advice.insert(0, advice.into());

@@ -88,7 +88,7 @@ fn nodes_that_stall_in_turn_add_up_and_those_that_stall_together_do_not() {
     for (summary, slow_s) in [(&in_turn, 20.0), (&together, 5.0)] {
         // A starved GPU idles 65% of the time, and a fed one 2%.
         let truth = (0.65 * slow_s + 0.02 * (60.0 - slow_s)) / 60.0;
-        assert!((summary.verdict.stall().unwrap() - truth).abs() < 0.01, "{}", summary.verdict);
+        assert!((summary.verdict.data_stall.unwrap() - truth).abs() < 0.01, "{}", summary.verdict);
     }
     assert_eq!(pattern_of(&in_turn), "shared_storage");
 }

@@ -14,7 +14,7 @@ use crate::query::{
     profile::Profile,
     rows::quality::Quality,
     trace::Trace,
-    verdict::{Verdict, stall},
+    verdict::Verdict,
 };
 use crate::store::{Job, Reads, Scope};
 
@@ -168,8 +168,7 @@ fn in_blocks(trace: &Trace, job: Option<&Job>, span_s: Range<f64>) -> (Reads, Ve
         let sum = reads.sum_within(at_ns(start)..at_ns(end.min(start + width)));
         let span = at_ns(start)..at_ns(start + width);
         let found = timeline.as_ref().and_then(|own| Judged::new(&own.slices(span)).judgement);
-        let (busy, stall) =
-            found.map(|found| (1.0 - found.idle, stall(found.storage, found.network))).unzip();
+        let (busy, stall) = found.map(|found| (1.0 - found.idle, found.data)).unzip();
         // A short remainder would only add noise.
         (2 * sum.length_ns >= at_ns(width)).then(|| measures(scope, &sum, busy, stall))
     };

@@ -4,8 +4,11 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::time::{Breakdown, Caching};
-use crate::diagnose::{Advice, Cause, Episode, Judged, Judgement, Phase, PhaseKind, Remedy};
+use super::{
+    steps::StepsRow,
+    time::{Breakdown, Caching},
+};
+use crate::diagnose::{Advice, Cause, Episode, Judged, Phase, PhaseKind, Remedy, judge};
 use crate::model::{Access, GpuSignal, OwnerId, SECOND_NS, Source, timestamp};
 use crate::query::{
     figures::{rounded, seconds},
@@ -31,6 +34,7 @@ pub struct JobRow {
     /// The selectors that cover every rank on this node, if some are left out.
     pub covered_by: Option<String>,
     pub verdict: Verdict,
+    pub steps: Option<StepsRow>,
     pub loader: Option<Breakdown>,
     pub trainer: Option<Breakdown>,
     pub page_cache: Caching,
@@ -79,7 +83,7 @@ pub struct PhaseRow {
 
 impl PhaseRow {
     pub fn stalled_s(&self) -> f64 {
-        self.duration_s * self.verdict.stall().unwrap_or(0.0)
+        self.duration_s * self.verdict.data_stall.unwrap_or(0.0)
     }
 }
 
@@ -137,7 +141,7 @@ impl From<Advice> for AdviceRow {
     }
 }
 
-/// It has no phases and no advice yet.
+/// It has no steps, no phases and no advice yet.
 pub fn row(
     store: &Store,
     totals: &Totals,
@@ -152,7 +156,7 @@ pub fn row(
     let mut reading = time.readers;
     reading += time.trainer * (time.unaided / judged.sum.length.max(1e-9)).round();
     let waits = scope.keyed_waits(&totals.counts, Subject::Selected);
-    let waits = waits.filter(|(cell, _)| scope.attribution.is_in(cell.owner, job));
+    let waits = waits.filter(|(cell, _)| scope.judged().is_in(cell.owner, job));
     JobRow {
         id: job.id.clone(),
         name: store.catalog().job_name(&job.id).to_owned(),
@@ -164,6 +168,7 @@ pub fn row(
         covered_by: (!untraced_pids.is_empty()).then(|| selectors.join(" ")),
         untraced_pids,
         verdict: Verdict::new(store, totals, job, &judged.sum, judged.judgement),
+        steps: None,
         loader: Breakdown::of_loader(time),
         trainer: Breakdown::of_trainer(time),
         page_cache: Caching::new(reading.asked_bytes as u64, reading.fetched_bytes as u64, waits),
@@ -174,7 +179,7 @@ pub fn row(
 }
 
 fn rank_row(store: &Store, totals: &Totals, rank: OwnerId) -> RankRow {
-    let gpus = &store.scope().attribution.ranks[&rank];
+    let gpus = &store.scope().judged().ranks[&rank];
     let busy = gpus.iter().filter_map(|gpu| {
         let Holding { first_seen_ns, last_seen_ns, .. } = store.catalog().holdings[&rank][gpu];
         if first_seen_ns <= totals.start_ns + JUDGED_NS && last_seen_ns + JUDGED_NS >= totals.end_ns
@@ -208,7 +213,7 @@ pub fn phase_row(store: &Store, job: &Job, Phase { kind, slice }: &Phase) -> Pha
         loading_s: rounded(slice.loading),
         fetched_bytes: fetched.map(|bytes| bytes as u64),
         fetched_bytes_per_s: fetched.map(|bytes| (bytes / loading_s) as u64),
-        verdict: Verdict::new(store, store.totals(), job, slice, Judgement::of(slice)),
+        verdict: Verdict::new(store, store.totals(), job, slice, judge(slice)),
     }
 }
 
@@ -218,7 +223,7 @@ fn episode_row(store: &Store, episode: &Episode) -> EpisodeRow {
         offset_s: seconds(episode.start_ns),
         duration_s: seconds(episode.end_ns - episode.start_ns),
         cause: episode.judgement.cause(),
-        gpu: episode.idlest.map(|(_, gpu)| gpu),
+        gpu: episode.idlest.and_then(|(_, gpu)| gpu),
         pid: episode.idlest.and_then(|(rank, _)| rank.pid()),
         gpu_idle: rounded(episode.judgement.idle),
         storage_stall: rounded(episode.judgement.storage),

@@ -1,5 +1,6 @@
 //! The rows of a summary, in the shape of their JSON. docs/json.md describes each field.
 
+pub mod chain;
 pub mod devices;
 pub mod events;
 pub mod gpus;
@@ -10,5 +11,6 @@ pub mod nvme;
 pub mod owners;
 pub mod quality;
 pub mod slowest;
+pub mod steps;
 pub mod time;
 pub mod waits;

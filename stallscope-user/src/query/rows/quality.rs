@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use crate::model::{Counts, Op, OwnerId, PendingIo, Source, Stage};
+use crate::model::{Counts, Op, OwnerId, PendingIo, SHORTEST_SLEEP_NS, Source, Stage};
 use crate::query::figures::seconds;
 use crate::store::{Scope, Store, Subject, Totals};
 
@@ -21,7 +21,10 @@ pub struct Quality {
     pub lost_ios: u64,
     pub lost_waits: u64,
     pub lost_switches: u64,
+    pub lost_wakeups: u64,
     pub skipped_probe_runs: u64,
+    /// Only where wake-ups were so frequent that the replay got a sample of the sleeps under this.
+    pub sampled_sleeps_us: Option<u64>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub sources_off: BTreeSet<String>,
     pub notes: Vec<String>,
@@ -50,6 +53,9 @@ impl Quality {
             lost_ios: losses.bios,
             lost_waits: losses.waits,
             lost_switches: losses.switches,
+            lost_wakeups: losses.wakeups,
+            sampled_sleeps_us: (totals.shortest_sleep_ns > SHORTEST_SLEEP_NS)
+                .then_some(totals.shortest_sleep_ns / 1000),
             skipped_probe_runs: losses.skipped_probe_runs,
             sources_off: store.header().sources_off.clone(),
             notes: store.catalog().notes.clone(),
@@ -62,7 +68,8 @@ impl Quality {
             ($($count:ident),*) => { $(self.$count += other.$count;)* };
         }
         add!(unattributed_requests, untimed_requests, folded_requests, skipped_probe_runs);
-        add!(lost_requests, lost_ios, lost_waits, lost_switches);
+        add!(lost_requests, lost_ios, lost_waits, lost_switches, lost_wakeups);
+        self.sampled_sleeps_us = self.sampled_sleeps_us.max(other.sampled_sleeps_us);
         self.sources_off.extend(other.sources_off);
     }
 

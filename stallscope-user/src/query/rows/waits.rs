@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::model::{Access, FileCost, RpcStats, WaitStats, WaitTarget};
 use crate::query::figures::{Percentiles, rounded, seconds, share};
-use crate::store::{Store, Subject, Totals};
+use crate::store::{Job, Store, Subject, Totals};
 
 pub const FILES_LISTED: usize = 20;
 
@@ -135,6 +135,8 @@ pub struct PeerRow {
     pub address: Option<String>,
     pub host: String,
     pub read: WaitFigures,
+    /// For uploads.
+    pub write: WaitFigures,
 }
 
 /// Each list starts with the costliest.
@@ -159,7 +161,7 @@ pub fn targets(store: &Store, totals: &Totals) -> (Vec<MountRow>, Vec<PeerRow>) 
         let (mount, host) = (catalog.mount(target), header.host.clone());
         if let WaitTarget::Peer(address) = target {
             let address = address.map(|address| address.to_string());
-            peers.push(PeerRow { address, host, read: waits.read });
+            peers.push(PeerRow { address, host, read: waits.read, write: waits.write });
             continue;
         }
         let own_calls =
@@ -247,4 +249,34 @@ pub fn blocked(store: &Store) -> Vec<BlockedRow> {
         before_attach: blocked.is_older,
     });
     rows.collect()
+}
+
+#[derive(Clone, Serialize)]
+pub struct WaitsOn {
+    #[serde(skip)]
+    pub target: WaitTarget,
+    /// `device`, `mount` or `peer`.
+    pub kind: &'static str,
+    pub name: String,
+    pub access: WaitKind,
+}
+
+impl WaitsOn {
+    pub fn new(store: &Store, job: &Job, (target, access): (WaitTarget, Access)) -> Self {
+        let (catalog, scope) = (store.catalog(), store.scope());
+        // A wait on a raw device names none, but the block probes do.
+        let busiest_device = || {
+            let cells = scope.keyed_cells(&store.totals().counts, Subject::Selected);
+            let own = cells.filter(|(cell, ..)| scope.judged().is_in(cell.owner, job));
+            let (cell, ..) = own.max_by_key(|(_, stats, _)| stats.latency_ns.sum)?;
+            Some(catalog.device_name(cell.top).to_owned())
+        };
+        let (kind, name) = match target {
+            WaitTarget::Disk(0) => ("device", busiest_device()),
+            WaitTarget::Peer(_) => ("peer", None),
+            _ => ("mount", None),
+        };
+        let name = name.unwrap_or_else(|| catalog.target_name(target));
+        Self { target, kind, name, access: access.into() }
+    }
 }

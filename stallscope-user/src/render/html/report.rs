@@ -71,7 +71,13 @@ pub fn write_report(
 }
 
 fn title(verdict: &Verdict) -> &'static str {
+    let has_gpu = verdict.trainers_without_gpu.is_empty();
     match verdict.cause {
+        Cause::Storage | Cause::Network if !has_gpu => "The job waits for its data",
+        Cause::Compute if !has_gpu && verdict.clears_storage().is_some() => {
+            "Training itself is the limit"
+        }
+        Cause::Compute | Cause::Unknown if !has_gpu => "No verdict on storage",
         Cause::Storage => "Storage is starving the GPUs",
         Cause::Network => "The network is starving the GPUs",
         Cause::Cpu => "The CPU is the limit",
@@ -92,6 +98,7 @@ fn figures(summary: &Summary) -> Vec<(String, &'static str)> {
         (percent(verdict.judged_stall()), "of the job's time is lost waiting for data"),
         (percent(verdict.gpu_idle), "of the time a GPU idles"),
     ];
+    figures.extend(summary.steps().map(|steps| (units::time_us(steps.step_us.mean), "for a step")));
     figures.extend(summary.cost.as_ref().map(|cost| (cost.per_day(), "a day in stalled GPUs")));
     // Block reads say nothing of a job that waits on a mount without a disk.
     if let Some(p99) = summary.mount_p99_us() {
@@ -131,7 +138,8 @@ impl Page<'_> {
             |time| ("Loader", parts(time, "in other sleeps", ("unknown", "idle and ahead")));
         let other = "in other sleeps, such as for its GPU";
         let trainer = |time| ("Trainer", parts(time, other, ("mixed", "waiting for input")));
-        job.loader.iter().map(loader).chain(job.trainer.iter().map(trainer)).collect()
+        let step = job.steps.iter().filter_map(|steps| Some(("A step", steps.shares?.parts())));
+        step.chain(job.loader.iter().map(loader)).chain(job.trainer.iter().map(trainer)).collect()
     }
 
     fn share(&self, share: &f64) -> String {

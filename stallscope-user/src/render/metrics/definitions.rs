@@ -16,6 +16,9 @@ metrics! {
     DEVICE_LATENCY: Histogram "device_latency_seconds" "Time of requests with the driver of a disk or path.";
     WAITS: Histogram "wait_seconds" "Length of each sleep of a thread on a mount or a network peer.";
     STALL: Counter "stall_seconds_total" "Time that the job on a GPU would have saved without a delay. Causes can overlap.";
+    DATA_STALL: Counter "data_stall_seconds_total" "Time that the job on a GPU would have saved with instant storage and an instant network.";
+    UNEXPLAINED: Counter "unexplained_seconds_total" "Time in which the job on a GPU idled for no reason that was seen.";
+    STEPS: Counter "steps_total" "Steps of the job on a GPU, while they have a rhythm.";
     JUDGED: Counter "judged_seconds_total" "Time for which the job on a GPU has a verdict.";
     GPU_IDLE: Counter "gpu_idle_seconds_total" "Time in which no kernel ran on a GPU.";
     GPU_MEASURED: Counter "gpu_measured_seconds_total" "Time for which the activity of a GPU is known.";

@@ -108,10 +108,15 @@ impl Metrics {
             return;
         }
         let span = std::mem::replace(&mut self.judged_until_ns, settled_ns)..settled_ns;
-        for StalledGpu { gpu, rank, judged_s, lost_s } in trace.stalled_gpus(span) {
+        for stalled @ StalledGpu { gpu, rank, judged_s, lost_s, .. } in trace.stalled_gpus(span) {
             let labels = with_gpu(workload(trace, rank), trace, gpu);
             for (cause, seconds) in lost_s {
                 registry.add(STALL, labels.clone().and("cause", &cause.to_string()), seconds);
+            }
+            registry.add(DATA_STALL, labels.clone(), stalled.data_s);
+            registry.add(UNEXPLAINED, labels.clone(), stalled.unexplained_s);
+            if let Some(per_s) = stalled.steps_per_s {
+                registry.add(STEPS, labels.clone(), per_s * judged_s);
             }
             registry.add(JUDGED, labels, judged_s);
         }

@@ -79,14 +79,19 @@ fn verdict(view: &View, summary: &Summary, screen: Rect) -> Vec<(String, Style)>
         return vec![(headline::gpu_and_latency(summary, app.op), strong)];
     }
     let judged = units::time_ns(JUDGED_NS.max(view.step_ns()));
-    let sentence = units::printable(&format!("Last {judged}: {}", summary.verdict));
+    let step =
+        summary.steps().map(|steps| format!(", {} a step", units::time_us(steps.step_us.mean)));
+    let step = step.unwrap_or_default();
+    let sentence = units::printable(&format!("Last {judged}{step}: {}", summary.verdict));
     let wrapped = textwrap::wrap(&sentence, usize::from(screen.width) - 2);
     // Always two lines, so that nothing jumps when the sentence changes.
     let mut lines = vec![(wrapped[0].to_string(), strong), (wrapped[1..].join(" "), strong)];
     if screen.height >= TALL {
         lines.push((headline::gpu_and_latency(summary, app.op), Style::new()));
         let evidence = summary.verdict.evidence.first();
-        lines.extend(evidence.map(|Text(line)| (line.to_string(), Style::new())));
+        lines
+            .extend(evidence.map(|Text(line)| (units::printable(&line.to_string()), Style::new())));
+        lines.extend(summary.steps().map(|steps| (steps.to_string(), Style::new())));
     }
     lines
 }

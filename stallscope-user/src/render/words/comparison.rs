@@ -56,7 +56,7 @@ fn reason(finding: Finding, reason: &Reason) -> String {
                 let [before, after] = medians.map(|us| units::time_us(us as u64));
                 format!("Median read latency went from {before} to {after}, but the")
             });
-            let (limit, stall) = (limit(verdict.cause), percent(verdict.stall()));
+            let (limit, stall) = (limit(verdict.cause), percent(verdict.data_stall));
             if matches!(verdict.cause, Cause::Storage | Cause::Network) {
                 format!("{opening} job still waits for {limit}, {stall} of its time")
             } else if verdict.clears_storage() == Some(true) {

@@ -95,6 +95,12 @@ pub fn warnings(summary: &Summary) -> Vec<String> {
                 .into(),
         );
     }
+    if let lost @ 1.. = quality.lost_wakeups {
+        warnings.push(format!(
+            "{} went unrecorded, which widens the stall's range",
+            plural(lost, "wake-up")
+        ));
+    }
     for job in &summary.jobs {
         if let Some(selectors) = &job.covered_by {
             let ranks = units::list(&job.untraced_pids);

@@ -1,6 +1,7 @@
 //! The sentences for typed findings. JSON has them too, through `Display`.
 
 mod advice;
+mod chain;
 mod comparison;
 mod cost;
 pub mod headline;

@@ -4,7 +4,10 @@ use std::fmt::{self, Display, Formatter};
 
 use crate::model::some_of;
 use crate::query::{Breakdown, Cause, Doubt, Observation, Verdict, WaitKind};
-use crate::render::units::{percent, plural};
+use crate::render::units::{percent, plural, seconds};
+
+/// Any start reads a few libraries.
+const STARTUP_MENTIONED_S: f64 = 0.5;
 
 fn with_range(stall: Option<f64>, range: Option<[f64; 2]>) -> String {
     let [low, high] = range.unwrap_or_default().map(|share| (100.0 * share).round());
@@ -22,17 +25,34 @@ fn target(verdict: &Verdict) -> String {
 impl Display for Verdict {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         match self.job {
-            Some(_) => out.write_str(&sentence(self)),
+            Some(_) => write!(out, "{}{}", sentence(self), caveats(self)),
             None => out.write_str("No verdict: no traced process was seen to use a GPU."),
         }
     }
+}
+
+fn caveats(verdict: &Verdict) -> String {
+    let startup = verdict.startup_lost_s.filter(|lost_s| *lost_s >= STARTUP_MENTIONED_S);
+    let startup =
+        startup.map(|lost_s| format!(" Waiting for data cost its start {}.", seconds(lost_s)));
+    let highest =
+        verdict.data_stall_range.filter(|_| verdict.is_in_doubt && verdict.cause != Cause::Unknown);
+    let doubt = highest.map(|[_, highest]| {
+        format!(
+            " Not all of its waiting is explained, so data may cost it up to {}.",
+            percent(highest)
+        )
+    });
+    startup.into_iter().chain(doubt).collect()
 }
 
 fn sentence(verdict: &Verdict) -> String {
     let job = format!("job {}", verdict.job_name);
     let gpu = verdict.gpu.map_or("the GPU".into(), |index| format!("GPU {index}"));
     let gpu = gpu + &verdict.host.as_ref().map_or(String::new(), |host| format!(" of {host}"));
+    let has_gpu = verdict.trainers_without_gpu.is_empty();
     let idles = match (verdict.gpu_idle, verdict.straggler_pid) {
+        (None, _) if !has_gpu => "its trainer stands still".into(),
         (None, _) => format!("{gpu} is shared, but the trainer stands still"),
         (idle, None) => format!("{gpu} idles {}", percent(idle)),
         (idle, Some(pid)) => {
@@ -42,39 +62,50 @@ fn sentence(verdict: &Verdict) -> String {
             format!("all ranks wait for {who}, whose {gpu} idles {}", percent(idle))
         }
     };
-    let (storage, target) = (percent(verdict.storage_stall), target(verdict));
-    let busy = format!("{gpu} is {} busy", percent(verdict.gpu_busy()));
-    let faster = if verdict.partial {
+    let (storage, target) = (percent(verdict.data_stall), target(verdict));
+    let busy = if has_gpu {
+        format!("{gpu} is {} busy", percent(verdict.gpu_busy()))
+    } else {
+        "its trainer hardly waits".into()
+    };
+    let faster = if verdict.partial || verdict.is_in_doubt {
         String::new()
     } else {
         format!("; faster storage would save {storage}")
     };
-    let storage_cost = with_range(verdict.storage_stall, verdict.storage_stall_range);
+    let cost = with_range(verdict.data_stall, verdict.data_stall_range);
+    let has_both = verdict
+        .storage_stall
+        .zip(verdict.network_stall)
+        .is_some_and(|(one, other)| one.min(other) >= 0.05);
     let finding = match (verdict.cause, verdict.doubt) {
+        (Cause::Storage | Cause::Network, _) if has_both => {
+            format!("Storage and the network cost {job} {cost}: {idles}, waiting for {target}")
+        }
         (Cause::Storage, _) => {
-            format!("Storage costs {job} {storage_cost}: {idles}, waiting for {target}")
+            format!("Storage costs {job} {cost}: {idles}, waiting for {target}")
         }
         (Cause::Network, _) => {
-            let cost = with_range(verdict.network_stall, verdict.network_stall_range);
             format!("The network costs {job} {cost}: {idles}, waiting for {target}")
         }
         (Cause::Cpu, _) => {
             let how = if verdict.loader_waits_for_cpu { "waits for a CPU" } else { "computes" };
             format!("The CPU limits {job}: {idles} while its loader {how}{faster}")
         }
+        (Cause::Other, _) if verdict.waits_for_ranks => {
+            format!(
+                "The ranks of {job} wait for each other: {idles} until another rank has done its work{faster}"
+            )
+        }
         (Cause::Other, _) => {
             format!("The trainer itself limits {job}: {idles} while its loader has slack{faster}")
         }
         (Cause::Mixed, _) => {
-            let others = [
-                ("the network", verdict.network_stall),
-                ("the CPU", verdict.cpu_stall),
-                ("the trainer", verdict.trainer_stall),
-            ];
+            let others = [("the CPU", verdict.cpu_stall), ("the trainer", verdict.trainer_stall)];
             let others = others.into_iter().filter(|(_, stall)| *stall >= Some(0.05));
             let others: String =
                 others.map(|(name, stall)| format!(", {name} {}", percent(stall))).collect();
-            format!("No one cause limits {job}: {idles}; storage costs it {storage_cost}{others}")
+            format!("No one cause limits {job}: {idles}; waiting for data costs it {cost}{others}")
         }
         (Cause::Compute, _) if verdict.partial => {
             return format!(
@@ -89,7 +120,14 @@ fn sentence(verdict: &Verdict) -> String {
             "{busy}, but threads of {job} wait {} of the time for {target}, which delays any request that needs them",
             percent(verdict.wait_beside_busy_gpu)
         ),
+        (Cause::Compute, _) if verdict.may_be_draining => format!(
+            "The loader of {job} reads without a pause: {busy}, but perhaps only until the prefetched batches run out"
+        ),
+        (Cause::Compute, _) if !has_gpu => format!("Training itself limits {job}: {busy}{faster}"),
         (Cause::Compute, _) => format!("The GPU limits {job}: {busy}{faster}"),
+        (Cause::Unknown, Some(Doubt::NoGpuSignal | Doubt::TooShort)) if !has_gpu => {
+            format!("No verdict on {job}: it takes a second of its trainer's time")
+        }
         (Cause::Unknown, Some(Doubt::NoGpuSignal)) => {
             format!("No verdict on {job}: the utilization of {gpu} is not known")
         }
@@ -133,6 +171,15 @@ fn parts(time: &Breakdown, [other, idle]: [&str; 2]) -> String {
 impl Display for Observation {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         match self {
+            Self::Chain(chain) => chain.fmt(out),
+            Self::Trainers(trainers) => {
+                let named = trainers.iter().map(|(pid, name)| format!("{name} (PID {pid})"));
+                write!(
+                    out,
+                    "No GPU is seen, so the trainer is taken to be the topmost process that does more than start others: {}.",
+                    some_of(Vec::from_iter(named))
+                )
+            }
             Self::Loader(time) => {
                 let threads = plural((time.threads.round() as u64).max(1), "thread");
                 let parts = parts(time, ["in other sleeps", "idle and ahead"]);

@@ -132,6 +132,11 @@ impl ProcessTable {
         self.entries.get(&id).is_some_and(|entry| entry.exited_ns.is_none())
     }
 
+    pub fn descends_from(&self, id: OwnerId, ancestor: OwnerId) -> bool {
+        let parent = |id: &OwnerId| Some(self.entries.get(id)?.process.parent);
+        std::iter::successors(Some(id), parent).any(|id| id == ancestor)
+    }
+
     /// Describes the processes in `active` and their ancestors, unless that has been done, and
     /// those that have changed since it was.
     pub fn announce(&mut self, active: impl Iterator<Item = OwnerId>) -> BTreeMap<OwnerId, Owner> {

@@ -6,7 +6,9 @@ use stallscope_common::Call;
 const COMMON: &[(Call, &[c_long])] = &[
     (Call::Read, &[SYS_read, SYS_pread64]),
     (Call::ReadSome, &[SYS_readv, SYS_preadv, SYS_preadv2, SYS_recvfrom, SYS_recvmsg]),
-    (Call::ReadSome, &[SYS_readahead, SYS_splice, SYS_copy_file_range]),
+    (Call::ReadSome, &[SYS_readahead]),
+    (Call::Copy, &[SYS_splice, SYS_copy_file_range]),
+    (Call::Sync, &[SYS_msync, SYS_sync]),
     (Call::Write, &[SYS_write, SYS_pwrite64, SYS_writev, SYS_pwritev, SYS_pwritev2]),
     (Call::Write, &[SYS_fsync, SYS_fdatasync, SYS_syncfs, SYS_fallocate, SYS_ftruncate]),
     (Call::Inspect, &[SYS_fstat, SYS_newfstatat, SYS_statx, SYS_fstatfs, SYS_getdents64]),
@@ -19,15 +21,17 @@ const COMMON: &[(Call, &[c_long])] = &[
     (Call::Events, &[SYS_epoll_pwait, SYS_epoll_pwait2, SYS_io_uring_enter]),
     (Call::Aio, &[SYS_io_getevents]),
     (Call::Sleep, &[SYS_nanosleep, SYS_clock_nanosleep]),
-    (Call::Wake, &[SYS_futex, SYS_sendto, SYS_sendmsg]),
+    (Call::Wake, &[SYS_futex]),
+    (Call::Send, &[SYS_sendto, SYS_sendmsg, SYS_sendmmsg]),
 ];
 
-/// The numbers are those that the libc crate lacks: `io_pgetevents`, and on arm64 `fadvise64` and
-/// `sync_file_range`.
+/// The numbers are those that the libc crate lacks: `io_pgetevents`, and on arm64 `fadvise64`,
+/// `sync_file_range` and `sendfile`.
 #[cfg(target_arch = "x86_64")]
 const OWN: &[(Call, &[c_long])] = &[
     (Call::ReadSome, &[SYS_fadvise64]),
     (Call::Write, &[SYS_sync_file_range]),
+    (Call::SendFile, &[SYS_sendfile]),
     (Call::Inspect, &[SYS_getdents, SYS_renameat]),
     (Call::InspectPath, &[SYS_stat, SYS_lstat, SYS_access, SYS_readlink]),
     (Call::InspectPath, &[SYS_unlink, SYS_mkdir, SYS_rmdir, SYS_rename]),
@@ -38,7 +42,7 @@ const OWN: &[(Call, &[c_long])] = &[
 ];
 #[cfg(target_arch = "aarch64")]
 const OWN: &[(Call, &[c_long])] =
-    &[(Call::Aio, &[292]), (Call::ReadSome, &[223]), (Call::Write, &[84])];
+    &[(Call::Aio, &[292]), (Call::ReadSome, &[223]), (Call::Write, &[84]), (Call::SendFile, &[71])];
 
 /// By number.
 pub fn table() -> [u8; Call::NUMBERS] {

@@ -21,6 +21,9 @@ pub const SCHED: Needs = Needs {
         Probe::TracepointIfPresent("mm_filemap_fault"),
         Probe::Tracepoint("mm_filemap_add_to_page_cache"),
         Probe::Tracepoint("tcp_rcv_space_adjust"),
+        Probe::TracepointIfPresent("writeback_dirty_folio"),
+        Probe::TracepointIfPresent("balance_dirty_pages"),
+        Probe::Tracepoint("sched_wakeup_new"),
         Probe::Tracepoint("sched_waking"),
         Probe::Tracepoint("sched_switch"),
     ],
@@ -54,6 +57,8 @@ fn fields(btf: &Btf, layout: &mut Layout) -> Result<(), String> {
     layout.task_exit_state = btf.field("task_struct.exit_state")?;
     layout.task_files = btf.field("task_struct.files")?;
     layout.task_nameidata = btf.field("task_struct.nameidata")?;
+    layout.task_stack = btf.field("task_struct.stack")?;
+    layout.task_splice_pipe = btf.field("task_struct.splice_pipe")?;
     layout.task_iowait = iowait_bit / 8;
     layout.flag_iowait = 1 << (iowait_bit % 8);
     layout.task_asked_bytes = btf.field("task_struct.ioac.rchar").unwrap_or(0);
@@ -81,9 +86,15 @@ fn fields(btf: &Btf, layout: &mut Layout) -> Result<(), String> {
     layout.folio_pages =
         btf.field("folio._nr_pages").or(btf.field("folio._folio_nr_pages")).unwrap_or(0);
     layout.flag_page_head = 1 << btf.constant("PG_head")?;
+    layout.traces_faults = btf.has_tracepoint("mm_filemap_fault").into();
+    layout.pipe_head = btf.field("pipe_inode_info.head")?;
+    layout.pipe_tail = btf.field("pipe_inode_info.tail")?;
+    layout.pipe_capacity = btf.field("pipe_inode_info.max_usage")?;
     layout.socket_sk = btf.field("socket.sk")?;
     layout.sock_family = btf.field("sock_common.skc_family")?;
     layout.sock_protocol = btf.field("sock.sk_protocol")?;
+    layout.sock_backlog = btf.field("sock.sk_max_ack_backlog")?;
+    layout.sock_address = btf.field("sock_common.skc_rcv_saddr")?;
     layout.sock_peer = btf.field("sock_common.skc_daddr")?;
     layout.sock_peer_v6 = btf.field("sock_common.skc_v6_daddr").unwrap_or(0);
     layout.sock_peer_port = btf.field("sock_common.skc_dport")?;

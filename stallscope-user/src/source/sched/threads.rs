@@ -40,6 +40,10 @@ impl ThreadTable {
         self.watched.word(pid as usize / 64).fetch_or(bit, Ordering::Relaxed) & bit == 0
     }
 
+    pub fn is_watched(&self, pid: u32) -> bool {
+        self.watched.word(pid as usize / 64).load(Ordering::Relaxed) >> (pid % 64) & 1 != 0
+    }
+
     /// A consistent copy of a slot that is in use. One that keeps changing waits for the next poll.
     fn copy(&self, index: usize) -> Option<Thread> {
         let slot = self.slots.slot(index);
@@ -96,10 +100,9 @@ impl ThreadTable {
                 reported.merge(&gained);
                 activities.entry(id).or_default().merge(&gained);
             }
-            let is_on_storage = [State::Device, State::Filesystem].map(|state| state as u8);
             if has_exited {
                 self.free(index, thread.key);
-            } else if is_on_storage.contains(&thread.wait.state)
+            } else if State::is_storage(thread.wait.state)
                 && thread.woken_ns < thread.since_ns
                 && age_ns >= BLOCKED_AFTER_NS
             {
@@ -120,7 +123,7 @@ fn sums(thread: &Thread, now_ns: u64) -> Activity {
         *spent_ns += open_ns;
     }
     spent_ns[State::Queued as usize] += now_ns - left_ns;
-    if State::is_io(thread.wait.state) && thread.wait.access == Access::Write as u8 {
+    if State::is_storage(thread.wait.state) && thread.wait.access == Access::Write as u8 {
         writing_ns += open_ns;
     }
     let spent = |state: State| spent_ns[state as usize];

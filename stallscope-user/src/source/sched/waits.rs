@@ -10,8 +10,8 @@ use super::{
     threads::LongWait,
 };
 use crate::model::{
-    Blocked, FileCost, FileKey, FilePath, Files, Histogram, Interval, OwnerId, SECOND_NS, WaitCell,
-    WaitStats, WaitTarget, trim_files,
+    Blocked, FileCost, FileKey, FilePath, Files, FilesystemId, Histogram, Interval, OwnerId,
+    SECOND_NS, WaitCell, WaitStats, WaitTarget, trim_files,
 };
 use crate::source::tally::Tally;
 
@@ -37,13 +37,20 @@ pub struct WaitAggregator {
     untimed: u64,
 }
 
-fn cell(owner: OwnerId, wait: &Wait) -> WaitCell {
-    let target = match wait.state {
-        state if state == State::Device as u8 => WaitTarget::Disk(wait.filesystem),
-        state if state == State::Filesystem as u8 => WaitTarget::Filesystem(wait.filesystem),
+pub fn target(state: u8, filesystem: FilesystemId) -> WaitTarget {
+    match state {
+        _ if state == State::Device as u8 => WaitTarget::Disk(filesystem),
+        _ if state == State::Filesystem as u8 => WaitTarget::Filesystem(filesystem),
         _ => WaitTarget::Peer(None),
-    };
-    WaitCell { owner, target, access: Access::from_code(wait.access) }
+    }
+}
+
+fn cell(owner: OwnerId, wait: &Wait) -> WaitCell {
+    WaitCell {
+        owner,
+        target: target(wait.state, wait.filesystem),
+        access: Access::from_code(wait.access),
+    }
 }
 
 impl WaitAggregator {
@@ -109,6 +116,13 @@ impl WaitAggregator {
         }
         trim_files(&mut self.ranked_files, FILES_PER_INTERVAL);
         self.names.forget_displaced();
+    }
+
+    pub fn peer(&self, key: u64) -> WaitTarget {
+        match self.names.get(key) {
+            Some(Named::Peer(address)) => WaitTarget::Peer(Some(*address)),
+            _ => WaitTarget::Peer(None),
+        }
     }
 
     pub fn blocked(&self, long: &LongWait) -> Blocked {

@@ -1,0 +1,49 @@
+//! Who wakes whom, and what each thread did between those moments.
+
+use serde::{Deserialize, Serialize};
+use stallscope_common::Access;
+
+use super::{thread::ThreadId, wait::WaitTarget};
+
+/// Unless wake-ups are very frequent, every sleep of this length has a `Stretch` of its own.
+pub const SHORTEST_SLEEP_NS: u64 = 1_000_000;
+
+/// A thread's time since its last stretch: first its work and its waits on storage, then one
+/// other sleep. The times are whole microseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Stretch {
+    pub thread: ThreadId,
+    pub end_ns: u64,
+    pub running_ns: u64,
+    pub queued_ns: u64,
+    pub storage_ns: u64,
+    /// One of the waits in `storage_ns`, drawn by length.
+    pub storage: Option<(WaitTarget, Access)>,
+    /// With the sleeps before it that were too short for a stretch of their own.
+    pub sleep_ns: u64,
+    pub ending: SleepEnd,
+    pub waker: Option<ThreadId>,
+    /// The TCP peer that the sleep was for.
+    pub peer: Option<(WaitTarget, Access)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SleepEnd {
+    /// There is no sleep.
+    #[default]
+    Awake,
+    /// The waker made the thread.
+    Start,
+    Woken,
+    /// By a thread of its own process that brought no new data.
+    Helped,
+    /// Through a TCP connection within the node.
+    Tcp,
+    /// A sleep of a set length.
+    Pause,
+    /// By a timeout, a packet or a device.
+    Interrupt,
+    /// An uninterruptible sleep that neither a file nor a thread explains.
+    Unknown,
+}
