@@ -193,6 +193,6 @@ impl Drop for PyTorch {
 }
 
 /// A killed process leaves it behind.
-fn remove_openmp_mark(pid: u32) {
+pub(crate) fn remove_openmp_mark(pid: u32) {
     _ = fs::remove_file(format!("/dev/shm/__KMP_REGISTERED_LIB_{pid}_{}", getuid().as_raw()));
 }

@@ -1,5 +1,7 @@
 //! Builds and starts the benchmarks.
 
+use std::path::Path;
+
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
@@ -19,7 +21,14 @@ pub fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
     }
     tools::debian_packages(sh, &["fio", "libbpf-tools", "bpftrace", "blktrace"])?;
     let bench = workspace::build(sh, Profile::Release)?.join("bench");
-    let outcome = tools::with_python(sh, &tools::pytorch(sh)?, &bench).args(arguments).run();
+    // sudo drops the environment.
+    let mut variables =
+        Vec::from_iter(sh.var("STALLSCOPE").map(|path| format!("STALLSCOPE={path}")));
+    if arguments.first().is_some_and(|benchmark| benchmark == "verdict") {
+        variables.push(format!("LOADERS_ENV={}", tools::loaders(sh)?.display()));
+    }
+    let with_python = tools::with_python(sh, &tools::pytorch(sh)?, Path::new("env"));
+    let outcome = with_python.args(variables).arg(bench).args(arguments).run();
     if arguments.is_empty() {
         aggregator()?;
     }

@@ -118,6 +118,27 @@ pub fn pytorch(sh: &Shell) -> Result<PathBuf> {
     Ok(conda(sh, "pytorch", &["python=3.12", "pytorch-cpu", "numpy"])?.join("bin/python"))
 }
 
+/// The environment of the loaders that the verdict is held against, with their S3 server.
+pub fn loaders(sh: &Shell) -> Result<PathBuf> {
+    const FROM_CONDA: &str = "python=3.11 pip pytorch-cpu=2.13.0 torchvision=0.28.0=cpu* \
+        numpy=2.4.6 mpi4py=4.1.1 mpich=5.0.2 rclone=1.73.3";
+    const FROM_PYPI: &str = "webdataset==1.0.2 datasets==5.2.0 pyarrow==27.0.0 boto3==1.43.117 \
+        s3fs==2026.9.0 s3torchconnector==1.5.0 safetensors==0.8.0 tensorflow-cpu==2.21.0 \
+        grain==0.2.18 transformers==5.27.1 brotli==1.2.1 catalogue==2.0.10 python-snappy==0.7.3 \
+        zstd==1.5.7.2 hydra-core==1.3.8 psutil==7.2.2 pydftracer==1.0.2";
+    // They ask for CUDA and for every cloud's client. What they import is above.
+    const WITHOUT_DEPENDENCIES: &str = "dlio_benchmark==2.0.0 mosaicml-streaming==0.13.0";
+
+    debian_packages(sh, &["curl", "gcc", "iproute2", "libc6-dev", "openssl"])?;
+    // Count up when the lists change.
+    install_once(sh, "loaders-1", |root| {
+        create_conda(sh, root, &Vec::from_iter(FROM_CONDA.split_whitespace()))?;
+        let pip = || cmd!(sh, "{root}/bin/pip install --quiet");
+        pip().args(FROM_PYPI.split_whitespace()).run()?;
+        Ok(pip().arg("--no-deps").args(WITHOUT_DEPENDENCIES.split_whitespace()).run()?)
+    })
+}
+
 /// Debian's, but only unpacked: installing it would start a server on every address.
 pub fn prometheus(sh: &Shell) -> Result<PathBuf> {
     let root = install_once(sh, "prometheus", |root| {
@@ -130,11 +151,13 @@ pub fn prometheus(sh: &Shell) -> Result<PathBuf> {
 }
 
 pub fn conda(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
-    install_once(sh, name, |root| {
-        cmd!(sh, "micromamba create -qy -p {root} -c conda-forge {packages...}")
-            .run()
-            .context("it comes from conda-forge, which takes micromamba")
-    })
+    install_once(sh, name, |root| create_conda(sh, root, packages))
+}
+
+fn create_conda(sh: &Shell, root: &Path, packages: &[&str]) -> Result<()> {
+    cmd!(sh, "micromamba create -qy -p {root} -c conda-forge {packages...}")
+        .run()
+        .context("it comes from conda-forge, which takes micromamba")
 }
 
 /// Returns the `bin` of a virtual environment.

@@ -5,7 +5,10 @@ mod cost;
 mod footprint;
 mod generate;
 mod harm;
+mod loaders;
 mod recordings;
+mod score;
+mod truth;
 mod verdict;
 
 use std::{fmt, process::ExitCode};

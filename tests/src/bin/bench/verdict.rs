@@ -1,20 +1,25 @@
 //! Holds the verdict against the experiment that it predicts.
 
-use std::{fs, path::PathBuf, thread, time::Duration};
+use std::{
+    fs,
+    panic::{AssertUnwindSafe, catch_unwind},
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
 
 use clap::Args;
-use serde_json::json;
-use stallscope_tests::{Job, PyTorch, Source};
+use stallscope_tests::{Job, LoaderFamily, PyTorch, Report, Source};
 
-use crate::cases::{CASES, Case};
+use crate::{
+    cases::{CASES, Case},
+    loaders::{LEVELS, LOADERS, isolate_network},
+    score::Scores,
+    truth::{TRACED, Truth, true_causes},
+};
 
 const SETTLING: Duration = Duration::from_millis(500);
-const TRACED: Duration = Duration::from_secs(6);
 const RERUN: Duration = Duration::from_millis(2500);
-const MEAN_ERROR: f64 = 0.05;
-const LARGEST_ERROR: f64 = 0.10;
-/// Within this of a threshold, the cause on either side passes.
-const MARGIN: f64 = 0.05;
 
 #[derive(Args)]
 pub struct Options {
@@ -44,68 +49,75 @@ fn relieved(job: &Job) -> Vec<(&'static str, Job)> {
     reruns
 }
 
-fn true_causes(idle: f64, savings: &[(&'static str, f64)]) -> Vec<&'static str> {
-    let mut causes = Vec::from_iter((idle < 0.1 + MARGIN).then_some("compute"));
-    if idle >= 0.1 - MARGIN {
-        let excess = |saving: f64| saving - idle * 2.0 / 3.0;
-        // However little the GPU idles, what saves nothing is not to blame.
-        let explaining =
-            savings.iter().filter(|(_, saving)| *saving >= MARGIN && excess(*saving) >= -MARGIN);
-        causes.extend(explaining.map(|(cause, _)| cause));
-        causes
-            .extend(savings.iter().all(|(_, saving)| excess(*saving) < MARGIN).then_some("mixed"));
+fn measure(pytorch: &mut PyTorch, job: &Job, recording: Option<&Path>) -> (Report, Truth) {
+    let mut settled = |job: &Job| {
+        let job = pytorch.run(job);
+        thread::sleep(SETTLING);
+        job
+    };
+    let (report, busy) = settled(job).trace(TRACED, recording);
+    let savings: Vec<_> = relieved(job)
+        .into_iter()
+        .map(|(cause, job)| (cause, (1.0 - busy / settled(&job).busy_share(RERUN)).max(0.0)))
+        .collect();
+    let (idle, (waits_on, data_stall)) = (1.0 - busy, savings[0]);
+    let (causes, steps_per_s) = (true_causes(idle, &savings), busy * 1000.0 / job.step_ms);
+    (report, Truth { idle, data_stall, waits_on, causes, steps_per_s })
+}
+
+struct Bench<'a> {
+    options: &'a Options,
+    seeds: fastrand::Rng,
+    scores: Scores,
+}
+
+impl Bench<'_> {
+    /// `measure` takes the case's seed, and where to record it.
+    fn case(&mut self, name: &str, measure: impl FnOnce(u64, Option<&Path>) -> (Report, Truth)) {
+        // Drawn for a skipped case too, so that `--name` repeats a case of a full run.
+        let (seed, Options { name: parts, store, .. }) = (self.seeds.u64(..), self.options);
+        if !(parts.is_empty() || parts.iter().any(|part| name.contains(part))) {
+            return;
+        }
+        let stored = |ending| store.as_ref().map(|folder| folder.join(format!("{name}.{ending}")));
+        // One job that breaks must not cost the results of the others.
+        match catch_unwind(AssertUnwindSafe(|| measure(seed, stored("jsonl.zst").as_deref()))) {
+            Ok((report, truth)) => {
+                stored("truth.json").inspect(|path| truth.write(path));
+                self.scores.add(name, &report, &truth);
+            }
+            Err(_) => self.scores.add_broken(name),
+        }
     }
-    causes
 }
 
 pub fn run(options: &Options) -> bool {
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
-    println!("Seed {seed}. Real PyTorch jobs on a simulated GPU; shares of wall-clock time.");
-    println!(
-        "{:<30}{:>6}{:>7}{:>11}{:>7}  {:<9}true cause",
-        "case", "idle", "truth", "predicted", "error", "cause"
-    );
-    let (mut pytorch, mut errors, mut wrong_causes) = (PyTorch::start(), Vec::new(), 0);
-    let mut seeds = fastrand::Rng::with_seed(seed);
+    println!("Seed {seed}. Real jobs on a simulated GPU; shares of wall-clock time.");
+    options.store.iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
+    isolate_network();
+    let mut bench =
+        Bench { options, seeds: fastrand::Rng::with_seed(seed), scores: Scores::start() };
+
+    let mut pytorch = None;
     for (name, shape) in CASES {
-        let seed = seeds.u64(..);
-        if !(options.name.is_empty() || options.name.iter().any(|part| name.contains(part))) {
-            continue;
-        }
-        let case = Case::new(seed, shape);
-        let recording =
-            options.store.as_ref().map(|folder| folder.join(format!("{name}.jsonl.zst")));
-        let mut settled = |job: &Job| {
-            let job = pytorch.run(job);
-            thread::sleep(SETTLING);
-            job
-        };
-        let (report, busy) = settled(&case.job).trace(TRACED, recording.as_deref());
-        let savings: Vec<_> = relieved(&case.job)
-            .into_iter()
-            .map(|(cause, job)| (cause, (1.0 - busy / settled(&job).busy_share(RERUN)).max(0.0)))
-            .collect();
-        let (idle, (waited_on, truth)) = (1.0 - busy, savings[0]);
-        let (causes, cause) = (true_causes(idle, &savings), report.text("verdict/cause"));
-        let predicted =
-            report[&format!("verdict/{waited_on}_stall")].as_f64().unwrap_or(f64::INFINITY);
-        let (error, is_right) = (predicted - truth, causes.contains(&cause));
-        println!(
-            "{name:<30}{idle:>6.2}{truth:>7.2}{predicted:>11.2}{error:>+7.2}  {cause:<9}{}{}",
-            causes.join(" or "),
-            if is_right { "" } else { "  WRONG" }
-        );
-        errors.push(error.abs());
-        wrong_causes += u32::from(!is_right);
-        if let Some(folder) = &options.store {
-            let truth = json!({"causes": causes, format!("{waited_on}_stall"): truth});
-            fs::write(folder.join(format!("{name}.truth.json")), format!("{truth}\n")).unwrap();
+        bench.case(name, |seed, recording| {
+            let case = Case::new(seed, shape);
+            measure(pytorch.get_or_insert_with(PyTorch::start), &case.job, recording)
+        });
+    }
+    drop(pytorch);
+
+    for loaders in LOADERS.chunk_by(|one, next| one.module == next.module) {
+        let mut family = None;
+        for loader in loaders {
+            for (level, stall) in &LEVELS {
+                bench.case(&format!("{}-{level}", loader.name), |seed, recording| {
+                    let family = family.get_or_insert_with(|| LoaderFamily::start(loader.module));
+                    loader.measure(family, seed, stall, recording)
+                });
+            }
         }
     }
-    let mean = errors.iter().sum::<f64>() / errors.len() as f64;
-    let largest = errors.into_iter().fold(0.0, f64::max);
-    println!(
-        "Mean error {mean:.3} (target {MEAN_ERROR}), largest {largest:.3} (target {LARGEST_ERROR}), wrong causes {wrong_causes}."
-    );
-    mean <= MEAN_ERROR && largest <= LARGEST_ERROR && wrong_causes == 0
+    bench.scores.judge()
 }
