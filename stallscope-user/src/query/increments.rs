@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use super::{
-    figures::{OpFigures, per_second},
+    figures::OpFigures,
     rows::{events::EventRow, quality::unattributed_requests},
     trace::Trace,
 };
@@ -60,8 +60,7 @@ impl Trace {
                 found.savings().map(|(cause, share)| (cause, (share * sum.covered).max(0.0)));
             let [data_s, unexplained_s] =
                 [found.data, found.unexplained].map(|share| (share * sum.covered).max(0.0));
-            let steps = self.tracker.steps(job, span.clone()).map(|steps| steps.lengths_ns);
-            let steps_per_s = steps.map(|lengths| per_second(lengths.count(), lengths.sum));
+            let steps_per_s = self.tracker.steps(job, span.clone()).map(|steps| steps.per_s());
             // Each GPU once, though a job may have several processes on it, in turn or together.
             let gpus_of =
                 |rank| self.gpus_of(Subject::Owner(rank)).into_iter().map(move |gpu| (gpu, rank));

@@ -64,6 +64,21 @@ fn a_cold_epoch_and_a_warm_one_are_judged_apart() {
 }
 
 #[test]
+fn a_storage_stall_ends_where_the_data_is_cached() {
+    let job = stored("cold-then-cached", 1).1.jobs.remove(0);
+    let on_storage = job.episodes.iter().filter(|episode| episode.cause == Cause::Storage);
+    assert_eq!(
+        Vec::from_iter(on_storage.map(|episode| (10.0 * episode.duration_s).round())),
+        [33.0]
+    );
+}
+
+#[test]
+fn a_checkpoint_is_named_though_reads_wait_longer() {
+    assert_says(&stored("checkpoints", 1).1.verdict, "waiting for writes to /tmp/");
+}
+
+#[test]
 fn each_long_read_is_an_episode() {
     let job = stored("rare-500-ms-reads", 1).1.jobs.remove(0);
     assert!(job.episodes.iter().filter(|episode| episode.cause == Cause::Storage).count() >= 2);

@@ -98,7 +98,7 @@ fn what_is_no_recording_of_ours_is_refused_by_name() {
         (b"\x7fELF\x02\x01\n".to_vec(), "not a stallscope recording"),
         (b"{\n  \"schema\": 1\n}\n".to_vec(), "not a stallscope recording"),
         (packed("{\"type\":\"interval\"}\n".into()), "not a stallscope recording"),
-        (text.replace(r#""version":1"#, r#""version":2"#).into(), "format version 2"),
+        (text.replace(r#""version":2"#, r#""version":3"#).into(), "format version 3"),
         (format!("{header}{}", "x".repeat(9 << 20)).into(), "a line is over 8 MiB"),
         (packed(header.to_owned() + &"\n".repeat(9 << 20)), "a line is over 8 MiB"),
         (packed(header.to_owned() + &filler.repeat(30_000)), "expands over 200 times"),
@@ -183,7 +183,10 @@ fn every_released_format_opens_whole() {
         intervals.iter_mut().for_each(|one| one.notes.retain(|note| !note.contains("no column")));
         // Whatever the reader dropped would be missing when written again.
         let lines = |file: &[u8]| {
-            Value::from_iter(plain(file).lines().map(|line| line.parse::<Value>().unwrap()))
+            let mut lines =
+                Value::from_iter(plain(file).lines().map(|line| line.parse::<Value>().unwrap()));
+            lines[0]["version"].take();
+            lines
         };
         assert!(is_within(&lines(&file), &lines(&written(&header, &intervals))), "{name}");
 

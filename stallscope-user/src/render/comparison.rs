@@ -50,6 +50,7 @@ fn amount(measure: Measure, value: f64) -> String {
         Measure::GpuBusy | Measure::Stall => format!("{:.1}%", 100.0 * value),
         Measure::ReadBytesPerS => units::rate(value.round() as u64),
         Measure::ReadsPerS => units::count(value),
+        Measure::StepsPerS => format!("{value:.2}"),
         Measure::ReadP50Us | Measure::ReadP99Us => units::time_ns((1e3 * value) as u64),
     }
 }
@@ -61,8 +62,15 @@ fn with_uncertainty(measure: Measure, estimate: Estimate) -> String {
 }
 
 pub(super) fn differences(pair: &Pair) -> Table {
-    const NAMES: [&str; 6] =
-        ["GPU busy", "Stall", "Read throughput", "Reads a second", "Read p50", "Read p99"];
+    const NAMES: [&str; 7] = [
+        "GPU busy",
+        "Stall",
+        "Read throughput",
+        "Reads a second",
+        "Read p50",
+        "Read p99",
+        "Steps a second",
+    ];
     let mut table = Table::new("<MEASURE BASELINE OTHER CHANGE <BEYOND-NOISE");
     for &Difference { measure, baseline, other, change, significant } in &pair.differences {
         let [baseline, other] = [baseline, other]

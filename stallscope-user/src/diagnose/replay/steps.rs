@@ -34,6 +34,8 @@ struct Mark {
 #[derive(Clone, Default)]
 pub struct Steps {
     pub lengths_ns: Histogram,
+    /// Of the time that was asked about.
+    span_ns: u64,
     regular_work_ns: u64,
     work_ns: u64,
 }
@@ -83,6 +85,7 @@ impl Rhythm {
                 [span.start, span.end].map(|ns| marks.partition_point(|mark| mark.at_ns < ns));
             let mut steps = if first == 0 { older.clone() } else { Steps::default() };
             steps.add(&marks[first.min(end.saturating_sub(FEWEST_STEPS + 1))..end]);
+            steps.span_ns = span.end.saturating_sub(span.start);
             let has_gone_on = marks[..end].last()?.at_ns + 2 * steps.lengths_ns.max >= span.start;
             (has_gone_on && steps.lengths_ns.count() >= FEWEST_STEPS as u64).then_some(steps)
         };
@@ -94,6 +97,13 @@ impl Rhythm {
 }
 
 impl Steps {
+    pub fn per_s(&self) -> f64 {
+        let (count, whole_ns) = (self.lengths_ns.count() as f64, self.lengths_ns.sum.max(1) as f64);
+        // The time before the first and after the last holds parts of two more, however long it is.
+        let rest_ns = (self.span_ns as f64 - whole_ns).max(0.0);
+        1e9 * (count + (count * rest_ns / whole_ns).min(2.0)) / (whole_ns + rest_ns)
+    }
+
     fn regularity(&self) -> f64 {
         self.regular_work_ns as f64 / self.work_ns.max(1) as f64
     }
@@ -111,7 +121,9 @@ impl Steps {
                 self.work_ns += work_ns;
                 let is_regular = work_ns as f64 <= usual_ns * TOLERANCE
                     && length_ns as f64 >= usual_ns / TOLERANCE;
-                self.regular_work_ns += if is_regular { work_ns } else { 0 };
+                // Marks that come at random can be joined into equal steps, but leave no long gap.
+                let has_gap = 2 * gaps_ns(&marks[last..=index]).max().unwrap_or(0) > work_ns;
+                self.regular_work_ns += if is_regular && has_gap { work_ns } else { 0 };
                 last = index;
             }
         }
@@ -119,9 +131,13 @@ impl Steps {
     }
 }
 
+fn gaps_ns(marks: &[Mark]) -> impl Iterator<Item = u64> {
+    marks.windows(2).map(|pair| pair[1].work_ns - pair[0].work_ns)
+}
+
 /// The median gap between marks, weighted by its length, so that bursts of marks do not count.
 fn usual_work_ns(marks: &[Mark]) -> u64 {
-    let mut gaps = Vec::from_iter(marks.windows(2).map(|pair| pair[1].work_ns - pair[0].work_ns));
+    let mut gaps = Vec::from_iter(gaps_ns(marks));
     gaps.sort_unstable();
     let mut left_ns = gaps.iter().sum::<u64>() / 2;
     let is_middle = |gap: &u64| {

@@ -1,1 +1,168 @@
+//! The replay's rules, each on a few threads whose right answer can be worked out by hand.
 
+use super::{
+    credit::{Origins, Replayed},
+    steps::Rhythm,
+    threads::{Jobs, Replay, Role},
+};
+use crate::model::{Access, Interval, OwnerId, SleepEnd, Stretch, ThreadId, WaitTarget};
+use crate::testing::id;
+
+const MS: u64 = 1_000_000;
+const TRAINER: u32 = 100;
+const SERVER: u32 = 900;
+const MOUNT: (WaitTarget, Access) = (WaitTarget::Filesystem(7), Access::Read);
+const PEER: (WaitTarget, Access) = (WaitTarget::Peer(None), Access::Read);
+
+/// Each thread is a process of its own.
+fn thread(pid: u32) -> ThreadId {
+    ThreadId { owner: id(pid), tid: pid }
+}
+
+struct OneRank;
+
+impl Jobs for OneRank {
+    fn role(&self, process: OwnerId) -> Role {
+        let is_in_job = process != id(SERVER);
+        Role { trainer: is_in_job.then_some(thread(TRAINER)), is_in_job, may_be_starting: false }
+    }
+
+    fn is_rank(&self, _: OwnerId, _: WaitTarget) -> bool {
+        false
+    }
+
+    fn are_siblings(&self, _: [OwnerId; 2]) -> bool {
+        true
+    }
+}
+
+/// Times are in milliseconds.
+fn work(pid: u32, end: u64, running: u64, storage: u64) -> Stretch {
+    let (end_ns, running_ns, storage_ns) = (end * MS, running * MS, storage * MS);
+    let storage = (storage != 0).then_some(MOUNT);
+    Stretch { thread: thread(pid), end_ns, running_ns, storage_ns, storage, ..Stretch::default() }
+}
+
+fn sleep(pid: u32, end: u64, length: u64, ending: SleepEnd) -> Stretch {
+    Stretch { sleep_ns: length * MS, ending, ..work(pid, end, 0, 0) }
+}
+
+fn wait(pid: u32, end: u64, length: u64, waker: u32) -> Stretch {
+    Stretch { waker: Some(thread(waker)), ..sleep(pid, end, length, SleepEnd::Woken) }
+}
+
+fn download(pid: u32, end: u64, length: u64) -> Stretch {
+    Stretch { peer: Some(PEER), ..sleep(pid, end, length, SleepEnd::Interrupt) }
+}
+
+/// The trainer's sums in milliseconds.
+fn replay(stretches: impl IntoIterator<Item = Stretch>) -> (Replayed, Origins) {
+    let interval = Interval { stretches: Vec::from_iter(stretches), ..Interval::default() };
+    let (mut sum, mut origins) = (Replayed::default(), Origins::default());
+    for credit in Replay::default().absorb(&interval, &OneRank) {
+        sum += credit.replayed * 1e3;
+        origins.merge(&credit.origins, 1e3);
+    }
+    (sum, origins)
+}
+
+#[track_caller]
+fn assert_ms<const N: usize>(found: [f64; N], expected: [u64; N]) {
+    assert_eq!(found.map(|ms| ms.round() as u64), expected);
+}
+
+#[test]
+fn a_wait_shrinks_by_what_its_waker_saves_and_no_further() {
+    let (found, _) = replay([work(1, 50, 20, 30), wait(TRAINER, 50, 40, 1)]);
+    assert_ms([found.storage, found.network, found.cpu, found.all], [30, 0, 20, 40]);
+}
+
+#[test]
+fn savings_do_not_add() {
+    let both = [work(1, 40, 0, 40), wait(TRAINER, 40, 40, 1), download(2, 50, 50)];
+    let (found, _) = replay(both.into_iter().chain([wait(TRAINER, 50, 10, 2)]));
+    assert_ms([found.data, found.network], [50, 10]);
+}
+
+#[test]
+fn a_lock_that_a_thread_on_a_timer_held_does_not_tie_the_reader_to_the_clock() {
+    let timer = sleep(2, 30, 30, SleepEnd::Pause);
+    let reader = [work(1, 30, 0, 30), timer, wait(1, 31, 1, 2), work(1, 61, 0, 30)];
+    assert_ms([replay(reader.into_iter().chain([wait(TRAINER, 61, 61, 1)])).0.data], [60]);
+}
+
+#[test]
+fn reads_that_prefetching_hid_do_not_shorten_a_later_wait() {
+    let hidden = [work(TRAINER, 0, 0, 0), work(1, 500, 0, 500), wait(1, 900, 400, TRAINER)];
+    let later = [work(1, 1000, 90, 10), wait(TRAINER, 1000, 100, 1)];
+    assert_ms([replay(hidden.into_iter().chain(later)).0.data], [10]);
+}
+
+#[test]
+fn timeouts_belong_to_the_wait_that_follows_unless_work_lies_between() {
+    for (running, expected) in [(0, 90), (20, 10)] {
+        let timeouts = [40, 80].map(|end| sleep(TRAINER, end, 40, SleepEnd::Interrupt));
+        let last = Stretch { running_ns: running * MS, ..wait(TRAINER, 110, 10, 1) };
+        let (found, _) = replay(timeouts.into_iter().chain([work(1, 110, 0, 110), last]));
+        assert_ms([found.data, found.timed_out], [expected, 90 - expected]);
+    }
+}
+
+#[test]
+fn a_pause_between_requests_is_the_networks_and_any_other_is_unexplained() {
+    let pause = sleep(1, 305, 300, SleepEnd::Pause);
+    let retried = [download(1, 5, 5), pause, download(1, 310, 5), wait(TRAINER, 310, 310, 1)];
+    assert_ms([replay(retried).0.network], [310]);
+    let (found, _) = replay([work(1, 5, 0, 5), pause, wait(TRAINER, 305, 305, 1)]);
+    assert_ms([found.data, found.data_or_unknown], [5, 305]);
+}
+
+#[test]
+fn polling_is_a_wait_for_the_thread_that_read_meanwhile() {
+    let polls = (1..=10).map(|poll| sleep(1, 7 * poll, 7, SleepEnd::Pause));
+    let (found, origins) = replay(polls.chain([work(2, 70, 10, 60), wait(TRAINER, 70, 70, 1)]));
+    assert_ms([found.storage], [60]);
+    assert_eq!(origins.chain(|_| true).unwrap().processes().next(), Some(id(2)));
+}
+
+#[test]
+fn a_server_on_loopback_ends_the_chain_and_a_daemon_does_not() {
+    let served = work(SERVER, 50, 0, 50);
+    let by_tcp =
+        Stretch { ending: SleepEnd::Tcp, peer: Some(PEER), ..wait(TRAINER, 50, 50, SERVER) };
+    let [by_tcp, by_pipe] =
+        [by_tcp, wait(TRAINER, 50, 50, SERVER)].map(|own| replay([served, own]).0);
+    assert_ms([by_tcp.network, by_tcp.storage, by_pipe.network, by_pipe.storage], [50, 0, 0, 50]);
+}
+
+#[test]
+fn the_chain_names_the_mount_that_costs_and_not_the_one_with_the_longest_waits() {
+    let other = Some((WaitTarget::Disk(8), Access::Read));
+    let ahead = Stretch { storage: other, ..work(2, 900, 0, 900) };
+    let (_, origins) = replay([ahead, work(1, 950, 0, 50), wait(TRAINER, 950, 50, 1)]);
+    assert_eq!(origins.chain(|_| true).unwrap().target, MOUNT.0);
+    assert_eq!(origins.targets.iter().count(), 1);
+}
+
+/// The number of steps of a trainer that wakes a worker after each of these amounts of work.
+fn steps(work_ms: impl IntoIterator<Item = u64>) -> Option<u64> {
+    let (mut rhythm, mut now) = (Rhythm::default(), 0);
+    for running in work_ms {
+        now += running;
+        rhythm.add(thread(TRAINER), &work(TRAINER, now, running, 0));
+        rhythm.add(thread(TRAINER), &wait(1, now, 10, TRAINER));
+    }
+    Some(rhythm.steps(0..u64::MAX)?.lengths_ns.count())
+}
+
+#[test]
+fn a_burst_of_wakeups_is_one_step_and_none_is_lost_in_a_long_trace() {
+    assert_eq!(steps([50, 1, 1].repeat(5000)), Some(4999));
+}
+
+#[test]
+fn irregular_work_and_a_few_steps_have_no_rhythm() {
+    let mut random = fastrand::Rng::with_seed(7);
+    assert_eq!(steps((0..300).map(|_| 1 + (-50.0 * random.f64().ln()) as u64)), None);
+    assert_eq!(steps([50; 5]), None);
+}

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::{
     judge::judge,
     judgement::{IDLE_THRESHOLD, Judgement},
+    phases::DISTINCT,
     slice::Slice,
 };
 use crate::model::OwnerId;
@@ -29,8 +30,17 @@ pub struct Episodes {
     pub open: Option<Slice>,
 }
 
+/// A GPU can go on idling, less deeply, once its data has stopped being the reason.
+fn is_another_stall(open: &Slice, next: &Slice) -> bool {
+    let Some((open, next)) = judge(open).zip(judge(next)) else { return false };
+    open.data > open.idle / 2.0 && next.data < next.idle / 10.0 && open.idle - next.idle >= DISTINCT
+}
+
 impl Episodes {
     pub fn add(&mut self, slice: &Slice) {
+        if self.open.as_ref().is_some_and(|open| is_another_stall(open, slice)) {
+            self.end();
+        }
         match slice.idle_share() {
             Some(idle) if idle >= IDLE_THRESHOLD => self.open.get_or_insert_default().merge(slice),
             Some(_) => self.end(),

@@ -39,6 +39,7 @@ fn by_replay(idle: f64, time: &RankTime) -> Judgement {
     // Time that no rank was traced for explains nothing.
     doubtful += other * (1.0 - time.watched).max(0.0);
     other *= time.watched.min(1.0);
+    let not_waiting = (1.0 - own - gains.all - unseen).max(0.0);
     let for_input = gains.all - (gains.data_or_unknown - gains.data) - gains.writes - gains.uploads;
     Judgement {
         idle,
@@ -57,12 +58,8 @@ fn by_replay(idle: f64, time: &RankTime) -> Judgement {
         unexplained: without_io(doubtful, 0.0) - unfloored,
         in_turn: time.starved_elsewhere.min(busy),
         beyond_floor: unfloored - data,
-        // The GPU worked for longer than the trainer did not wait, so the trainer ran ahead of it.
-        overlap: if own + gains.data > idle + 0.05 {
-            (1.0 - own - gains.data).max(0.0)
-        } else {
-            0.0
-        },
+        // A trainer that works far less than its GPU runs ahead of it, and never waits for it.
+        overlap: if not_waiting < busy / 2.0 { not_waiting } else { 0.0 },
         ceaseless_reads: time.saturated.data,
         lossy: time.lossy,
         replayed: 1.0,

@@ -7,7 +7,7 @@ use super::{judge::judge, judgement::Judgement, slice::Slice};
 const SHORTEST_S: f64 = 2.0;
 const SHORTEST_CHECKPOINT_S: f64 = 1.0;
 /// Neighbours whose idle shares differ by less are one phase.
-const DISTINCT: f64 = 0.2;
+pub const DISTINCT: f64 = 0.2;
 /// The time between two checkpoints starts as at most this many pieces.
 const PIECES: usize = 256;
 

@@ -69,7 +69,13 @@ impl SpeedChange {
             Some(other.get(measure)?.over(before)).filter(|ratio| ratio.value > 0.0)
         };
         let by_gpu = ratio(Measure::GpuBusy).filter(|_| is_timed_by_gpu(baseline, other));
-        let speedup = by_gpu.or_else(|| ratio(Measure::ReadBytesPerS));
+        // Steps that take the GPU a different time are not the same work, as with another batch size.
+        let is_same_work = |steps: &Estimate| {
+            by_gpu.is_none_or(|gpu| (steps.value / gpu.value - 1.0).abs() < VAGUE)
+        };
+        let by_steps = ratio(Measure::StepsPerS).filter(|steps| steps.uncertainty.is_some());
+        let by_job = by_steps.filter(is_same_work).or(by_gpu);
+        let speedup = by_job.or_else(|| ratio(Measure::ReadBytesPerS));
         let finding = speedup.map_or(Finding::Inconclusive, |Estimate { value, uncertainty }| {
             let uncertainty = uncertainty.unwrap_or(f64::INFINITY);
             match ((value - 1.0).abs() <= uncertainty.max(NEGLIGIBLE), value) {
@@ -80,11 +86,16 @@ impl SpeedChange {
             }
         });
         let names = [baseline, other].map(|run| run.name.clone());
-        Self { names, finding, speedup, reason: by_gpu.map(|_| reason(finding, baseline, other)) }
+        Self {
+            names,
+            finding,
+            speedup,
+            reason: by_job.map(|speedup| reason(finding, speedup.value, baseline, other)),
+        }
     }
 }
 
-fn reason(finding: Finding, baseline: &ComparedRun, other: &ComparedRun) -> Reason {
+fn reason(finding: Finding, speedup: f64, baseline: &ComparedRun, other: &ComparedRun) -> Reason {
     let both = |measure| Some([baseline.get(measure)?.value, other.get(measure)?.value]);
     if finding == Finding::Same {
         let medians_us = both(Measure::ReadP50Us)
@@ -93,7 +104,9 @@ fn reason(finding: Finding, baseline: &ComparedRun, other: &ComparedRun) -> Reas
     }
     let change = |measure| both(measure).map(|[before, after]| after - before);
     let slower = if finding == Finding::Faster { baseline } else { other };
-    let role = match change(Measure::Stall).zip(change(Measure::GpuBusy)) {
+    // Without a GPU, the time that is not stalled stands in for its busy time.
+    let by_steps = || Some((1.0 - baseline.get(Measure::Stall)?.value) * (speedup - 1.0));
+    let role = match change(Measure::Stall).zip(change(Measure::GpuBusy).or_else(by_steps)) {
         Some((stall, busy)) if -stall / busy >= 0.5 => StallRole::Most,
         _ if matches!(slower.verdict.cause, Cause::Storage | Cause::Network) => StallRole::Part,
         _ => StallRole::None,

@@ -34,16 +34,18 @@ pub enum Measure {
     ReadsPerS,
     ReadP50Us,
     ReadP99Us,
+    StepsPerS,
 }
 
 impl Measure {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::GpuBusy,
         Self::Stall,
         Self::ReadBytesPerS,
         Self::ReadsPerS,
         Self::ReadP50Us,
         Self::ReadP99Us,
+        Self::StepsPerS,
     ];
 }
 
@@ -64,7 +66,7 @@ pub struct ComparedRun {
     #[serde(skip)]
     pub(super) traits: Traits,
     #[serde(skip)]
-    estimates: [Option<Estimate>; 6],
+    estimates: [Option<Estimate>; 7],
 }
 
 /// What should be alike, or absent, for two runs to be comparable.
@@ -96,14 +98,16 @@ impl ComparedRun {
         let job = store.traced_jobs().find(|job| Some(&job.id) == summary.verdict.job.as_ref());
         let (whole, blocks) = in_blocks(trace, job, span_s);
         let (scope, verdict) = (store.scope(), &summary.verdict);
-        let values = measures(scope, &whole, verdict.gpu_busy(), verdict.judged_stall());
+        let steps_per_s = summary.steps().map(|steps| steps.per_s);
+        let values =
+            measures(scope, &whole, [verdict.gpu_busy(), verdict.judged_stall(), steps_per_s]);
         let estimates = Measure::ALL.map(|measure| {
             let value = values[measure as usize]?;
             let error = match measure {
                 Measure::GpuBusy => UTILIZATION_ERROR,
                 Measure::Stall => STALL_ERROR,
                 Measure::ReadP50Us | Measure::ReadP99Us => PERCENTILE_ERROR * value,
-                Measure::ReadBytesPerS | Measure::ReadsPerS => 0.0,
+                Measure::ReadBytesPerS | Measure::ReadsPerS | Measure::StepsPerS => 0.0,
             };
             let blocks = Vec::from_iter(blocks.iter().filter_map(|block| block[measure as usize]));
             Some(Estimate::of(value, &blocks).blurred(error))
@@ -152,7 +156,7 @@ impl ComparedRun {
 }
 
 /// By `Measure`.
-type Measures = [Option<f64>; 6];
+type Measures = [Option<f64>; 7];
 
 /// The reads in `span_s`, and the measures of consecutive blocks of it.
 fn in_blocks(trace: &Trace, job: Option<&Job>, span_s: Range<f64>) -> (Reads, Vec<Measures>) {
@@ -167,10 +171,12 @@ fn in_blocks(trace: &Trace, job: Option<&Job>, span_s: Range<f64>) -> (Reads, Ve
     let block = |start: usize| {
         let sum = reads.sum_within(at_ns(start)..at_ns(end.min(start + width)));
         let span = at_ns(start)..at_ns(start + width);
+        let steps = job.and_then(|job| trace.tracker.steps(job, span.clone()));
         let found = timeline.as_ref().and_then(|own| Judged::new(&own.slices(span)).judgement);
         let (busy, stall) = found.map(|found| (1.0 - found.idle, found.data)).unzip();
         // A short remainder would only add noise.
-        (2 * sum.length_ns >= at_ns(width)).then(|| measures(scope, &sum, busy, stall))
+        (2 * sum.length_ns >= at_ns(width))
+            .then(|| measures(scope, &sum, [busy, stall, steps.map(|steps| steps.per_s())]))
     };
     // The columns lack what a process read before it was known to be selected, and the totals do not.
     let whole = if end - first == reads.values.len() {
@@ -181,7 +187,11 @@ fn in_blocks(trace: &Trace, job: Option<&Job>, span_s: Range<f64>) -> (Reads, Ve
     (whole, (first..end).step_by(width).filter_map(block).collect())
 }
 
-fn measures(scope: &Scope, reads: &Reads, gpu_busy: Option<f64>, stall: Option<f64>) -> Measures {
+fn measures(
+    scope: &Scope,
+    reads: &Reads,
+    [gpu_busy, stall, steps_per_s]: [Option<f64>; 3],
+) -> Measures {
     let times = Percentiles::of(&reads.latency_ns);
     [
         gpu_busy,
@@ -190,5 +200,6 @@ fn measures(scope: &Scope, reads: &Reads, gpu_busy: Option<f64>, stall: Option<f
         (reads.length_ns != 0).then(|| per_second(reads.latency_ns.count(), reads.length_ns)),
         times.map(|times| times.p50 as f64 / 1e3),
         times.map(|times| times.p99 as f64 / 1e3),
+        steps_per_s,
     ]
 }

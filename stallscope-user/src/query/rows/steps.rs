@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::diagnose::{Judgement, Steps};
-use crate::query::figures::{Percentiles, per_second, rounded};
+use crate::query::figures::{Percentiles, rounded};
 
 #[derive(Clone, Serialize)]
 pub struct StepsRow {
@@ -41,7 +41,7 @@ impl StepsRow {
         };
         Some(Self {
             count: lengths.count(),
-            per_s: rounded(per_second(lengths.count(), lengths.sum)),
+            per_s: rounded(steps.per_s()),
             step_us: Percentiles::in_microseconds_of(lengths)?,
             shares: found.map(shares),
         })

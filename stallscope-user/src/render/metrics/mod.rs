@@ -179,6 +179,7 @@ impl Metrics {
             ("ios", losses.bios),
             ("waits", losses.waits),
             ("switches", losses.switches),
+            ("wakeups", losses.wakeups),
             ("probe_runs", losses.skipped_probe_runs),
         ] {
             registry.add(LOST, label("kind", kind), count as f64);
