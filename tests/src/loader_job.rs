@@ -6,6 +6,7 @@ use std::{
     ops::Range,
     path::{Path, PathBuf},
     process::{ChildStdout, Command, Stdio},
+    thread,
     time::Duration,
 };
 
@@ -21,7 +22,7 @@ use crate::{
 const PYTHON_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/python");
 
 /// The cloud clients have no keys but these, and look for no others.
-const ENVIRONMENT: [(&str, &str); 11] = [
+const ENVIRONMENT: [(&str, &str); 12] = [
     ("AWS_ACCESS_KEY_ID", "dummy"),
     ("AWS_SECRET_ACCESS_KEY", "dummy"),
     ("AWS_DEFAULT_REGION", "us-east-1"),
@@ -30,6 +31,8 @@ const ENVIRONMENT: [(&str, &str); 11] = [
     ("HF_HUB_OFFLINE", "1"),
     // rclone does not take checksums that trail the body.
     ("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required"),
+    // MPI does not survive a fork, so it must not start on import.
+    ("MPI4PY_RC_INITIALIZE", "0"),
     ("OMP_NUM_THREADS", "1"),
     ("PATH", "/usr/bin:/bin"),
     ("PYTHONPATH", PYTHON_FOLDER),
@@ -191,8 +194,16 @@ impl RunningLoader {
     fn wait_until(&self, what: &str, is_done: impl Fn() -> bool) {
         wait_until(what, || {
             let is_alive = Path::new(&format!("/proc/{}", self.pid)).exists();
-            assert!(is_alive, "the job has ended:\n{}", self.read("log"));
+            assert!(is_alive, "the job has ended");
             is_done()
         });
+    }
+}
+
+impl Drop for RunningLoader {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            eprintln!("The job printed:\n{}", self.read("log"));
+        }
     }
 }

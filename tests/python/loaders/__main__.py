@@ -28,7 +28,7 @@ def launch(family, job):
     # In a process of its own, so that the job inherits none of its threads.
     if os.fork() == 0:
         family.write(job)
-        os._exit(0)
+        sys.exit()
     if os.wait()[1] == 0:
         getattr(family, job.loader)(job)
 

@@ -35,14 +35,14 @@ def run(job, save, waits_for_checkpoint, overlaps=False):
 
 
 def torch_save(job):
-    run(job, lambda state, name: torch.save(state, f"{job.mount}/{name}.pt"), 10)
+    run(job, lambda state, name: torch.save(state, f"{job.mount}/{name}.pt"), 17)
 
 
 def with_safetensors(job):
     def save(state, name):
         safetensors.torch.save_file(state, f"{job.mount}/{name}.safetensors")
 
-    run(job, save, 10)
+    run(job, save, 4)
 
 
 def asynchronous(job):
@@ -58,7 +58,7 @@ def asynchronous(job):
         if name == "first":
             saving.result()
 
-    run(job, save, 10, overlaps=True)
+    run(job, save, 40, overlaps=True)
 
 
 def to_s3(job):

@@ -39,9 +39,9 @@ def resnet18(job):
         optimizer.step()
 
     def trial_ms():
-        start = time.thread_time()
+        start = time.monotonic()
         step(torch.rand(job.batch, 3, 32, 32), torch.arange(job.batch))
-        return 1000 * (time.thread_time() - start)
+        return 1000 * (time.monotonic() - start)
 
     batches, steps = load(job, job.mount), StepLog(job)
     step_ms = statistics.median(trial_ms() for _ in range(7))

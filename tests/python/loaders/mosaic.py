@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 from streaming import MDSWriter, StreamingDataset
@@ -35,8 +36,10 @@ class Images(StreamingDataset):
 
 def from_s3(job):
     os.environ["S3_ENDPOINT_URL"] = job.endpoint
-    dataset = Images(
-        remote="s3://data", local=f"{job.scratch}/cache", batch_size=job.batch
-    )
+    # If it fetched the index itself, the workers would inherit that connection and share it.
+    cache = Path(job.scratch, "cache")
+    cache.mkdir()
+    shutil.copy(f"{job.folder}/index.json", cache)
+    dataset = Images(remote="s3://data", local=str(cache), batch_size=job.batch)
     # A download asks for the size first.
     train(job, data_loader(job, dataset), 2 / BATCHES_IN_SHARD / job.workers)

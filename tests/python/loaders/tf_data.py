@@ -20,4 +20,5 @@ def tfrecords(job):
         tf.data.TFRecordDataset, job.workers, num_parallel_calls=job.workers
     )
     images = records.map(tf.io.decode_jpeg, num_parallel_calls=2)
-    train(job, images.batch(job.batch).prefetch(2), 2 / job.workers)
+    # An open and a read for each file. Twice as many files as it interleaves are read ahead.
+    train(job, images.batch(job.batch).prefetch(2), 2 / (3 * job.workers))

@@ -38,7 +38,7 @@ const fn loader(
 
 /// Those of a module stand together, so that it is imported once.
 pub const LOADERS: [Loader; 19] = [
-    loader("imagefolder", "images", "imagefolder", Mount, 6..13),
+    loader("imagefolder", "images", "imagefolder", Mount, 4..9),
     Loader { gpus: 0, ..loader("resnet18-on-cpu", "images", "resnet18", Mount, 4..9) },
     loader("webdataset-files", "tar_shards", "files", Mount, 8..13),
     loader("webdataset-curl", "tar_shards", "curl", S3, 6..13),
@@ -55,13 +55,13 @@ pub const LOADERS: [Loader; 19] = [
     loader("save-s3", "checkpoints", "to_s3", S3, 6..13),
     loader("tf-data", "tf_data", "tfrecords", Mount, 6..13),
     loader("mosaic", "mosaic", "from_s3", S3, 4..9),
-    loader("grain", "grain_threads", "files", Mount, 6..13),
+    loader("grain", "grain_threads", "files", Mount, 4..9),
     loader("dlio", "dlio", "npz", Mount, 4..9),
 ];
 
 /// With the stall that the delay is sized for.
 pub const LEVELS: [(&str, Range<f64>); 3] =
-    [("stalled", 0.4..0.65), ("mild", 0.1..0.2), ("none", 0.0..0.0)];
+    [("stalled", 0.4..0.65), ("mild", 0.08..0.16), ("none", 0.0..0.0)];
 
 /// Leaves this thread, and all that it starts, no network but a loopback of their own. So no cloud
 /// client can call out, and nobody can reach the servers.
