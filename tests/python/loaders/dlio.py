@@ -41,6 +41,6 @@ def npz(job):
     # Its own stand-in for the GPU is a sleep.
     trainer = Trainer(job)
     benchmark.framework.compute = lambda *_: trainer.step()
-    # An open and a read for each sample.
-    await_delay(job, 2 * job.batch / job.workers)
+    # An open and two reads for each sample.
+    await_delay(job, 3 * job.batch / job.workers)
     benchmark.run()

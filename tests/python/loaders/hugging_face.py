@@ -35,7 +35,10 @@ def tokenize(rows):
 
 def arrow(job):
     dataset = datasets.concatenate_datasets(
-        [datasets.Dataset.from_file(f"{job.mount}/{i}.arrow") for i in range(ARROW_FILES)]
+        [
+            datasets.Dataset.from_file(f"{job.mount}/{i}.arrow")
+            for i in range(ARROW_FILES)
+        ]
     )
     batches = data_loader(job, dataset, shuffle=True, collate_fn=tokenize)
     train(job, batches, job.batch / job.workers)

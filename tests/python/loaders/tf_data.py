@@ -11,7 +11,9 @@ def write(job):
     with tf.io.TFRecordWriter(original) as file:
         for _ in range(job.batch):
             file.write(samples.jpeg())
-    samples.multiply(original, job.folder, (f"{i}.tfrecord" for i in range(samples.STEPS)))
+    samples.multiply(
+        original, job.folder, (f"{i}.tfrecord" for i in range(samples.STEPS))
+    )
 
 
 def tfrecords(job):
