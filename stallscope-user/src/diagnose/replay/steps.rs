@@ -1,6 +1,6 @@
 //! Finds a trainer's steps: something that it does once for each equal amount of its own work.
 
-use std::ops::Range;
+use std::{cmp::Reverse, ops::Range};
 
 use crate::model::{Histogram, SHORTEST_SLEEP_NS, SleepEnd, Stretch, ThreadId};
 
@@ -36,6 +36,8 @@ pub struct Steps {
     pub lengths_ns: Histogram,
     /// Of the time that was asked about.
     span_ns: u64,
+    /// The steps that only a wait set apart, which may have been a wait within a step.
+    guessed: u64,
     regular_work_ns: u64,
     work_ns: u64,
 }
@@ -66,7 +68,10 @@ impl Rhythm {
             _ => None,
         };
         if stretch.thread == trainer {
-            self.work_ns += stretch.running_ns + if sign.is_some() { stretch.sleep_ns } else { 0 };
+            // A spin goes by the clock, with or without a CPU. Other queueing is only noise.
+            let queued_ns = stretch.queued_ns.min(stretch.running_ns);
+            self.work_ns +=
+                stretch.running_ns + queued_ns + if sign.is_some() { stretch.sleep_ns } else { 0 };
         }
         // A shorter sleep may only be the sum of several.
         let Some(sign) = sign.filter(|_| stretch.sleep_ns >= 2 * SHORTEST_SLEEP_NS) else { return };
@@ -78,8 +83,8 @@ impl Rhythm {
         }
     }
 
-    /// Those in `span`, or the last few before its end if it has too few.
-    pub fn steps(&self, span: Range<u64>) -> Option<Steps> {
+    /// Of each regular series: the steps in `span`, or the last few before its end if it has too few.
+    pub fn candidates(&self, span: Range<u64>) -> Vec<Steps> {
         let steps_of = |Series { marks, older }: &Series| {
             let [first, end] =
                 [span.start, span.end].map(|ns| marks.partition_point(|mark| mark.at_ns < ns));
@@ -91,12 +96,19 @@ impl Rhythm {
         };
         let regular =
             self.series.iter().filter_map(steps_of).filter(|steps| steps.regularity() >= REGULAR);
-        // Checkpoints and logs come regularly too, but less often.
-        regular.max_by_key(|steps| steps.lengths_ns.count())
+        regular.collect()
     }
 }
 
 impl Steps {
+    pub fn likeliest(candidates: Vec<Self>) -> Option<Self> {
+        let most = candidates.iter().map(|steps| steps.lengths_ns.count()).max()?;
+        // Checkpoints and logs come regularly too, but at most half as often.
+        let frequent =
+            candidates.into_iter().filter(|steps| 3 * steps.lengths_ns.count() >= 2 * most);
+        frequent.min_by_key(|steps| (steps.guessed, Reverse(steps.lengths_ns.count())))
+    }
+
     pub fn per_s(&self) -> f64 {
         let (count, whole_ns) = (self.lengths_ns.count() as f64, self.lengths_ns.sum.max(1) as f64);
         // The time before the first and after the last holds parts of two more, however long it is.
@@ -119,6 +131,7 @@ impl Steps {
             if work_ns as f64 >= usual_ns / 2.0 || has_waited {
                 self.lengths_ns.add(length_ns);
                 self.work_ns += work_ns;
+                self.guessed += u64::from((work_ns as f64) < usual_ns / 2.0);
                 let is_regular = work_ns as f64 <= usual_ns * TOLERANCE
                     && length_ns as f64 >= usual_ns / TOLERANCE;
                 // Marks that come at random can be joined into equal steps, but leave no long gap.

@@ -2,7 +2,7 @@
 
 use super::{
     credit::{Origins, Replayed},
-    steps::Rhythm,
+    steps::{Rhythm, Steps},
     threads::{Jobs, Replay, Role},
 };
 use crate::model::{Access, Interval, OwnerId, SleepEnd, Stretch, ThreadId, WaitTarget};
@@ -152,7 +152,7 @@ fn steps(work_ms: impl IntoIterator<Item = u64>) -> Option<u64> {
         rhythm.add(thread(TRAINER), &work(TRAINER, now, running, 0));
         rhythm.add(thread(TRAINER), &wait(1, now, 10, TRAINER));
     }
-    Some(rhythm.steps(0..u64::MAX)?.lengths_ns.count())
+    Some(Steps::likeliest(rhythm.candidates(0..u64::MAX))?.lengths_ns.count())
 }
 
 #[test]

@@ -201,12 +201,9 @@ impl Tracker {
         }
     }
 
-    /// Of the rank that shows the most.
     pub fn steps(&self, job: &Job, span: Range<u64>) -> Option<Steps> {
         let rhythms = job.ranks.iter().filter_map(|rank| self.rhythms.get(rank));
-        rhythms
-            .filter_map(|rhythm| rhythm.steps(span.clone()))
-            .max_by_key(|steps| steps.lengths_ns.sum)
+        Steps::likeliest(rhythms.flat_map(|rhythm| rhythm.candidates(span.clone())).collect())
     }
 
     fn extend_startups(&mut self, interval: &Interval, store: &Store) {
