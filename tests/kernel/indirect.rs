@@ -73,12 +73,7 @@ impl Trial {
             format!("trace --format json --pid {pid} -d 5s --overwrite --record {recording}");
         let mut tracer = Tracer::spawn(&mut tracer(&format!("{arguments} {options}")));
         let ((), busy) = self.busy_share_while(|| thread::sleep(ms(5000)));
-        let report = tracer.wait();
-        if let Some(folder) = std::env::var_os("KEEP_RECORDINGS") {
-            let name = thread::current().name().unwrap().replace("indirect::", "");
-            fs::copy(recording, std::path::Path::new(&folder).join(name + ".jsonl.zst")).unwrap();
-        }
-        (report, busy)
+        (tracer.wait(), busy)
     }
 
     /// With the GPU's true utilization meanwhile.
@@ -97,11 +92,6 @@ impl Trial {
     #[track_caller]
     fn assert_predicted(&self, (report, busy): (Report, f64), cause: &str) -> Report {
         let (truth, sentence) = (self.true_stall(busy), report.text("verdict/sentence"));
-        println!(
-            "truth {truth:.2}: {sentence} {} {}",
-            report["verdict/evidence/0"],
-            report["jobs/0/steps"].get("per_s").unwrap_or(&json!(null))
-        );
         assert_eq!(report.text("verdict/cause"), cause, "{sentence}");
         let stall = report["verdict/data_stall"].as_f64().unwrap();
         assert!((stall - truth).abs() <= TOLERANCE, "the truth is {truth}: {sentence}");

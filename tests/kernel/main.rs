@@ -24,3 +24,4 @@ mod selection;
 mod serving;
 mod sources;
 mod waits;
+mod writeback;

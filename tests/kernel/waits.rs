@@ -1,6 +1,6 @@
 //! Waits on filesystems, sockets and CPUs, held against fio and against known delays.
 
-use std::fs;
+use std::{fs, path::Path};
 
 use serde_json::json;
 use stallscope_tests::*;
@@ -225,4 +225,35 @@ fn a_reader_that_was_stuck_before_the_attach_is_shown_with_its_mount() {
         2.0,
         0.1,
     );
+}
+
+/// Traces a kind of `python/waits.py`, and returns the seconds that it slept by its own clocks.
+pub fn python_waits(kind: &str, source: &Path, target: &Path) -> (Report, f64) {
+    let (folder, times) = (env!("CARGO_MANIFEST_DIR"), tempfile::NamedTempFile::new().unwrap());
+    let paths = [source, target, times.path()].map(|path| path.to_str().unwrap()).join(" ");
+    let script = format!("exec /usr/bin/python3 -I -S {folder}/python/waits.py {kind} {paths}");
+    (Tracer::around("", &script), fs::read_to_string(&times).unwrap().parse().unwrap())
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_copy_in_the_kernel_waits_on_its_source_and_on_its_target() {
+    let [one, other] = [(); 2].map(|()| SlowFs::mount(ms(DELAY_MS)));
+    // copy_file_range stays within one filesystem.
+    for (kind, target) in [("splice", &other), ("copy_file_range", &one)] {
+        let (report, slept_s) = python_waits(kind, &one.file("disk"), &target.file("cached"));
+        let read_s = mount_of(&report, &one).number("read/blocked_s");
+        let written_s = mount_of(&report, target).number("write/blocked_s");
+        assert_close(kind, read_s + written_s, slept_s, 0.15);
+        assert!(written_s >= 0.7, "{kind}: {}", report["mounts"]);
+    }
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_wait_for_a_page_that_another_reads_is_not_charged_to_an_earlier_file() {
+    let [earlier, shared] = [(); 2].map(|()| SlowFs::mount(ms(DELAY_MS)));
+    let (report, _) = python_waits("shared_pages", &earlier.file("cached"), &shared.file("cached"));
+    assert_close("one page", mount_of(&report, &earlier).number("read/blocked_s"), 0.1, 0.3);
+    assert!(mount_of(&report, &shared).number("read/blocked_s") > 0.7, "{}", report["mounts"]);
 }

@@ -4,19 +4,22 @@ use std::{
     fs,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
+    thread,
     time::{Duration, Instant},
 };
 
 use clap::Args;
 use serde_json::json;
 use stallscope_tests::{
-    Disk, LoopDevice, Report, Running, SimulatedGpus, SlowDisk, Tracer, ms, shell, stallscope,
+    Disk, LoopDevice, Report, Running, SimulatedGpus, SlowDisk, Tracer, cpu_ns, memory_mib, ms,
+    shell, stallscope,
 };
 use tempfile::TempDir;
 
 use crate::generate::Template;
 
 const HOUR_NS: u64 = 3_600_000_000_000;
+const WATCHED: Duration = Duration::from_secs(16);
 const NODES: u64 = 192;
 const SLOW_NODE: u64 = 77;
 
@@ -30,8 +33,9 @@ pub struct Options {
     size_only: bool,
 }
 
-/// 8 ranks of 16 workers, which ask for 50,000 reads of 4 KiB a second. Returns what they got.
-fn record(disk: &Disk, interval: &str, path: &Path) -> Report {
+/// 8 ranks of 16 workers, which ask for 50,000 reads of 4 KiB a second. Returns what they got, and
+/// the tracer's share of a core in user space and its memory in MiB.
+fn record(disk: &Disk, interval: &str, path: &Path) -> (Report, f64, f64) {
     let gpus = SimulatedGpus::new(json!({"gpus": 8}));
     let options = "--ranks 8 --workers 16 --sample-bytes 4096 --batch 66 --step 10ms";
     let job =
@@ -41,7 +45,13 @@ fn record(disk: &Disk, interval: &str, path: &Path) -> Report {
         "trace -f json -d 20s -i {interval} --pid {} --overwrite --record",
         job.pid()
     ));
-    Tracer::spawn(command.arg(path)).wait()
+    let mut tracer = Tracer::spawn(command.arg(path));
+    let pid = tracer.process.pid();
+    let before_ns = cpu_ns(pid)[1];
+    thread::sleep(WATCHED);
+    let (cores, memory) =
+        ((cpu_ns(pid)[1] - before_ns) / WATCHED.as_nanos() as f64, memory_mib(pid));
+    (tracer.wait(), cores, memory)
 }
 
 /// Returns the time that it took, and its peak memory in MiB.
@@ -65,9 +75,10 @@ pub fn run(options: &Options) -> bool {
     let scratch = TempDir::new().unwrap();
     let path = |name: &str| options.keep.as_deref().unwrap_or(scratch.path()).join(name);
     let mut is_met = true;
-    for (interval, target) in [("250ms", 450.0), ("5s", 75.0)] {
+    // A quarter more than the same job takes without its wake-ups.
+    for (interval, target) in [("250ms", 531.0), ("5s", 80.0)] {
         let file = path(&format!("{interval}.jsonl.zst"));
-        let summary = record(&LoopDevice::in_memory(4096), interval, &file);
+        let (summary, cores, memory) = record(&LoopDevice::in_memory(4096), interval, &file);
         let (iops, hourly) = (
             summary.number("total/read/iops"),
             megabytes(&file) * 3600.0 / summary.number("duration_s"),
@@ -75,7 +86,10 @@ pub fn run(options: &Options) -> bool {
         println!(
             "128 workers at {iops:.0} IOPS, every {interval}: {hourly:.0} MB an hour (target {target})."
         );
-        is_met &= hourly < target && iops >= 45_000.0;
+        println!(
+            "The tracer takes {cores:.3} cores (target 0.1) and {memory:.0} MiB (target 150)."
+        );
+        is_met &= hourly < target && iops >= 45_000.0 && cores < 0.1 && memory < 150.0;
     }
     if options.size_only {
         return is_met;
