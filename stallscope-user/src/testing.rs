@@ -31,9 +31,14 @@ pub fn stored_path(name: &str) -> PathBuf {
     env::var_os("STORED_CASES").map_or(PathBuf::from(own), PathBuf::from).join(name)
 }
 
-pub fn stored_names() -> BTreeSet<String> {
-    let files = fs::read_dir(stored_path("")).unwrap().map(|entry| entry.unwrap().file_name());
-    let name = |file: OsString| Some(file.to_str()?.strip_suffix(".jsonl.zst")?.to_owned());
+/// The folders of tests/stored, for the recordings without wake-ups and for those with them.
+pub const STORED_V1: &str = "";
+pub const STORED_V2: &str = "v2/";
+
+pub fn stored_names(folder: &str) -> BTreeSet<String> {
+    let files = fs::read_dir(stored_path(folder)).unwrap().map(|entry| entry.unwrap().file_name());
+    let name =
+        |file: OsString| Some(folder.to_owned() + file.to_str()?.strip_suffix(".jsonl.zst")?);
     let names = BTreeSet::from_iter(files.filter_map(name));
     assert!(names.len() >= 25);
     names

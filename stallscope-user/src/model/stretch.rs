@@ -7,9 +7,11 @@ use super::{thread::ThreadId, wait::WaitTarget};
 
 /// Unless wake-ups are very frequent, every sleep of this length has a `Stretch` of its own.
 pub const SHORTEST_SLEEP_NS: u64 = 1_000_000;
+/// Finer times would add a fifth to the stretches' size in a recording, and nothing to a verdict.
+pub const STRETCH_RESOLUTION_NS: u64 = SHORTEST_SLEEP_NS / 10;
 
 /// A thread's time since its last stretch: first its work and its waits on storage, then one
-/// other sleep. The times are whole microseconds.
+/// other sleep. The times are multiples of `STRETCH_RESOLUTION_NS`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Stretch {
     pub thread: ThreadId,

@@ -12,7 +12,8 @@ use super::{
 use crate::diagnose::Cause;
 use crate::model::Activity;
 use crate::testing::{
-    INTERVAL_NS, Scene, assert_says, id, joined, stored_names, stored_path, stored_recording,
+    INTERVAL_NS, STORED_V1, STORED_V2, Scene, assert_says, id, joined, stored_names, stored_path,
+    stored_recording,
 };
 
 /// Its truth, and its summary with so many intervals joined into one.
@@ -26,7 +27,7 @@ fn stored(name: &str, at_once: usize) -> (Value, Summary) {
 
 fn assert_predictions_hold(at_once: usize) {
     let (mut errors, mut wrong) = (Vec::new(), Vec::new());
-    for name in stored_names() {
+    for name in stored_names(STORED_V1) {
         let (truth, Summary { verdict, .. }) = stored(&name, at_once);
         let error = match truth["network_stall"].as_f64() {
             Some(stall) => verdict.network_stall.unwrap() - stall,
@@ -52,6 +53,28 @@ fn predictions_hold_at_the_default_interval() {
 #[test]
 fn predictions_hold_at_an_interval_of_two_seconds() {
     assert_predictions_hold(8);
+}
+
+#[test]
+fn the_replay_predicts_the_stall_and_finds_the_steps() {
+    for name in stored_names(STORED_V2) {
+        let (truth, Summary { verdict, jobs, .. }) = stored(&name, 1);
+        let [stall, per_s] = ["data_stall", "steps_per_s"].map(|key| truth[key].as_f64().unwrap());
+        assert!((verdict.data_stall.unwrap() - stall).abs() <= 0.08, "{name}: {stall}, {verdict}");
+        let causes = truth["causes"].as_array().unwrap();
+        assert!(causes.contains(&verdict.cause.to_string().into()), "{name}: {verdict}");
+        let found = jobs[0].steps.as_ref().map(|steps| steps.per_s);
+        assert!((found.unwrap_or(0.0) / per_s - 1.0).abs() <= 0.03, "{name}: {per_s}, {found:?}");
+    }
+}
+
+#[test]
+fn the_replay_does_not_depend_on_the_interval() {
+    for name in stored_names(STORED_V2) {
+        // 250 ms, 1 s and 5 s.
+        let stalls = [1, 4, 20].map(|at_once| stored(&name, at_once).1.verdict.data_stall.unwrap());
+        assert!(stalls.iter().all(|stall| (stall - stalls[0]).abs() <= 0.02), "{name}: {stalls:?}");
+    }
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::model::{Interval, Usage};
 use crate::query::{
     ComparedRun, Comparison, Limit, Measure, Measurements, Quantity, SETTLED_AFTER_NS, Trace,
 };
-use crate::testing::{joined, stored_names, stored_recording};
+use crate::testing::{STORED_V1, STORED_V2, joined, stored_names, stored_recording};
 
 fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
@@ -97,7 +97,7 @@ fn assert_check_and_compare_agree(trace: &Trace, json: &Value) {
 
 #[test]
 fn all_outputs_agree_on_every_stored_recording() {
-    for name in stored_names() {
+    for name in [STORED_V1, STORED_V2].into_iter().flat_map(stored_names) {
         println!("{name}");
         let (header, intervals) = stored_recording(&name);
         let mut trace = Trace::new(header);

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, ops::Range};
 
-use crate::model::{Histogram, SHORTEST_SLEEP_NS, SleepEnd, Stretch, ThreadId};
+use crate::model::{Histogram, OwnerId, SHORTEST_SLEEP_NS, SleepEnd, Stretch, ThreadId};
 
 /// Fewer say nothing of a rhythm.
 const FEWEST_STEPS: usize = 5;
@@ -10,15 +10,22 @@ const FEWEST_STEPS: usize = 5;
 const MARKS_KEPT: usize = 2048;
 /// A step is regular if its work is within this factor of the usual step's.
 const TOLERANCE: f64 = 1.5;
-/// The share of the trainer's work that has to be in regular steps.
-const REGULAR: f64 = 0.8;
+/// The share of the steps that have to be regular. Of marks that come at random, about half are.
+const REGULAR_STEPS: f64 = 0.75;
+/// The share of the trainer's work that has to be in those. The rest may be checkpoints.
+const REGULAR_WORK: f64 = 0.5;
+/// Work that is this close to a few usual steps is so many steps, of which some left no mark.
+const WHOLE_STEPS_WITHIN: f64 = 0.12;
+const MOST_UNMARKED: u64 = 4;
 
 /// What may happen once a step.
 #[derive(Clone, Copy)]
 enum Sign {
     /// It takes a batch from a worker, or asks for one.
     WakesProcess,
-    WakesThread,
+    WakesRelay,
+    /// It wakes another of its own threads, or one of them wakes it.
+    MeetsThread,
     /// It waits for its accelerator.
     Pauses,
     IsHelped,
@@ -29,6 +36,17 @@ struct Mark {
     at_ns: u64,
     /// The trainer's time so far, but for its waits for input.
     work_ns: u64,
+    /// Its waits on storage and peers so far.
+    io_ns: u64,
+    /// Whom it woke.
+    woken: Option<Woken>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Woken {
+    Process(OwnerId),
+    Relay(u32),
+    Thread(u32),
 }
 
 #[derive(Clone, Default)]
@@ -38,6 +56,8 @@ pub struct Steps {
     span_ns: u64,
     /// The steps that only a wait set apart, which may have been a wait within a step.
     guessed: u64,
+    unmarked: u64,
+    regular: u64,
     regular_work_ns: u64,
     work_ns: u64,
 }
@@ -52,17 +72,22 @@ struct Series {
 #[derive(Default)]
 pub struct Rhythm {
     work_ns: u64,
-    series: [Series; 4],
+    io_ns: u64,
+    series: [Series; 5],
 }
 
 impl Rhythm {
-    /// `stretch` is the trainer's own, or that of a thread that it woke.
-    pub fn add(&mut self, trainer: ThreadId, stretch: &Stretch) {
+    /// `stretch` is the trainer's own, or that of a thread that it woke. A relay does next to
+    /// nothing itself, like the thread that feeds a worker's queue.
+    pub fn add(&mut self, trainer: ThreadId, stretch: &Stretch, is_relay: bool) {
+        let is_woken_within = stretch.waker.is_some_and(|waker| waker.owner == trainer.owner);
         let sign = match stretch.ending {
             _ if stretch.thread != trainer && stretch.thread.owner != trainer.owner => {
                 Some(Sign::WakesProcess)
             }
-            _ if stretch.thread != trainer => Some(Sign::WakesThread),
+            _ if stretch.thread != trainer && is_relay => Some(Sign::WakesRelay),
+            _ if stretch.thread != trainer => Some(Sign::MeetsThread),
+            SleepEnd::Woken if is_woken_within => Some(Sign::MeetsThread),
             SleepEnd::Pause | SleepEnd::Interrupt if stretch.peer.is_none() => Some(Sign::Pauses),
             SleepEnd::Helped => Some(Sign::IsHelped),
             _ => None,
@@ -70,13 +95,27 @@ impl Rhythm {
         if stretch.thread == trainer {
             // A spin goes by the clock, with or without a CPU. Other queueing is only noise.
             let queued_ns = stretch.queued_ns.min(stretch.running_ns);
-            self.work_ns +=
-                stretch.running_ns + queued_ns + if sign.is_some() { stretch.sleep_ns } else { 0 };
+            let is_work = matches!(sign, Some(Sign::Pauses | Sign::IsHelped));
+            self.work_ns += stretch.running_ns + queued_ns + u64::from(is_work) * stretch.sleep_ns;
+            self.io_ns += stretch.storage_ns + stretch.peer.map_or(0, |_| stretch.sleep_ns);
         }
         // A shorter sleep may only be the sum of several.
         let Some(sign) = sign.filter(|_| stretch.sleep_ns >= 2 * SHORTEST_SLEEP_NS) else { return };
         let series = &mut self.series[sign as usize];
-        series.marks.push(Mark { at_ns: stretch.end_ns, work_ns: self.work_ns });
+        let woken = match sign {
+            Sign::WakesProcess => Some(Woken::Process(stretch.thread.owner)),
+            Sign::WakesRelay => Some(Woken::Relay(stretch.thread.tid)),
+            Sign::MeetsThread => Some(Woken::Thread(
+                stretch.waker.filter(|id| *id != trainer).unwrap_or(stretch.thread).tid,
+            )),
+            Sign::Pauses | Sign::IsHelped => None,
+        };
+        series.marks.push(Mark {
+            at_ns: stretch.end_ns,
+            work_ns: self.work_ns,
+            io_ns: self.io_ns,
+            woken,
+        });
         if series.marks.len() > MARKS_KEPT {
             let summed = series.older.add(&series.marks[..MARKS_KEPT / 2]);
             series.marks.drain(..summed.max(MARKS_KEPT / 4));
@@ -94,9 +133,7 @@ impl Rhythm {
             let has_gone_on = marks[..end].last()?.at_ns + 2 * steps.lengths_ns.max >= span.start;
             (has_gone_on && steps.lengths_ns.count() >= FEWEST_STEPS as u64).then_some(steps)
         };
-        let regular =
-            self.series.iter().filter_map(steps_of).filter(|steps| steps.regularity() >= REGULAR);
-        regular.collect()
+        self.series.iter().filter_map(steps_of).filter(Steps::are_regular).collect()
     }
 }
 
@@ -106,7 +143,8 @@ impl Steps {
         // Checkpoints and logs come regularly too, but at most half as often.
         let frequent =
             candidates.into_iter().filter(|steps| 3 * steps.lengths_ns.count() >= 2 * most);
-        frequent.min_by_key(|steps| (steps.guessed, Reverse(steps.lengths_ns.count())))
+        frequent
+            .min_by_key(|steps| (steps.guessed + steps.unmarked, Reverse(steps.lengths_ns.count())))
     }
 
     pub fn per_s(&self) -> f64 {
@@ -116,32 +154,88 @@ impl Steps {
         1e9 * (count + (count * rest_ns / whole_ns).min(2.0)) / (whole_ns + rest_ns)
     }
 
-    fn regularity(&self) -> f64 {
-        self.regular_work_ns as f64 / self.work_ns.max(1) as f64
+    fn are_regular(&self) -> bool {
+        let marked = self.lengths_ns.count() - self.unmarked;
+        self.regular as f64 >= REGULAR_STEPS * marked as f64
+            && self.regular_work_ns as f64 >= REGULAR_WORK * self.work_ns as f64
     }
 
     /// Returns the index of the mark that ends the last step.
     fn add(&mut self, marks: &[Mark]) -> usize {
-        let (usual_ns, mut last) = (usual_work_ns(marks) as f64, 0);
+        let usual_ns = usual_work_ns(marks);
+        let woken_in_a_step = woken_in_a_step(marks, usual_ns);
+        let (mut last, mut woken) = (0, Vec::new());
         for (index, mark) in marks.iter().enumerate().skip(1) {
             let work_ns = mark.work_ns - marks[last].work_ns;
             let length_ns = mark.at_ns.saturating_sub(marks[last].at_ns);
-            // A trainer that has waited for its batch need not wait for its GPU any more.
-            let has_waited = length_ns as f64 >= usual_ns && work_ns as f64 >= usual_ns / 50.0;
-            if work_ns as f64 >= usual_ns / 2.0 || has_waited {
-                self.lengths_ns.add(length_ns);
+            add_new(&mut woken, &marks[index - 1]);
+            // The GPU caught up while the trainer waited, so the trainer need not wait for it now.
+            let waited_ns = wait_before_ns(marks, last);
+            let turns_to_another = woken_in_a_step.is_some_and(|count| woken.len() >= count)
+                && mark.woken.is_some_and(|next| !woken.contains(&next));
+            let waits_again = length_ns >= usual_ns && work_ns >= usual_ns / 200;
+            let is_guessed = work_ns < usual_ns / 2;
+            if !is_guessed
+                || work_ns + waited_ns >= usual_ns / 2 && (turns_to_another || waits_again)
+            {
+                // A checkpoint can take the work of a few steps too.
+                let has_io = mark.io_ns != marks[last].io_ns;
+                let unmarked = if has_io { 0 } else { unmarked_steps(work_ns, usual_ns) };
+                (0..unmarked).for_each(|_| self.lengths_ns.add(usual_ns));
+                self.lengths_ns.add(length_ns.saturating_sub(unmarked * usual_ns));
+                self.unmarked += unmarked;
                 self.work_ns += work_ns;
-                self.guessed += u64::from((work_ns as f64) < usual_ns / 2.0);
-                let is_regular = work_ns as f64 <= usual_ns * TOLERANCE
-                    && length_ns as f64 >= usual_ns / TOLERANCE;
+                self.guessed += u64::from(is_guessed);
+                let is_regular = (unmarked != 0 || work_ns as f64 <= usual_ns as f64 * TOLERANCE)
+                    && (length_ns + waited_ns) as f64 >= usual_ns as f64 / TOLERANCE;
                 // Marks that come at random can be joined into equal steps, but leave no long gap.
                 let has_gap = 2 * gaps_ns(&marks[last..=index]).max().unwrap_or(0) > work_ns;
-                self.regular_work_ns += if is_regular && has_gap { work_ns } else { 0 };
+                if is_regular && has_gap {
+                    self.regular += 1;
+                    self.regular_work_ns += work_ns;
+                }
                 last = index;
+                woken.clear();
             }
         }
         last
     }
+}
+
+fn unmarked_steps(work_ns: u64, usual_ns: u64) -> u64 {
+    let steps = work_ns as f64 / usual_ns.max(1) as f64;
+    let unmarked = (steps.round() as u64).saturating_sub(1);
+    let is_whole = (steps - steps.round()).abs() <= WHOLE_STEPS_WITHIN;
+    if is_whole && unmarked <= MOST_UNMARKED { unmarked } else { 0 }
+}
+
+fn add_new(woken: &mut Vec<Woken>, mark: &Mark) {
+    let new = mark.woken.filter(|own| !woken.contains(own));
+    woken.extend(new);
+}
+
+fn wait_before_ns(marks: &[Mark], index: usize) -> u64 {
+    let (before, mark) = (marks[index.saturating_sub(1)], marks[index]);
+    mark.at_ns.saturating_sub(before.at_ns).saturating_sub(mark.work_ns - before.work_ns)
+}
+
+/// How many the trainer wakes in a step that it did not wait for. If it waits for them all, a
+/// process or a relay is still known to stand for a whole batch, but a thread may hold one sample.
+fn woken_in_a_step(marks: &[Mark], usual_ns: u64) -> Option<usize> {
+    let (mut counts, mut start) = (Vec::new(), 0);
+    for burst in marks.chunk_by(|one, next| next.work_ns - one.work_ns < usual_ns / 2) {
+        let indices = start..start + burst.len();
+        if indices.map(|index| wait_before_ns(marks, index)).sum::<u64>() < usual_ns / 4 {
+            let mut woken = Vec::new();
+            burst.iter().for_each(|mark| add_new(&mut woken, mark));
+            counts.push(woken.len());
+        }
+        start += burst.len();
+    }
+    counts.sort_unstable();
+    let are_batches = !matches!(marks.first()?.woken?, Woken::Thread(_));
+    let usual = counts.get(counts.len() / 2).filter(|_| counts.len() >= FEWEST_STEPS);
+    usual.copied().or(are_batches.then_some(1))
 }
 
 fn gaps_ns(marks: &[Mark]) -> impl Iterator<Item = u64> {

@@ -149,8 +149,8 @@ fn steps(work_ms: impl IntoIterator<Item = u64>) -> Option<u64> {
     let (mut rhythm, mut now) = (Rhythm::default(), 0);
     for running in work_ms {
         now += running;
-        rhythm.add(thread(TRAINER), &work(TRAINER, now, running, 0));
-        rhythm.add(thread(TRAINER), &wait(1, now, 10, TRAINER));
+        rhythm.add(thread(TRAINER), &work(TRAINER, now, running, 0), false);
+        rhythm.add(thread(TRAINER), &wait(1, now, 10, TRAINER), false);
     }
     Some(Steps::likeliest(rhythm.candidates(0..u64::MAX))?.lengths_ns.count())
 }
@@ -158,6 +158,31 @@ fn steps(work_ms: impl IntoIterator<Item = u64>) -> Option<u64> {
 #[test]
 fn a_burst_of_wakeups_is_one_step_and_none_is_lost_in_a_long_trace() {
     assert_eq!(steps([50, 1, 1].repeat(5000)), Some(4999));
+}
+
+#[test]
+fn a_step_whose_gpu_work_ended_during_the_wait_for_its_batch_still_counts() {
+    let mut rhythm = Rhythm::default();
+    // Two workers deliver together, so only every second step has to wait for the GPU.
+    for start in (0..100).map(|pair| 131 * pair) {
+        for stretch in [
+            wait(TRAINER, start + 80, 80, 1),
+            wait(1, start + 80, 10, TRAINER),
+            work(TRAINER, start + 81, 1, 0),
+            wait(2, start + 81, 10, TRAINER),
+            work(TRAINER, start + 131, 50, 0),
+        ] {
+            rhythm.add(thread(TRAINER), &stretch, false);
+        }
+    }
+    let steps = Steps::likeliest(rhythm.candidates(0..13_100 * MS)).unwrap();
+    assert!((steps.per_s() / (2000.0 / 131.0) - 1.0).abs() < 0.01, "{}", steps.per_s());
+}
+
+#[test]
+fn a_step_that_woke_nobody_counts_and_a_checkpoint_is_one_step() {
+    assert_eq!(steps([50, 50, 50, 100].repeat(50)), Some(249));
+    assert_eq!(steps([50, 50, 50, 50, 50, 175].repeat(50)), Some(299));
 }
 
 #[test]

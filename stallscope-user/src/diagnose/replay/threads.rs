@@ -18,7 +18,7 @@ pub use super::thread::Role;
 const MOST_LAG: f64 = 0.1;
 const MOST_LEAD: f64 = 2.0;
 /// Twice the time after which Python hands its lock on. A longer wait is for work, not for that.
-const WAIT_FOR_WORK: f64 = 0.01;
+pub const WAIT_FOR_WORK: f64 = 0.01;
 /// The clients of object stores back off for tenths of a second or more.
 const SHORTEST_BACK_OFF: f64 = 0.05;
 const FORGOTTEN_NS: u64 = 120 * SECOND_NS;

@@ -1,7 +1,7 @@
 //! Predicts the experiment: how long the same work would take without each delay.
 
 use super::{
-    judgement::Judgement,
+    judgement::{IDLE_THRESHOLD, Judgement},
     slice::{RankTime, Slice},
 };
 use crate::diagnose::{replay::credit::Replayed, v1};
@@ -77,7 +77,9 @@ fn with_unseen_waits(busy: f64, time: &RankTime) -> (Replayed, f64) {
 
     // Of its own sleeps, only as much as the GPU worked can be waits for the GPU.
     let is_flat_out = time.saturated.data + time.saturated.cpu >= 0.5;
-    let for_gpu = if is_flat_out { (busy - trainer.running).max(0.0) } else { busy };
+    // One that polls for something is as likely to spin for its GPU as to do work of its own.
+    let polls = trainer.paused + gains.timed_out - busy >= IDLE_THRESHOLD;
+    let for_gpu = if is_flat_out || polls { (busy - trainer.running).max(0.0) } else { busy };
     let mut polling = (trainer.paused + gains.timed_out - for_gpu).max(0.0);
     // It may also sleep for the GPU through a whole slice.
     open -= open.min((for_gpu - trainer.paused - gains.timed_out - trainer.running).max(0.0));

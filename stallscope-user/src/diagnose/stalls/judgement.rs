@@ -12,6 +12,8 @@ const EXPLAINS: f64 = 2.0 / 3.0;
 const FEWEST_SECONDS: f64 = 1.0;
 /// The model's measured error, rounded up; see docs/verdict.md.
 const MARGIN: f64 = 0.05;
+/// By how much two measurements of one job's idle share differ.
+const IDLE_NOISE: f64 = 0.02;
 /// As much time in doubt as would count as a stall.
 const DOUBTFUL: f64 = IDLE_THRESHOLD;
 
@@ -125,7 +127,8 @@ impl Judgement {
     pub fn range(&self, saving: f64) -> [f64; 2] {
         let highest = saving + MARGIN + self.unexplained + self.beyond_floor + self.cpu.min(MARGIN);
         let unseen = if self.may_starve_in_turn() { self.in_turn } else { 0.0 };
-        [(saving - MARGIN - self.overlap).max(0.0), highest.min(self.idle).max(saving) + unseen]
+        let idle = (self.idle + self.replayed * IDLE_NOISE).min(1.0);
+        [(saving - MARGIN - self.overlap).max(0.0), highest.min(idle).max(saving) + unseen]
     }
 }
 

@@ -19,6 +19,8 @@ additive! {
         other: f64,
         /// Part of `other`.
         paused: f64,
+        /// Idle, but too briefly to have run out of work: for example, waiting for Python's lock.
+        contending: f64,
         /// Part of `device` and `filesystem`.
         writing: f64,
         sleeps: f64,
@@ -41,6 +43,7 @@ impl Spent {
                 + seconds(activity.paused_ns)
                 + seconds(activity.helped_ns),
             paused: seconds(activity.paused_ns),
+            contending: 0.0,
             writing: seconds(activity.writing_ns),
             sleeps: activity.sleeps as f64,
             preemptions: activity.preemptions as f64,

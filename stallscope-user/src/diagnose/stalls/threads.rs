@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::slice::{RankTime, Spent};
-use crate::diagnose::sums::{Delays, seconds};
-use crate::model::{CpuPool, Interval, OwnerId, SECOND_NS, ThreadId};
+use crate::diagnose::{
+    replay::threads::WAIT_FOR_WORK,
+    sums::{Delays, seconds},
+};
+use crate::model::{CpuPool, Interval, OwnerId, SECOND_NS, SleepEnd, ThreadId};
 use crate::store::Catalog;
 
 /// How fast a thread's past fades.
@@ -14,6 +17,10 @@ const DORMANT_NS: u64 = 6 * SECOND_NS;
 const FORGOTTEN_NS: u64 = 30 * SECOND_NS;
 /// A thread that is this busy only stops to hand its batches over.
 const SATURATED: f64 = 0.95;
+/// A thread with more brief waits than this has slack, in a job whose steps are brief too.
+const MOST_CONTENDING: f64 = 0.25;
+/// A thread that is less busy, and does no I/O, only passes messages on.
+const RELAYING: f64 = 0.03;
 /// Each second, at the least.
 const DELIVERS: f64 = 0.05;
 /// How sharply the floors follow the slowest thread. The plain maximum would chase every burst.
@@ -54,6 +61,16 @@ impl ThreadHistories {
             (history.now, history.active_ns) = (Spent::of(activity), interval.end_ns);
             history.has_exited = activity.exits != 0;
         }
+        for stretch in &interval.stretches {
+            let length = seconds(stretch.sleep_ns);
+            if let Some(history) = self.0.get_mut(&stretch.thread)
+                && matches!(stretch.ending, SleepEnd::Woken | SleepEnd::Interrupt)
+                && stretch.peer.is_none()
+                && length < WAIT_FOR_WORK
+            {
+                history.now.contending += length;
+            }
+        }
         let fading = (-length / MEMORY_S).exp();
         for history in self.0.values_mut() {
             history.faded = history.faded * fading;
@@ -67,6 +84,13 @@ impl ThreadHistories {
             let usual = history.usual();
             history.is_bystander = usual.storage() + usual.socket < 1e-3 && !is_linked(*id);
         }
+    }
+
+    pub fn is_relay(&self, id: ThreadId) -> bool {
+        self.0
+            .get(&id)
+            .map(ThreadHistory::usual)
+            .is_none_or(|usual| usual.active() < RELAYING && usual.storage() + usual.socket < 1e-3)
     }
 
     pub fn of(&self, owner: OwnerId) -> impl Iterator<Item = (ThreadId, &ThreadHistory)> {
@@ -179,7 +203,9 @@ pub fn add_stages(time: &mut RankTime, loaders: &[Loader]) {
         Delays { data: storage + network, storage, network, cpu: now.cpu() }
     };
     let by_data = |one: &Delays, other: &Delays| one.data.total_cmp(&other.data);
-    let is_saturated = |Loader { usual, .. }: &&Loader| usual.active() - usual.other >= SATURATED;
+    let is_saturated = |Loader { usual, .. }: &&Loader| {
+        usual.active() - usual.other + usual.contending.min(MOST_CONTENDING) >= SATURATED
+    };
     let most_blocked = loaders.iter().map(delays).max_by(by_data);
     let saturated = loaders.iter().filter(is_saturated).map(delays).max_by(by_data);
     (time.most_blocked, time.saturated) =

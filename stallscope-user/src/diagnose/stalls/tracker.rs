@@ -163,7 +163,8 @@ impl Tracker {
         for stretch in &interval.stretches {
             for id in [Some(stretch.thread), stretch.waker].into_iter().flatten() {
                 if self.trainers.get(&id.owner) == Some(&id) {
-                    self.rhythms.entry(id.owner).or_default().add(id, stretch);
+                    let is_relay = self.histories.is_relay(stretch.thread);
+                    self.rhythms.entry(id.owner).or_default().add(id, stretch, is_relay);
                 }
             }
         }

@@ -4,7 +4,9 @@ use rustc_hash::FxHashMap;
 use stallscope_common::{Access, Progress, State, WakeupRecord, wakeup_kind};
 
 use super::waits::target;
-use crate::model::{Interval, STRETCHES_KEPT, SleepEnd, Stretch, ThreadId, WaitTarget};
+use crate::model::{
+    Interval, STRETCH_RESOLUTION_NS, STRETCHES_KEPT, SleepEnd, Stretch, ThreadId, WaitTarget,
+};
 use crate::source::clock::Clock;
 
 /// A waker that has done less since its last stretch gets no new one.
@@ -14,7 +16,8 @@ const LEAST_WORK_NS: u64 = 200_000;
 pub struct StretchAggregator {
     /// Each with the key of its peer, whose name may come later.
     stretches: Vec<(Stretch, u64)>,
-    /// The sums at each thread's last stretch: running, queued and on storage.
+    /// The sums of each thread's stretches: running, queued and on storage. What rounding takes
+    /// off one stretch goes to the next.
     sums_ns: FxHashMap<ThreadId, [u64; 3]>,
     lost: u64,
 }
@@ -23,8 +26,8 @@ fn id(progress: &Progress) -> ThreadId {
     ThreadId { owner: progress.owner, tid: progress.tid }
 }
 
-fn whole_us(ns: u64) -> u64 {
-    ns / 1000 * 1000
+fn rounded(ns: u64) -> u64 {
+    (ns + STRETCH_RESOLUTION_NS / 2) / STRETCH_RESOLUTION_NS * STRETCH_RESOLUTION_NS
 }
 
 fn ending(record: &WakeupRecord) -> SleepEnd {
@@ -42,7 +45,7 @@ fn ending(record: &WakeupRecord) -> SleepEnd {
 
 impl StretchAggregator {
     pub fn add(&mut self, record: &WakeupRecord, clock: Clock) {
-        let end_ns = whole_us(clock.since_start(record.at_ns));
+        let end_ns = rounded(clock.since_start(record.at_ns));
         let peer = (WaitTarget::Peer(None), Access::from_code(record.access));
         let peer = (record.peer != 0).then_some(peer);
         if record.kind == wakeup_kind::PEER {
@@ -65,7 +68,7 @@ impl StretchAggregator {
             }
         }
         let stretch = Stretch {
-            sleep_ns: whole_us(record.slept_ns),
+            sleep_ns: rounded(record.slept_ns).max(record.slept_ns.min(1) * STRETCH_RESOLUTION_NS),
             ending: ending(record),
             waker: (record.waker.tid != 0).then(|| id(&record.waker)),
             peer,
@@ -78,7 +81,7 @@ impl StretchAggregator {
         let before = self.sums_ns.get(&id(progress)).copied().unwrap_or_default();
         let now = [progress.running_ns, progress.queued_ns, progress.storage_ns];
         let [running_ns, queued_ns, storage_ns] =
-            [0, 1, 2].map(|index| whole_us(now[index].saturating_sub(before[index])));
+            [0, 1, 2].map(|index| rounded(now[index].saturating_sub(before[index])));
         let storage = (storage_ns != 0).then(|| {
             (target(progress.state, progress.filesystem), Access::from_code(progress.access))
         });

@@ -90,13 +90,22 @@ pub struct Scores {
 impl Scores {
     pub fn start() -> Self {
         println!(
-            "{:<30}{:>6}{:>7}{:>11}{:>7}{:>11}{:>9}{:>8}  {:<9}true cause",
-            "case", "idle", "truth", "predicted", "error", "range", "steps/s", "error", "cause"
+            "{:<30}{:>6}{:>7}{:>11}{:>7}{:>11}{:>9}{:>8}{:>8}  {:<9}true cause",
+            "case",
+            "idle",
+            "truth",
+            "predicted",
+            "error",
+            "range",
+            "steps/s",
+            "error",
+            "stolen",
+            "cause"
         );
         Self { cases: Vec::new(), broken: 0 }
     }
 
-    pub fn add(&mut self, name: &str, report: &Report, truth: &Truth) {
+    pub fn add(&mut self, name: &str, report: &Report, truth: &Truth, stolen: f64) {
         let claims = Claims::of(report);
         let score = claims.score(truth);
         let faults = [
@@ -106,7 +115,7 @@ impl Scores {
             (score.is_wrongly_blamed, "  BLAMED"),
         ];
         println!(
-            "{name:<30}{:>6.2}{:>7.2}{:>11}{:>7}{:>11}{:>9.1}{:>8}  {:<9}{}{}",
+            "{name:<30}{:>6.2}{:>7.2}{:>11}{:>7}{:>11}{:>9.1}{:>8}{stolen:>8.2}  {:<9}{}{}",
             truth.idle,
             truth.data_stall,
             or_dash(claims.stall, |stall| format!("{stall:.2}")),

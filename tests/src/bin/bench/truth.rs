@@ -42,3 +42,19 @@ pub fn true_causes(idle: f64, savings: &[(&'static str, f64)]) -> Vec<&'static s
     }
     causes
 }
+
+/// The first eight counts of /proc/stat, of which the last is the time that the host took.
+pub struct CpuTicks(Vec<f64>);
+
+impl CpuTicks {
+    pub fn now() -> Self {
+        let stat = fs::read_to_string("/proc/stat").unwrap();
+        Self(stat.split_whitespace().skip(1).take(8).map(|field| field.parse().unwrap()).collect())
+    }
+
+    /// As a share of the CPUs' time. It slows a job and its rerun unequally, and so blurs the truth.
+    pub fn stolen_since(&self) -> f64 {
+        let spent = Vec::from_iter(Self::now().0.iter().zip(&self.0).map(|(now, then)| now - then));
+        spent[7] / spent.iter().sum::<f64>()
+    }
+}

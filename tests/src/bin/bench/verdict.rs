@@ -15,7 +15,7 @@ use crate::{
     cases::{CASES, Case},
     loaders::{LEVELS, LOADERS, isolate_network},
     score::Scores,
-    truth::{TRACED, Truth, true_causes},
+    truth::{CpuTicks, TRACED, Truth, true_causes},
 };
 
 const SETTLING: Duration = Duration::from_millis(500);
@@ -80,11 +80,12 @@ impl Bench<'_> {
             return;
         }
         let stored = |ending| store.as_ref().map(|folder| folder.join(format!("{name}.{ending}")));
+        let start = CpuTicks::now();
         // One job that breaks must not cost the results of the others.
         match catch_unwind(AssertUnwindSafe(|| measure(seed, stored("jsonl.zst").as_deref()))) {
             Ok((report, truth)) => {
                 stored("truth.json").inspect(|path| truth.write(path));
-                self.scores.add(name, &report, &truth);
+                self.scores.add(name, &report, &truth, start.stolen_since());
             }
             Err(_) => self.scores.add_broken(name),
         }
