@@ -25,8 +25,9 @@ const PYTHON_PACKAGES: [&str; 5] = [
 ];
 const REAL_GPU_TEST: &str = "pytorch::real_gpu";
 /// The tests of the `kernel` suite that run a real framework or scheduler, or that mostly wait.
-const LONG_TESTS: [&str; 5] = [
+const LONG_TESTS: [&str; 6] = [
     "pytorch::",
+    "indirect::",
     "kubernetes::",
     "exports::fio_repeats",
     "comparing::a_sweep",

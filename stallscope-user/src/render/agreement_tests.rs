@@ -32,7 +32,8 @@ fn assert_words_agree(trace: &Trace, whole: &Interval, json: &Value) {
     let mut phrases = vec![verdict["sentence"].as_str().unwrap().to_owned()];
     let utilization =
         json["gpus"].as_array().unwrap().iter().map(|gpu| number(&gpu["utilization"]));
-    phrases.push(format!(" idle {}", units::percent(1.0 - utilization.fold(1.0, f64::min))));
+    let idle = utilization.reduce(f64::min).map(|busy| units::percent(1.0 - busy));
+    phrases.extend(idle.map(|idle| format!(" idle {idle}")));
     if verdict["waits_on"]["kind"] == "device" && verdict["waits_on"]["access"] == "read" {
         let at = |rank| units::time_us(number(&json["total"]["read"]["latency_us"][rank]) as u64);
         phrases.push(format!("read latency p50 {}, p99 {}", at("p50"), at("p99")));
@@ -74,7 +75,7 @@ fn assert_metrics_agree(trace: &Trace, whole: &Interval, json: &Value) {
 
 fn assert_check_and_compare_agree(trace: &Trace, json: &Value) {
     let verdict = &json["verdict"];
-    let stall = number(&verdict["storage_stall"]) + number(&verdict["network_stall"]);
+    let stall = number(&verdict["data_stall"]);
     let limit = |quantity| Limit { quantity, bound: 0.0, option: "", baseline: None };
     let limits = [Quantity::Stall, Quantity::ReadBytesPerS].map(limit);
     let checked = Measurements::new(trace, None).check(&limits).limits;
@@ -83,7 +84,9 @@ fn assert_check_and_compare_agree(trace: &Trace, json: &Value) {
     for found in [checked[0].value.unwrap(), compared(Measure::Stall)] {
         assert!((found - stall).abs() < 1e-9, "{found}, not {stall}");
     }
-    assert!((compared(Measure::GpuBusy) + number(&verdict["gpu_idle"]) - 1.0).abs() < 1e-9);
+    if let Some(idle) = verdict["gpu_idle"].as_f64() {
+        assert!((compared(Measure::GpuBusy) + idle - 1.0).abs() < 1e-9);
+    }
     let rate = trace.progress(trace.store().totals()).read_bytes_per_s.map(f64::round);
     let compared_rate = run().get(Measure::ReadBytesPerS).map(|rate| rate.value.round());
     assert_eq!([checked[1].value, compared_rate], [rate; 2]);
@@ -104,7 +107,10 @@ fn all_outputs_agree_on_every_stored_recording() {
         intervals.iter().for_each(|interval| trace.absorb(interval));
         let (whole, json) = (joined(&intervals), to_value(trace.summary()).unwrap());
         assert_words_agree(&trace, &whole, &json);
-        assert_metrics_agree(&trace, &whole, &json);
+        // The agent selects no process, so it has no verdict without a GPU.
+        if json["verdict"]["gpu"].is_u64() {
+            assert_metrics_agree(&trace, &whole, &json);
+        }
         assert_check_and_compare_agree(&trace, &json);
     }
 }

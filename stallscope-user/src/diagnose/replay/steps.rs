@@ -1,6 +1,6 @@
 //! Finds a trainer's steps: something that it does once for each equal amount of its own work.
 
-use std::{cmp::Reverse, ops::Range};
+use std::ops::Range;
 
 use crate::model::{Histogram, OwnerId, SHORTEST_SLEEP_NS, SleepEnd, Stretch, ThreadId};
 
@@ -14,7 +14,8 @@ const TOLERANCE: f64 = 1.5;
 const REGULAR_STEPS: f64 = 0.75;
 /// The share of the trainer's work that has to be in those. The rest may be checkpoints.
 const REGULAR_WORK: f64 = 0.5;
-/// Work that is this close to a few usual steps is so many steps, of which some left no mark.
+/// Taking a batch wakes no loader thread that is busy. Work that is this close to a few usual steps
+/// is then so many steps.
 const WHOLE_STEPS_WITHIN: f64 = 0.12;
 const MOST_UNMARKED: u64 = 4;
 
@@ -36,8 +37,6 @@ struct Mark {
     at_ns: u64,
     /// The trainer's time so far, but for its waits for input.
     work_ns: u64,
-    /// Its waits on storage and peers so far.
-    io_ns: u64,
     /// Whom it woke.
     woken: Option<Woken>,
 }
@@ -69,10 +68,19 @@ struct Series {
     older: Steps,
 }
 
+impl Series {
+    fn add(&mut self, mark: Mark) {
+        self.marks.push(mark);
+        if self.marks.len() > MARKS_KEPT {
+            let summed = self.older.add(&self.marks[..MARKS_KEPT / 2]);
+            self.marks.drain(..summed.max(MARKS_KEPT / 4));
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Rhythm {
     work_ns: u64,
-    io_ns: u64,
     series: [Series; 5],
 }
 
@@ -80,45 +88,35 @@ impl Rhythm {
     /// `stretch` is the trainer's own, or that of a thread that it woke. A relay does next to
     /// nothing itself, like the thread that feeds a worker's queue.
     pub fn add(&mut self, trainer: ThreadId, stretch: &Stretch, is_relay: bool) {
-        let is_woken_within = stretch.waker.is_some_and(|waker| waker.owner == trainer.owner);
-        let sign = match stretch.ending {
-            _ if stretch.thread != trainer && stretch.thread.owner != trainer.owner => {
-                Some(Sign::WakesProcess)
+        let (thread, waker) = (stretch.thread, stretch.waker);
+        let (sign, woken) = match stretch.ending {
+            _ if thread.owner != trainer.owner => {
+                (Some(Sign::WakesProcess), Some(Woken::Process(thread.owner)))
             }
-            _ if stretch.thread != trainer && is_relay => Some(Sign::WakesRelay),
-            _ if stretch.thread != trainer => Some(Sign::MeetsThread),
-            SleepEnd::Woken if is_woken_within => Some(Sign::MeetsThread),
-            SleepEnd::Pause | SleepEnd::Interrupt if stretch.peer.is_none() => Some(Sign::Pauses),
-            SleepEnd::Helped => Some(Sign::IsHelped),
-            _ => None,
+            _ if thread != trainer => (Some(Sign::MeetsThread), Some(Woken::Thread(thread.tid))),
+            SleepEnd::Woken => {
+                let own = waker.filter(|waker| waker.owner == trainer.owner);
+                (own.map(|_| Sign::MeetsThread), own.map(|waker| Woken::Thread(waker.tid)))
+            }
+            SleepEnd::Pause | SleepEnd::Interrupt if stretch.peer.is_none() => {
+                (Some(Sign::Pauses), None)
+            }
+            SleepEnd::Helped => (Some(Sign::IsHelped), None),
+            _ => (None, None),
         };
-        if stretch.thread == trainer {
+        if thread == trainer {
             // A spin goes by the clock, with or without a CPU. Other queueing is only noise.
             let queued_ns = stretch.queued_ns.min(stretch.running_ns);
             let is_work = matches!(sign, Some(Sign::Pauses | Sign::IsHelped));
             self.work_ns += stretch.running_ns + queued_ns + u64::from(is_work) * stretch.sleep_ns;
-            self.io_ns += stretch.storage_ns + stretch.peer.map_or(0, |_| stretch.sleep_ns);
         }
         // A shorter sleep may only be the sum of several.
         let Some(sign) = sign.filter(|_| stretch.sleep_ns >= 2 * SHORTEST_SLEEP_NS) else { return };
-        let series = &mut self.series[sign as usize];
-        let woken = match sign {
-            Sign::WakesProcess => Some(Woken::Process(stretch.thread.owner)),
-            Sign::WakesRelay => Some(Woken::Relay(stretch.thread.tid)),
-            Sign::MeetsThread => Some(Woken::Thread(
-                stretch.waker.filter(|id| *id != trainer).unwrap_or(stretch.thread).tid,
-            )),
-            Sign::Pauses | Sign::IsHelped => None,
-        };
-        series.marks.push(Mark {
-            at_ns: stretch.end_ns,
-            work_ns: self.work_ns,
-            io_ns: self.io_ns,
-            woken,
-        });
-        if series.marks.len() > MARKS_KEPT {
-            let summed = series.older.add(&series.marks[..MARKS_KEPT / 2]);
-            series.marks.drain(..summed.max(MARKS_KEPT / 4));
+        let mark = Mark { at_ns: stretch.end_ns, work_ns: self.work_ns, woken };
+        self.series[sign as usize].add(mark);
+        if is_relay && thread != trainer && thread.owner == trainer.owner {
+            let woken = Some(Woken::Relay(thread.tid));
+            self.series[Sign::WakesRelay as usize].add(Mark { woken, ..mark });
         }
     }
 
@@ -139,12 +137,10 @@ impl Rhythm {
 
 impl Steps {
     pub fn likeliest(candidates: Vec<Self>) -> Option<Self> {
-        let most = candidates.iter().map(|steps| steps.lengths_ns.count()).max()?;
-        // Checkpoints and logs come regularly too, but at most half as often.
-        let frequent =
-            candidates.into_iter().filter(|steps| 3 * steps.lengths_ns.count() >= 2 * most);
-        frequent
-            .min_by_key(|steps| (steps.guessed + steps.unmarked, Reverse(steps.lengths_ns.count())))
+        let most = candidates.iter().map(|steps| steps.regular).max()?;
+        // Checkpoints and logs come regularly too, but less often.
+        let frequent = candidates.into_iter().filter(|steps| 7 * steps.regular >= 6 * most);
+        frequent.max_by_key(|steps| (steps.unmarked == 0, steps.guessed == 0, steps.regular))
     }
 
     pub fn per_s(&self) -> f64 {
@@ -178,9 +174,9 @@ impl Steps {
             if !is_guessed
                 || work_ns + waited_ns >= usual_ns / 2 && (turns_to_another || waits_again)
             {
-                // A checkpoint can take the work of a few steps too.
-                let has_io = mark.io_ns != marks[last].io_ns;
-                let unmarked = if has_io { 0 } else { unmarked_steps(work_ns, usual_ns) };
+                // Elsewhere, long work is more likely a checkpoint's.
+                let may_be_unmarked = matches!(mark.woken, Some(Woken::Thread(_)));
+                let unmarked = if may_be_unmarked { unmarked_steps(work_ns, usual_ns) } else { 0 };
                 (0..unmarked).for_each(|_| self.lengths_ns.add(usual_ns));
                 self.lengths_ns.add(length_ns.saturating_sub(unmarked * usual_ns));
                 self.unmarked += unmarked;

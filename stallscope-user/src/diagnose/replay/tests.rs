@@ -146,11 +146,19 @@ fn the_chain_names_the_mount_that_costs_and_not_the_one_with_the_longest_waits()
 
 /// The number of steps of a trainer that wakes a worker after each of these amounts of work.
 fn steps(work_ms: impl IntoIterator<Item = u64>) -> Option<u64> {
+    steps_waking(thread(1), work_ms)
+}
+
+fn steps_waking(worker: ThreadId, work_ms: impl IntoIterator<Item = u64>) -> Option<u64> {
     let (mut rhythm, mut now) = (Rhythm::default(), 0);
     for running in work_ms {
         now += running;
         rhythm.add(thread(TRAINER), &work(TRAINER, now, running, 0), false);
-        rhythm.add(thread(TRAINER), &wait(1, now, 10, TRAINER), false);
+        rhythm.add(
+            thread(TRAINER),
+            &Stretch { thread: worker, ..wait(1, now, 10, TRAINER) },
+            false,
+        );
     }
     Some(Steps::likeliest(rhythm.candidates(0..u64::MAX))?.lengths_ns.count())
 }
@@ -181,8 +189,9 @@ fn a_step_whose_gpu_work_ended_during_the_wait_for_its_batch_still_counts() {
 
 #[test]
 fn a_step_that_woke_nobody_counts_and_a_checkpoint_is_one_step() {
-    assert_eq!(steps([50, 50, 50, 100].repeat(50)), Some(249));
-    assert_eq!(steps([50, 50, 50, 50, 50, 175].repeat(50)), Some(299));
+    let own = ThreadId { tid: TRAINER + 1, ..thread(TRAINER) };
+    assert_eq!(steps_waking(own, [50, 50, 50, 100].repeat(50)), Some(249));
+    assert_eq!(steps([50, 50, 50, 50, 50, 150].repeat(50)), Some(299));
 }
 
 #[test]

@@ -26,6 +26,9 @@ fn by_replay(idle: f64, time: &RankTime) -> Judgement {
     let storage = without_io(own + gains.storage, time.floors.storage).min(data);
     let network = without_io(gains.network, time.floors.network).min(data);
     let unfloored = without_io(own + gains.data, 0.0);
+    // Beside a busy GPU the trainer may only spin, and then needs no CPU.
+    let spinning = trainer.running.min(busy) / (trainer.running + time.readers.running).max(1e-9);
+    let at_best = saving(own + gains.data, time.cpu_floor * (1.0 - spinning));
 
     let waits = (own + trainer.queued + gains.all + unseen).min(idle);
     // Decoding and a trainer's own code look alike when one thread does both.
@@ -57,7 +60,7 @@ fn by_replay(idle: f64, time: &RankTime) -> Judgement {
         ),
         unexplained: without_io(doubtful, 0.0) - unfloored,
         in_turn: time.starved_elsewhere.min(busy),
-        beyond_floor: unfloored - data,
+        beyond_floor: at_best - data,
         // A trainer that works far less than its GPU runs ahead of it, and never waits for it.
         overlap: if not_waiting < busy / 2.0 { not_waiting } else { 0.0 },
         ceaseless_reads: time.saturated.data,

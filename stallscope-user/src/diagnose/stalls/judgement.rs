@@ -65,7 +65,8 @@ additive! {
         unexplained: f64,
         /// The most that is lost if other ranks starve while this one spins for them.
         in_turn: f64,
-        /// What `data` would grow by if the slowest stage that was seen set no limit after all.
+        /// What `data` would grow by if the slowest stage that was seen set no limit after all,
+        /// and the trainer only spun.
         beyond_floor: f64,
         /// What it would shrink by if the trainer's work could no longer overlap with the GPU's.
         overlap: f64,

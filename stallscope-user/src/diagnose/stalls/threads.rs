@@ -19,7 +19,7 @@ const FORGOTTEN_NS: u64 = 30 * SECOND_NS;
 const SATURATED: f64 = 0.95;
 /// A thread with more brief waits than this has slack, in a job whose steps are brief too.
 const MOST_CONTENDING: f64 = 0.25;
-/// A thread that is less busy, and does no I/O, only passes messages on.
+/// A thread that runs less, and does no I/O, only passes messages on.
 const RELAYING: f64 = 0.03;
 /// Each second, at the least.
 const DELIVERS: f64 = 0.05;
@@ -90,7 +90,7 @@ impl ThreadHistories {
         self.0
             .get(&id)
             .map(ThreadHistory::usual)
-            .is_none_or(|usual| usual.active() < RELAYING && usual.storage() + usual.socket < 1e-3)
+            .is_none_or(|usual| usual.running < RELAYING && usual.storage() + usual.socket < 1e-3)
     }
 
     pub fn of(&self, owner: OwnerId) -> impl Iterator<Item = (ThreadId, &ThreadHistory)> {
