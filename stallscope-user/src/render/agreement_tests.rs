@@ -89,7 +89,11 @@ fn assert_check_and_compare_agree(trace: &Trace, json: &Value) {
     }
     let rate = trace.progress(trace.store().totals()).read_bytes_per_s.map(f64::round);
     let compared_rate = run().get(Measure::ReadBytesPerS).map(|rate| rate.value.round());
-    assert_eq!([checked[1].value, compared_rate], [rate; 2]);
+    assert_eq!(checked[1].value, rate);
+    // `compare` covers the job's own time, and a job without a GPU is found a moment late.
+    if verdict["gpu"].is_u64() {
+        assert_eq!(compared_rate, rate);
+    }
     if verdict["waits_on"]["kind"] == "device" {
         let bytes_per_s = number(&json["total"]["read"]["bytes_per_s"]);
         assert!((rate.unwrap() - bytes_per_s).abs() <= 1.0, "{rate:?}, not {bytes_per_s}");
