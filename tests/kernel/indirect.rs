@@ -286,7 +286,10 @@ fn the_headline_has_the_seconds_lost_at_the_start_and_the_exit_is_no_stall() {
     assert!((2.2..3.2).contains(&lost_s.as_f64().unwrap()), "{sentence}");
     assert!(sentence.contains("cost its start"), "{sentence}");
     assert_eq!(report.text("verdict/cause"), "compute", "{sentence}");
-    assert_eq!(report["jobs/0/episodes"].as_array().unwrap().len(), 1);
+    // The job sleeps for its last 0.7 s. On a busy node, a brief stall can come at any other time.
+    let last = report.rows("jobs/0/episodes").pop().unwrap();
+    let end_s = last.number("offset_s") + last.number("duration_s");
+    assert!(end_s < report.number("duration_s") - 0.4, "{}", report["jobs/0/episodes"]);
 }
 
 #[test]

@@ -45,7 +45,7 @@ fn what_was_not_measured_is_null() {
     let disk = LoopDevice::in_memory(8);
     let report =
         Tracer::around(&format!("--device {} --nvml-lib /no/such.so", disk.name), &disk.dd(0, 1));
-    let unknown = json!({"job": null, "cause": "unknown", "partial": false, "shared_gpu": false, "gpu_idle": null, "storage_stall": null, "network_stall": null});
+    let unknown = json!({"cause": "unknown", "partial": false, "shared_gpu": false, "gpu_idle": null, "data_stall": null, "storage_stall": null, "network_stall": null});
     unknown
         .as_object()
         .unwrap()
