@@ -166,6 +166,7 @@ pub struct Layout {
     pub pipe_head: u32,
     pub pipe_tail: u32,
     pub pipe_capacity: u32,
+    pub pipe_mutex: u32,
     pub uring_opcode: u32,
     pub uring_file: u32,
 

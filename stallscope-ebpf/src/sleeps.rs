@@ -149,7 +149,7 @@ pub fn on_copy(thread: *const ThreadCells, task: u64, from: i32, to: i32) -> u32
     let task = Task(Untyped(task));
     let (from, to) = (task.file(from), task.file(to));
     let is_writing = match to.pipe() {
-        Some(pipe) => pipe.is_full(),
+        Some(pipe) => pipe.is_waiting_for_room(task.0.0),
         None => !from.pipe().unwrap_or_else(|| task.splice_pipe()).is_empty(),
     };
     let (file, access) = if is_writing { (to, Access::Write) } else { (from, Access::Read) };

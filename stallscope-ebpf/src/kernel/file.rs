@@ -55,9 +55,12 @@ impl Pipe {
         self.buffers() == 0
     }
 
+    /// Before Linux 6.5, a direct read fills the pipe with empty buffers first, and keeps it locked.
     #[inline(always)]
-    pub fn is_full(self) -> bool {
-        self.buffers() >= self.0.read(layout!(pipe_capacity))
+    pub fn is_waiting_for_room(self, task: u64) -> bool {
+        // A mutex begins with its owner, whose low bits are flags.
+        let owner = self.0.read::<u64>(layout!(pipe_mutex)) & !7;
+        owner != task && self.buffers() >= self.0.read(layout!(pipe_capacity))
     }
 }
 

@@ -142,11 +142,12 @@ fn http_is_the_network_with_its_peer() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_cold_epoch_and_a_cached_one_are_two_phases() {
-    let filesystem = SlowFs::mount(ms(40));
+    let filesystem = SlowFs::mount(ms(100));
     let job = Job {
         source: Source::Buffered(filesystem.file("cached")),
-        samples: 224,
-        step_ms: 50.0,
+        samples: 96,
+        // Long enough that the trainer's own work idles the GPU by under a tenth, on a slow CPU too.
+        step_ms: 125.0,
         ..Job::default()
     };
     let report = PyTorch::start().run(&job).trace(ms(7000), None).0;

@@ -90,6 +90,7 @@ fn fields(btf: &Btf, layout: &mut Layout) -> Result<(), String> {
     layout.pipe_head = btf.field("pipe_inode_info.head")?;
     layout.pipe_tail = btf.field("pipe_inode_info.tail")?;
     layout.pipe_capacity = btf.field("pipe_inode_info.max_usage")?;
+    layout.pipe_mutex = btf.field("pipe_inode_info.mutex")?;
     layout.socket_sk = btf.field("socket.sk")?;
     layout.sock_family = btf.field("sock_common.skc_family")?;
     layout.sock_protocol = btf.field("sock.sk_protocol")?;
