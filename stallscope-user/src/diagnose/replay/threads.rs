@@ -62,8 +62,8 @@ impl Replay {
         interval.stretches.iter().for_each(|stretch| self.replay(stretch, jobs, &mut credits));
         self.threads.retain(|id, thread| {
             let has_exited = interval.threads.get(id).is_some_and(|activity| activity.exits != 0);
-            thread.trainer == Some(*id) && !has_exited
-                || !has_exited && thread.reached_ns + FORGOTTEN_NS > interval.end_ns
+            let is_recent = thread.reached_ns + FORGOTTEN_NS > interval.end_ns;
+            !has_exited && (is_recent || thread.trainer == Some(*id))
         });
         credits
     }
