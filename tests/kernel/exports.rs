@@ -2,6 +2,7 @@
 
 use std::{fs, process::Command};
 
+use serde_json::json;
 use stallscope_tests::*;
 
 fn fio(recordings: &Recordings, target: &str) -> Command {
@@ -209,5 +210,25 @@ fn perfetto_and_the_manuals_queries_give_the_reports_figures() {
             results.row(index, "pid", worker["pid"].clone()).number("bytes"),
             kept.number("read/bytes")
         );
+    }
+}
+
+#[test]
+#[ignore = "needs Python's readers: run `cargo xtask test`"]
+fn the_manuals_queries_keep_the_pid_of_an_owner_that_no_float_holds() {
+    let recordings = Recordings::default();
+    let mut file = fs::read(in_repository("tests/recordings/v2.jsonl.zst")).unwrap();
+    // A process that started weeks after the boot, and then the kernel, in a line of its own.
+    for owner in [1_u64 << 62 | 4321, 1 << 63] {
+        let io = json!({"owner": [owner], "op": ["read"], "nested": [false], "bytes": [512],
+            "latency_buckets": ["300a"]});
+        let line = format!("{}\n", json!({"type": "io", "end_ns": 1, "io": io}));
+        file.extend(zstd::encode_all(line.as_bytes(), 0).unwrap());
+    }
+    fs::write(recordings.path("run.jsonl.zst"), file).unwrap();
+    let results =
+        recordings.python("queries.py", &[in_repository("docs/format.md").to_str().unwrap()]);
+    for index in ["0", "1"] {
+        assert_eq!(results.row(index, "pid", 4321).number("bytes"), 512.0);
     }
 }
