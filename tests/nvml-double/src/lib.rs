@@ -131,7 +131,7 @@ extern "C" fn nvmlDeviceGetUtilizationRates(
 ) -> nvmlReturn_t {
     on_gpu(device, |gpu, scenario| {
         let end_ns = now_ns(ClockId::Monotonic) / PERIOD_NS * PERIOD_NS;
-        rates.gpu = Kernels::read(gpu).busy_percent(end_ns - PERIOD_NS, end_ns);
+        rates.gpu = Kernels::read(gpu, end_ns - PERIOD_NS).busy_percent(end_ns - PERIOD_NS, end_ns);
         rates.memory = rates.gpu / 2;
         if scenario.mig { NOT_SUPPORTED } else { SUCCESS }
     })
@@ -161,21 +161,20 @@ extern "C" fn nvmlDeviceGetSamples(
         *value_type = nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT;
         let divisor =
             if kind == nvmlSamplingType_enum_NVML_MEMORY_UTILIZATION_SAMPLES { 2 } else { 1 };
-        let (kernels, now) = (Kernels::read(gpu), now_ns(ClockId::Monotonic));
+        let now = now_ns(ClockId::Monotonic);
         let sample = |at_us, percent: u32| nvmlSample_t {
             timeStamp: at_us,
             sampleValue: nvmlValue_t { ullVal: percent.into() },
         };
-        let ends = ((now / PERIOD_NS).saturating_sub(SAMPLES_KEPT) + 1..=now / PERIOD_NS)
-            .map(|period| period * PERIOD_NS);
+        let ends: Vec<(u64, u64)> = ((now / PERIOD_NS).saturating_sub(SAMPLES_KEPT) + 1
+            ..=now / PERIOD_NS)
+            .map(|period| (period * PERIOD_NS, timestamp_us(period * PERIOD_NS, &scenario)))
+            .filter(|(_, at_us)| *at_us > after_us)
+            .collect();
+        let kernels = Kernels::read(gpu, ends.first().map_or(now, |(end, _)| end - PERIOD_NS));
         let mut samples: Vec<nvmlSample_t> = ends
-            .map(|end| {
-                sample(
-                    timestamp_us(end, &scenario),
-                    kernels.busy_percent(end - PERIOD_NS, end) / divisor,
-                )
-            })
-            .filter(|sample| sample.timeStamp > after_us)
+            .into_iter()
+            .map(|(end, at_us)| sample(at_us, kernels.busy_percent(end - PERIOD_NS, end) / divisor))
             .collect();
         if scenario.junk {
             let now_us = timestamp_us(now, &scenario);
@@ -335,8 +334,10 @@ extern "C" fn nvmlGpmMetricsGet(request: &mut nvmlGpmMetricsGet_t) -> nvmlReturn
     for metric in &mut request.metrics[..request.numMetrics as usize] {
         let is_known = metric.metricId == nvmlGpmMetricId_t_NVML_GPM_METRIC_SM_UTIL;
         metric.nvmlReturn = if is_known { SUCCESS } else { NOT_SUPPORTED };
-        metric.value =
-            0.8 * f64::from(Kernels::read(first.gpu).busy_percent(first.at_ns, second.at_ns));
+        metric.value = 0.8
+            * f64::from(
+                Kernels::read(first.gpu, first.at_ns).busy_percent(first.at_ns, second.at_ns),
+            );
         let name = c"sm_util".as_ptr().cast_mut();
         (metric.metricInfo.shortName, metric.metricInfo.longName, metric.metricInfo.unit) =
             (name, name, name);

@@ -73,8 +73,10 @@ pub fn contexts(gpu: u32) -> Vec<(u32, u64)> {
 pub struct Kernels(Vec<(u64, u64)>);
 
 impl Kernels {
-    pub fn read(gpu: u32) -> Self {
+    /// Those that end after `since_ns`. Parsing the rest would cost more than the tracer's own work.
+    pub fn read(gpu: u32, since_ns: u64) -> Self {
         const TAIL_BYTES: u64 = 64 << 10;
+        const DISORDER_NS: u64 = 1_000_000_000;
         let mut text = String::new();
         let mut is_cut = false;
         if let Ok(mut file) = fs::File::open(folder().join(format!("busy-{gpu}"))) {
@@ -85,7 +87,11 @@ impl Kernels {
             line.split_once(' ')
                 .and_then(|(start, end)| Some((start.parse().ok()?, end.parse().ok()?)))
         };
-        Self(text.lines().skip(is_cut.into()).filter_map(span).collect())
+        let whole = if is_cut { text.split_once('\n').map_or("", |(_, rest)| rest) } else { &text };
+        // The last line may be half written, and the jobs that share a GPU write out of order.
+        let is_recent =
+            |(start, end): &(u64, u64)| start.max(end).saturating_add(DISORDER_NS) > since_ns;
+        Self(whole.lines().rev().filter_map(span).take_while(is_recent).collect())
     }
 
     pub fn busy_percent(&self, from_ns: u64, to_ns: u64) -> u32 {
