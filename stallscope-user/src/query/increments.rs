@@ -60,7 +60,8 @@ impl Trace {
                 found.savings().map(|(cause, share)| (cause, (share * sum.covered).max(0.0)));
             let [data_s, unexplained_s] =
                 [found.data, found.unexplained].map(|share| (share * sum.covered).max(0.0));
-            let steps_per_s = self.tracker.steps(job, span.clone()).map(|steps| steps.per_s());
+            let steps_per_s =
+                self.tracker.steps(job, span.clone(), judgement).map(|steps| steps.per_s());
             // Each GPU once, though a job may have several processes on it, in turn or together.
             let gpus_of =
                 |rank| self.gpus_of(Subject::Owner(rank)).into_iter().map(move |gpu| (gpu, rank));

@@ -113,7 +113,8 @@ impl Trace {
             let judged = Judged::new(&timeline.slices(judged_from_ns..*end_ns));
             let episodes = timeline.episodes(*start_ns..*end_ns);
             let mut row = jobs::row(store, totals, job, &judged, &episodes);
-            let steps = self.tracker.steps(job, judged.sum.start_ns..judged.sum.end_ns);
+            let steps =
+                self.tracker.steps(job, judged.sum.start_ns..judged.sum.end_ns, judged.judgement);
             let known = judged.judgement.filter(|_| row.verdict.judged_stall().is_some());
             row.steps = steps.and_then(|steps| StepsRow::new(&steps, known, !job.gpus.is_empty()));
             if is_whole {

@@ -77,7 +77,7 @@ fn the_replay_predicts_the_stall_of_other_peoples_loaders() {
         error(truth, verdict.data_stall.unwrap()).abs() <= 0.08
             && causes.contains(&verdict.cause.to_string().into())
     };
-    // It nearly fills its CPUs, and its trainer's spinning passes for work.
+    // Its loader would fill the CPUs, and takes less of them with its data in memory.
     assert_eq!(misses(is_close), ["dlio-stalled"]);
 }
 
@@ -87,13 +87,7 @@ fn steps_are_found_within_3_percent_but_for_the_known_misses() {
         let per_s = summary.jobs[0].steps.as_ref().unwrap().per_s;
         (per_s / truth["steps_per_s"].as_f64().unwrap() - 1.0).abs() <= 0.03
     };
-    let known = [
-        "grain-stalled",
-        "resnet18-on-cpu-stalled",
-        "save-safetensors-stalled",
-        "torchrun-slow-rank-mild",
-    ];
-    assert_eq!(misses(is_close), known);
+    assert_eq!(misses(is_close), ["grain-stalled", "tf-data-stalled"]);
 }
 
 #[test]

@@ -23,6 +23,8 @@ additive! {
         /// What is left of the waits for its own helpers, and of those for other ranks.
         for_helpers: f64,
         for_ranks: f64,
+        /// Waits for its loader that are not for Python's lock, and so show that it does not poll.
+        for_batches: f64,
         /// Sleeps that no thread ended. The wait for a GPU can be one.
         timed_out: f64,
         /// Pauses between two requests to a peer, which may be waits for the GPU too.

@@ -4,6 +4,8 @@
 pub mod chain;
 pub mod credit;
 mod gains;
+mod requests;
+pub mod rhythm;
 pub mod steps;
 #[cfg(test)]
 mod tests;

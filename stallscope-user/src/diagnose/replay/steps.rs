@@ -1,246 +1,50 @@
-//! Finds a trainer's steps: something that it does once for each equal amount of its own work.
+//! The lengths of a job's steps in a time range, and their rate.
 
 use std::ops::Range;
 
-use crate::model::{Histogram, OwnerId, SHORTEST_SLEEP_NS, SleepEnd, Stretch, ThreadId};
+use crate::model::Histogram;
 
 /// Fewer say nothing of a rhythm.
-const FEWEST_STEPS: usize = 5;
-/// Past this many marks, the older half are summed up.
-const MARKS_KEPT: usize = 2048;
-/// A step is regular if its work is within this factor of the usual step's.
-const TOLERANCE: f64 = 1.5;
-/// The share of the steps that have to be regular. Of marks that come at random, about half are.
-const REGULAR_STEPS: f64 = 0.75;
-/// The share of the trainer's work that has to be in those. The rest may be checkpoints.
-const REGULAR_WORK: f64 = 0.5;
-/// Taking a batch wakes no loader thread that is busy. Work that is this close to a few usual steps
-/// is then so many steps.
-const WHOLE_STEPS_WITHIN: f64 = 0.12;
-const MOST_UNMARKED: u64 = 4;
-
-/// What may happen once a step.
-#[derive(Clone, Copy)]
-enum Sign {
-    /// It takes a batch from a worker, or asks for one.
-    WakesProcess,
-    WakesRelay,
-    /// It wakes another of its own threads, or one of them wakes it.
-    MeetsThread,
-    /// It waits for its accelerator.
-    Pauses,
-    IsHelped,
-}
-
-#[derive(Clone, Copy)]
-struct Mark {
-    at_ns: u64,
-    /// The trainer's time so far, but for its waits for input.
-    work_ns: u64,
-    /// Whom it woke.
-    woken: Option<Woken>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Woken {
-    Process(OwnerId),
-    Relay(u32),
-    Thread(u32),
-}
+pub const FEWEST_STEPS: usize = 5;
 
 #[derive(Clone, Default)]
 pub struct Steps {
     pub lengths_ns: Histogram,
-    /// Of the time that was asked about.
-    span_ns: u64,
-    /// The steps that only a wait set apart, which may have been a wait within a step.
-    guessed: u64,
-    unmarked: u64,
-    regular: u64,
-    regular_work_ns: u64,
-    work_ns: u64,
-}
-
-#[derive(Default)]
-struct Series {
-    marks: Vec<Mark>,
-    /// Those before the first of `marks`.
-    older: Steps,
-}
-
-impl Series {
-    fn add(&mut self, mark: Mark) {
-        self.marks.push(mark);
-        if self.marks.len() > MARKS_KEPT {
-            let summed = self.older.add(&self.marks[..MARKS_KEPT / 2]);
-            self.marks.drain(..summed.max(MARKS_KEPT / 4));
-        }
-    }
-}
-
-#[derive(Default)]
-pub struct Rhythm {
-    work_ns: u64,
-    series: [Series; 5],
-}
-
-impl Rhythm {
-    /// `stretch` is the trainer's own, or that of a thread that it woke. A relay does next to
-    /// nothing itself, like the thread that feeds a worker's queue.
-    pub fn add(&mut self, trainer: ThreadId, stretch: &Stretch, is_relay: bool) {
-        let (thread, waker) = (stretch.thread, stretch.waker);
-        let (sign, woken) = match stretch.ending {
-            _ if thread.owner != trainer.owner => {
-                (Some(Sign::WakesProcess), Some(Woken::Process(thread.owner)))
-            }
-            _ if thread != trainer => (Some(Sign::MeetsThread), Some(Woken::Thread(thread.tid))),
-            SleepEnd::Woken => {
-                let own = waker.filter(|waker| waker.owner == trainer.owner);
-                (own.map(|_| Sign::MeetsThread), own.map(|waker| Woken::Thread(waker.tid)))
-            }
-            SleepEnd::Pause | SleepEnd::Interrupt if stretch.peer.is_none() => {
-                (Some(Sign::Pauses), None)
-            }
-            SleepEnd::Helped => (Some(Sign::IsHelped), None),
-            _ => (None, None),
-        };
-        if thread == trainer {
-            // A spin goes by the clock, with or without a CPU. Other queueing is only noise.
-            let queued_ns = stretch.queued_ns.min(stretch.running_ns);
-            let is_work = matches!(sign, Some(Sign::Pauses | Sign::IsHelped));
-            self.work_ns += stretch.running_ns + queued_ns + u64::from(is_work) * stretch.sleep_ns;
-        }
-        // A shorter sleep may only be the sum of several.
-        let Some(sign) = sign.filter(|_| stretch.sleep_ns >= 2 * SHORTEST_SLEEP_NS) else { return };
-        let mark = Mark { at_ns: stretch.end_ns, work_ns: self.work_ns, woken };
-        self.series[sign as usize].add(mark);
-        if is_relay && thread != trainer && thread.owner == trainer.owner {
-            let woken = Some(Woken::Relay(thread.tid));
-            self.series[Sign::WakesRelay as usize].add(Mark { woken, ..mark });
-        }
-    }
-
-    /// Of each regular series: the steps in `span`, or the last few before its end if it has too few.
-    pub fn candidates(&self, span: Range<u64>) -> Vec<Steps> {
-        let steps_of = |Series { marks, older }: &Series| {
-            let [first, end] =
-                [span.start, span.end].map(|ns| marks.partition_point(|mark| mark.at_ns < ns));
-            let mut steps = if first == 0 { older.clone() } else { Steps::default() };
-            steps.add(&marks[first.min(end.saturating_sub(FEWEST_STEPS + 1))..end]);
-            steps.span_ns = span.end.saturating_sub(span.start);
-            let has_gone_on = marks[..end].last()?.at_ns + 2 * steps.lengths_ns.max >= span.start;
-            (has_gone_on && steps.lengths_ns.count() >= FEWEST_STEPS as u64).then_some(steps)
-        };
-        self.series.iter().filter_map(steps_of).filter(Steps::are_regular).collect()
-    }
+    /// The time before the first step and after the last.
+    edges_ns: [u64; 2],
 }
 
 impl Steps {
-    pub fn likeliest(candidates: Vec<Self>) -> Option<Self> {
-        let most = candidates.iter().map(|steps| steps.regular).max()?;
-        // Checkpoints and logs come regularly too, but less often.
-        let frequent = candidates.into_iter().filter(|steps| 7 * steps.regular >= 6 * most);
-        frequent.max_by_key(|steps| (steps.unmarked == 0, steps.guessed == 0, steps.regular))
+    /// Steps that follow each other and end at `end_ns`. None if they are too few, or had ceased
+    /// before `span`.
+    pub fn new(lengths_ns: Histogram, end_ns: u64, span: &Range<u64>) -> Option<Self> {
+        let start_ns = end_ns.saturating_sub(lengths_ns.sum);
+        let edges_ns = [start_ns.saturating_sub(span.start), span.end.saturating_sub(end_ns)];
+        let has_gone_on = end_ns + 2 * lengths_ns.max >= span.start;
+        (has_gone_on && lengths_ns.count() >= FEWEST_STEPS as u64)
+            .then_some(Self { lengths_ns, edges_ns })
     }
 
     pub fn per_s(&self) -> f64 {
-        let (count, whole_ns) = (self.lengths_ns.count() as f64, self.lengths_ns.sum.max(1) as f64);
-        // The time before the first and after the last holds parts of two more, however long it is.
-        let rest_ns = (self.span_ns as f64 - whole_ns).max(0.0);
-        1e9 * (count + (count * rest_ns / whole_ns).min(2.0)) / (whole_ns + rest_ns)
+        let parts: f64 = self.edges_ns.iter().map(|edge_ns| self.part_done(*edge_ns)).sum();
+        let time_ns = self.edges_ns.iter().map(|ns| *ns as f64).sum::<f64>();
+        1e9 * (self.lengths_ns.count() as f64 + parts) / (self.lengths_ns.sum as f64 + time_ns)
     }
 
-    fn are_regular(&self) -> bool {
-        let marked = self.lengths_ns.count() - self.unmarked;
-        self.regular as f64 >= REGULAR_STEPS * marked as f64
-            && self.regular_work_ns as f64 >= REGULAR_WORK * self.work_ns as f64
-    }
-
-    /// Returns the index of the mark that ends the last step.
-    fn add(&mut self, marks: &[Mark]) -> usize {
-        let usual_ns = usual_work_ns(marks);
-        let woken_in_a_step = woken_in_a_step(marks, usual_ns);
-        let (mut last, mut woken) = (0, Vec::new());
-        for (index, mark) in marks.iter().enumerate().skip(1) {
-            let work_ns = mark.work_ns - marks[last].work_ns;
-            let length_ns = mark.at_ns.saturating_sub(marks[last].at_ns);
-            add_new(&mut woken, &marks[index - 1]);
-            // The GPU caught up while the trainer waited, so the trainer need not wait for it now.
-            let waited_ns = wait_before_ns(marks, last);
-            let turns_to_another = woken_in_a_step.is_some_and(|count| woken.len() >= count)
-                && mark.woken.is_some_and(|next| !woken.contains(&next));
-            let waits_again = length_ns >= usual_ns && work_ns >= usual_ns / 200;
-            let is_guessed = work_ns < usual_ns / 2;
-            if !is_guessed
-                || work_ns + waited_ns >= usual_ns / 2 && (turns_to_another || waits_again)
-            {
-                // Elsewhere, long work is more likely a checkpoint's.
-                let may_be_unmarked = matches!(mark.woken, Some(Woken::Thread(_)));
-                let unmarked = if may_be_unmarked { unmarked_steps(work_ns, usual_ns) } else { 0 };
-                (0..unmarked).for_each(|_| self.lengths_ns.add(usual_ns));
-                self.lengths_ns.add(length_ns.saturating_sub(unmarked * usual_ns));
-                self.unmarked += unmarked;
-                self.work_ns += work_ns;
-                self.guessed += u64::from(is_guessed);
-                let is_regular = (unmarked != 0 || work_ns as f64 <= usual_ns as f64 * TOLERANCE)
-                    && (length_ns + waited_ns) as f64 >= usual_ns as f64 / TOLERANCE;
-                // Marks that come at random can be joined into equal steps, but leave no long gap.
-                let has_gap = 2 * gaps_ns(&marks[last..=index]).max().unwrap_or(0) > work_ns;
-                if is_regular && has_gap {
-                    self.regular += 1;
-                    self.regular_work_ns += work_ns;
-                }
-                last = index;
-                woken.clear();
-            }
+    /// The expected part of a step that has lasted so long. Only the longer steps can tell.
+    fn part_done(&self, elapsed_ns: u64) -> f64 {
+        let (mut parts, mut count) = (0.0, 0);
+        for (length_ns, steps) in self.lengths_ns.values().filter(|(ns, _)| *ns > elapsed_ns) {
+            parts += steps as f64 * elapsed_ns as f64 / length_ns as f64;
+            count += steps;
         }
-        last
+        if count == 0 { 1.0 } else { parts / count as f64 }
     }
 }
 
-fn unmarked_steps(work_ns: u64, usual_ns: u64) -> u64 {
-    let steps = work_ns as f64 / usual_ns.max(1) as f64;
-    let unmarked = (steps.round() as u64).saturating_sub(1);
-    let is_whole = (steps - steps.round()).abs() <= WHOLE_STEPS_WITHIN;
-    if is_whole && unmarked <= MOST_UNMARKED { unmarked } else { 0 }
-}
-
-fn add_new(woken: &mut Vec<Woken>, mark: &Mark) {
-    let new = mark.woken.filter(|own| !woken.contains(own));
-    woken.extend(new);
-}
-
-fn wait_before_ns(marks: &[Mark], index: usize) -> u64 {
-    let (before, mark) = (marks[index.saturating_sub(1)], marks[index]);
-    mark.at_ns.saturating_sub(before.at_ns).saturating_sub(mark.work_ns - before.work_ns)
-}
-
-/// How many the trainer wakes in a step that it did not wait for. If it waits for them all, a
-/// process or a relay is still known to stand for a whole batch, but a thread may hold one sample.
-fn woken_in_a_step(marks: &[Mark], usual_ns: u64) -> Option<usize> {
-    let (mut counts, mut start) = (Vec::new(), 0);
-    for burst in marks.chunk_by(|one, next| next.work_ns - one.work_ns < usual_ns / 2) {
-        let indices = start..start + burst.len();
-        if indices.map(|index| wait_before_ns(marks, index)).sum::<u64>() < usual_ns / 4 {
-            let mut woken = Vec::new();
-            burst.iter().for_each(|mark| add_new(&mut woken, mark));
-            counts.push(woken.len());
-        }
-        start += burst.len();
-    }
-    counts.sort_unstable();
-    let are_batches = !matches!(marks.first()?.woken?, Woken::Thread(_));
-    let usual = counts.get(counts.len() / 2).filter(|_| counts.len() >= FEWEST_STEPS);
-    usual.copied().or(are_batches.then_some(1))
-}
-
-fn gaps_ns(marks: &[Mark]) -> impl Iterator<Item = u64> {
-    marks.windows(2).map(|pair| pair[1].work_ns - pair[0].work_ns)
-}
-
-/// The median gap between marks, weighted by its length, so that bursts of marks do not count.
-fn usual_work_ns(marks: &[Mark]) -> u64 {
-    let mut gaps = Vec::from_iter(gaps_ns(marks));
+/// The median gap, weighted by its length, so that bursts do not count.
+pub fn usual_gap_ns(gaps_ns: impl Iterator<Item = u64>) -> u64 {
+    let mut gaps = Vec::from_iter(gaps_ns);
     gaps.sort_unstable();
     let mut left_ns = gaps.iter().sum::<u64>() / 2;
     let is_middle = |gap: &u64| {

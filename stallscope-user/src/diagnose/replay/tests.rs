@@ -2,10 +2,11 @@
 
 use super::{
     credit::{Origins, Replayed},
-    steps::{Rhythm, Steps},
+    rhythm::Rhythm,
+    steps::Steps,
     threads::{Jobs, Replay, Role},
 };
-use crate::model::{Access, Interval, OwnerId, SleepEnd, Stretch, ThreadId, WaitTarget};
+use crate::model::{Access, Histogram, Interval, OwnerId, SleepEnd, Stretch, ThreadId, WaitTarget};
 use crate::testing::id;
 
 const MS: u64 = 1_000_000;
@@ -153,14 +154,14 @@ fn steps_waking(worker: ThreadId, work_ms: impl IntoIterator<Item = u64>) -> Opt
     let (mut rhythm, mut now) = (Rhythm::default(), 0);
     for running in work_ms {
         now += running;
-        rhythm.add(thread(TRAINER), &work(TRAINER, now, running, 0), false);
+        rhythm.add(thread(TRAINER), &work(TRAINER, now, running, 0), |_| false);
         rhythm.add(
             thread(TRAINER),
             &Stretch { thread: worker, ..wait(1, now, 10, TRAINER) },
-            false,
+            |_| false,
         );
     }
-    Some(Steps::likeliest(rhythm.candidates(0..u64::MAX))?.lengths_ns.count())
+    Some(Rhythm::steps([&rhythm].into_iter(), &(0..u64::MAX), 0.0)?.lengths_ns.count())
 }
 
 #[test]
@@ -180,10 +181,10 @@ fn a_step_whose_gpu_work_ended_during_the_wait_for_its_batch_still_counts() {
             wait(2, start + 81, 10, TRAINER),
             work(TRAINER, start + 131, 50, 0),
         ] {
-            rhythm.add(thread(TRAINER), &stretch, false);
+            rhythm.add(thread(TRAINER), &stretch, |_| false);
         }
     }
-    let steps = Steps::likeliest(rhythm.candidates(0..13_100 * MS)).unwrap();
+    let steps = Rhythm::steps([&rhythm].into_iter(), &(0..13_100 * MS), 0.0).unwrap();
     assert!((steps.per_s() / (2000.0 / 131.0) - 1.0).abs() < 0.01, "{}", steps.per_s());
 }
 
@@ -199,4 +200,96 @@ fn irregular_work_and_a_few_steps_have_no_rhythm() {
     let mut random = fastrand::Rng::with_seed(7);
     assert_eq!(steps((0..300).map(|_| 1 + (-50.0 * random.f64().ln()) as u64)), None);
     assert_eq!(steps([50; 5]), None);
+}
+
+/// A thread of the trainer's process.
+fn own(number: u32) -> ThreadId {
+    ThreadId { tid: TRAINER + number, ..thread(TRAINER) }
+}
+
+fn request(number: u32, end: u64) -> Stretch {
+    Stretch { thread: own(number), ..wait(TRAINER, end, 20, TRAINER) }
+}
+
+/// Of a trainer whose threads are all relays. `step` gives the stretches from a step's start on.
+fn steps_with_relays(count: u64, busy: f64, step: impl Fn(u64, u64) -> Vec<Stretch>) -> Steps {
+    let (mut rhythm, mut now) = (Rhythm::default(), 0);
+    rhythm.has_workers = true;
+    for index in 0..count {
+        for stretch in step(index, now) {
+            rhythm.add(thread(TRAINER), &stretch, |_| true);
+            now = stretch.end_ns / MS;
+        }
+    }
+    Rhythm::steps([&rhythm].into_iter(), &(0..now * MS + 1), busy).unwrap()
+}
+
+/// It asks one of three workers, and works for 50 ms.
+fn batch(index: u64, start: u64) -> Vec<Stretch> {
+    vec![request(1 + index as u32 % 3, start), work(TRAINER, start + 50, 50, 0)]
+}
+
+#[test]
+fn each_request_is_a_step_however_uneven_the_work_and_none_is_lost_in_a_long_trace() {
+    let steps = steps_with_relays(10_000, 0.9, |index, start| {
+        let running = [1, 1, 1, 40, 60, 50, 300][index as usize % 7];
+        vec![request(1 + index as u32 % 4, start), work(TRAINER, start + 300, running, 0)]
+    });
+    assert_eq!(steps.lengths_ns.count(), 9999);
+}
+
+#[test]
+fn threads_that_log_upload_or_all_reduce_add_no_steps() {
+    let logs_each_step = |_, end| vec![request(10, end)];
+    let logs_seldom = |index: u64, end| Vec::from_iter((index % 10 == 5).then(|| request(10, end)));
+    let uploads_once = |index, end| vec![request(10 + index as u32, end)];
+    let all_reduces = |index, end| {
+        let number = 10 + index as u32 % 3;
+        let answer =
+            Stretch { waker: Some(own(number)), ..sleep(TRAINER, end, 2, SleepEnd::Helped) };
+        vec![request(number, end), answer]
+    };
+    let others: [&dyn Fn(u64, u64) -> Vec<Stretch>; 4] =
+        [&logs_each_step, &logs_seldom, &uploads_once, &all_reduces];
+    for other in others {
+        let step = |index, start| [batch(index, start), other(index, start + 50)].concat();
+        assert_eq!(steps_with_relays(100, 1.0, step).lengths_ns.count(), 99);
+    }
+}
+
+#[test]
+fn a_request_for_each_sample_is_no_step() {
+    let steps = steps_with_relays(100, 1.0, |_, start| {
+        let samples = (1..=8).map(|number| request(number, start));
+        samples.chain([work(TRAINER, start + 50, 50, 0)]).collect()
+    });
+    assert_eq!(steps.lengths_ns.count(), 99);
+}
+
+#[test]
+fn a_trainer_that_runs_ahead_of_its_gpu_and_takes_single_samples_has_no_steps() {
+    let mut rhythm = Rhythm::default();
+    for end in (1..500).map(|sample| 12 * sample) {
+        let woken = Stretch { waker: Some(own(1)), ..wait(TRAINER, end, 11, 0) };
+        rhythm.add(thread(TRAINER), &Stretch { running_ns: MS, ..woken }, |_| false);
+    }
+    let steps = |busy| Rhythm::steps([&rhythm].into_iter(), &(0..6000 * MS), busy);
+    assert!(steps(0.9).is_none() && steps(0.1).is_some());
+}
+
+#[test]
+fn a_trace_that_ends_within_a_long_step_counts_a_part_of_that_one() {
+    let mut lengths_ns = Histogram::default();
+    [10, 10, 10, 1000].repeat(2).into_iter().for_each(|ms| lengths_ns.add(ms * MS));
+    let steps = Steps::new(lengths_ns, 2060 * MS, &(0..2560 * MS)).unwrap();
+    assert!((steps.per_s() * 2.56 - 8.5).abs() < 0.05, "{}", steps.per_s());
+}
+
+#[test]
+fn a_log_that_is_the_only_request_is_no_step() {
+    let steps = steps_with_relays(100, 1.0, |index, start| {
+        let log = (index % 10 == 0).then(|| request(1, start));
+        log.into_iter().chain([sleep(TRAINER, start + 50, 50, SleepEnd::Pause)]).collect()
+    });
+    assert_eq!(steps.lengths_ns.count(), 99);
 }

@@ -231,6 +231,9 @@ impl Replay {
             turn.found.for_helpers = length - unknown;
         } else if thread.follows_other_rank {
             turn.found.for_ranks = length - (thread.gains[ALL] - before[ALL]);
+        } else if waker_id.owner != id.owner || length >= WAIT_FOR_WORK {
+            let gained = |experiment| thread.gains[experiment] - before[experiment];
+            turn.found.for_batches = gained(ALL) - gained(WRITES) - gained(UPLOADS);
         }
     }
 

@@ -8,26 +8,37 @@ use crate::diagnose::{replay::credit::Replayed, v1};
 
 /// A wait that has not ended is taken to be like those that have, up to this share of them.
 const EXTRAPOLATED: f64 = 0.25;
+/// A trainer that its loader wakes after so much of its time has no need to poll for batches. Less
+/// may be a wait for something else, such as a command that it ran.
+const BLOCKS: f64 = 0.02;
 
 pub fn judge(slice: &Slice) -> Option<Judgement> {
     let (idle, time) = (slice.idle_share()?, slice.time * (1.0 / slice.length));
-    Some(if time.v1.length > 0.0 { v1::judge::judge(idle, &time) } else { by_replay(idle, &time) })
+    let has_gpu = slice.idle.iter().any(|((_, gpu), _)| gpu.is_some());
+    Some(if time.v1.length > 0.0 {
+        v1::judge::judge(idle, &time)
+    } else {
+        by_replay(idle, &time, has_gpu)
+    })
 }
 
 /// `time` is in shares of the wall-clock time.
-fn by_replay(idle: f64, time: &RankTime) -> Judgement {
+fn by_replay(idle: f64, time: &RankTime, has_gpu: bool) -> Judgement {
     let (trainer, busy) = (time.trainer, 1.0 - idle);
     let (gains, unseen) = with_unseen_waits(busy, time);
     let own = trainer.storage();
     // The GPU's work, the slowest stage and the CPUs each still take their time.
     let saving = |gain: f64, floor: f64| gain.min(idle).min(1.0 - floor).max(0.0);
-    let without_io = |gain: f64, floor: f64| saving(gain, floor.max(time.cpu_floor));
+    // Beside a busy GPU the trainer may only spin, and then needs no CPU.
+    let running = (trainer.running + time.readers.running).max(1e-9);
+    let spinning = trainer.running.min(busy) / running;
+    let yielded = if has_gpu { spin_yielded(busy, running, time) } else { 0.0 };
+    let cpu_floor = time.cpu_floor * (1.0 - spinning * yielded);
+    let without_io = |gain: f64, floor: f64| saving(gain, floor.max(cpu_floor));
     let data = without_io(own + gains.data, time.floors.data);
     let storage = without_io(own + gains.storage, time.floors.storage).min(data);
     let network = without_io(gains.network, time.floors.network).min(data);
     let unfloored = without_io(own + gains.data, 0.0);
-    // Beside a busy GPU the trainer may only spin, and then needs no CPU.
-    let spinning = trainer.running.min(busy) / (trainer.running + time.readers.running).max(1e-9);
     let at_best = saving(own + gains.data, time.cpu_floor * (1.0 - spinning));
 
     let waits = (own + trainer.queued + gains.all + unseen).min(idle);
@@ -35,7 +46,7 @@ fn by_replay(idle: f64, time: &RankTime) -> Judgement {
     let decoding = time.unaided * (idle - waits).min(trainer.running);
     let mut other = idle - waits - decoding;
     let mut doubtful = own + gains.data_or_unknown + unseen + time.lossy;
-    if time.saturated.data > time.saturated.cpu {
+    if time.saturated.data > time.saturated.cpu && gains.for_batches < other {
         // Its loader is flat out, so a trainer that seems to work may be spinning for a batch.
         doubtful += std::mem::take(&mut other) * time.saturated.data;
     }
@@ -69,6 +80,14 @@ fn by_replay(idle: f64, time: &RankTime) -> Judgement {
     }
 }
 
+/// The share of its spinning that a trainer would give up to a loader that fills the CPUs. A spin
+/// goes by the clock, so it only takes the share that the scheduler gives each thread.
+fn spin_yielded(busy: f64, running: f64, time: &RankTime) -> f64 {
+    let spins = (time.trainer.cpu() - busy).abs() < IDLE_THRESHOLD;
+    let cpus = running / time.cpu_floor.max(1e-9);
+    if spins { (1.0 - cpus / (time.reader_time + 1.0)).max(0.0) } else { 0.0 }
+}
+
 /// The replay's gains with those of the waits that it could not follow, and what is left of those.
 fn with_unseen_waits(busy: f64, time: &RankTime) -> (Replayed, f64) {
     let (trainer, mut gains) = (time.trainer, time.replayed);
@@ -82,7 +101,8 @@ fn with_unseen_waits(busy: f64, time: &RankTime) -> (Replayed, f64) {
     let is_flat_out = time.saturated.data + time.saturated.cpu >= 0.5;
     // One that polls for something is as likely to spin for its GPU as to do work of its own.
     let polls = trainer.paused + gains.timed_out - busy >= IDLE_THRESHOLD;
-    let for_gpu = if is_flat_out || polls { (busy - trainer.running).max(0.0) } else { busy };
+    let may_poll = polls || is_flat_out && gains.for_batches < BLOCKS;
+    let for_gpu = if may_poll { (busy - trainer.running).max(0.0) } else { busy };
     let mut polling = (trainer.paused + gains.timed_out - for_gpu).max(0.0);
     // It may also sleep for the GPU through a whole slice.
     open -= open.min((for_gpu - trainer.paused - gains.timed_out - trainer.running).max(0.0));

@@ -19,8 +19,9 @@ const FORGOTTEN_NS: u64 = 30 * SECOND_NS;
 const SATURATED: f64 = 0.95;
 /// A thread with more brief waits than this has slack, in a job whose steps are brief too.
 const MOST_CONTENDING: f64 = 0.25;
-/// A thread that runs less, and does no I/O, only passes messages on.
-const RELAYING: f64 = 0.03;
+/// A thread that works less only passes messages on. That takes under 3% of its time, but Python's
+/// garbage collector can stop in any thread for a second.
+const RELAYING: f64 = 0.25;
 /// Each second, at the least.
 const DELIVERS: f64 = 0.05;
 /// How sharply the floors follow the slowest thread. The plain maximum would chase every burst.
@@ -87,10 +88,8 @@ impl ThreadHistories {
     }
 
     pub fn is_relay(&self, id: ThreadId) -> bool {
-        self.0
-            .get(&id)
-            .map(ThreadHistory::usual)
-            .is_none_or(|usual| usual.running < RELAYING && usual.storage() + usual.socket < 1e-3)
+        let usual = self.0.get(&id).map(ThreadHistory::usual);
+        usual.is_none_or(|usual| usual.running + usual.storage() + usual.socket < RELAYING)
     }
 
     pub fn of(&self, owner: OwnerId) -> impl Iterator<Item = (ThreadId, &ThreadHistory)> {

@@ -17,11 +17,7 @@ use super::{
     window::Window,
 };
 use crate::diagnose::{
-    replay::{
-        credit::Credit,
-        steps::{Rhythm, Steps},
-        threads::Replay,
-    },
+    replay::{credit::Credit, rhythm::Rhythm, steps::Steps, threads::Replay},
     sums::seconds,
 };
 use crate::model::{Interval, OwnerId, SECOND_NS, Source, ThreadId};
@@ -162,9 +158,12 @@ impl Tracker {
         self.trainers = ranks.filter_map(trainer).collect();
         for stretch in &interval.stretches {
             for id in [Some(stretch.thread), stretch.waker].into_iter().flatten() {
-                if self.trainers.get(&id.owner) == Some(&id) {
-                    let is_relay = self.histories.is_relay(stretch.thread);
-                    self.rhythms.entry(id.owner).or_default().add(id, stretch, is_relay);
+                let Some(trainer) = self.trainers.get(&id.owner) else { continue };
+                let rhythm = self.rhythms.entry(id.owner).or_default();
+                rhythm.has_workers |=
+                    stretch.waker.is_some_and(|waker| waker.owner != stretch.thread.owner);
+                if *trainer == id {
+                    rhythm.add(id, stretch, |other| self.histories.is_relay(other));
                 }
             }
         }
@@ -202,9 +201,10 @@ impl Tracker {
         }
     }
 
-    pub fn steps(&self, job: &Job, span: Range<u64>) -> Option<Steps> {
+    /// `found` is the job's judgement for `span`.
+    pub fn steps(&self, job: &Job, span: Range<u64>, found: Option<Judgement>) -> Option<Steps> {
         let rhythms = job.ranks.iter().filter_map(|rank| self.rhythms.get(rank));
-        Steps::likeliest(rhythms.flat_map(|rhythm| rhythm.candidates(span.clone())).collect())
+        Rhythm::steps(rhythms, &span, found.map_or(0.0, |found| 1.0 - found.idle))
     }
 
     fn extend_startups(&mut self, interval: &Interval, store: &Store) {

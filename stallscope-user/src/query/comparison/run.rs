@@ -171,8 +171,9 @@ fn in_blocks(trace: &Trace, job: Option<&Job>, span_s: Range<f64>) -> (Reads, Ve
     let block = |start: usize| {
         let sum = reads.sum_within(at_ns(start)..at_ns(end.min(start + width)));
         let span = at_ns(start)..at_ns(start + width);
-        let steps = job.and_then(|job| trace.tracker.steps(job, span.clone()));
-        let found = timeline.as_ref().and_then(|own| Judged::new(&own.slices(span)).judgement);
+        let found =
+            timeline.as_ref().and_then(|own| Judged::new(&own.slices(span.clone())).judgement);
+        let steps = job.and_then(|job| trace.tracker.steps(job, span, found));
         let (busy, stall) = found.map(|found| (1.0 - found.idle, found.data)).unzip();
         // A short remainder would only add noise.
         (2 * sum.length_ns >= at_ns(width))
