@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::steps::{FEWEST_STEPS, Steps, usual_gap_ns};
+use super::steps::{Steps, events_in, usual_gap_ns};
 use crate::model::Histogram;
 
 /// Past this many, the older half are summed up.
@@ -90,15 +90,13 @@ impl Requests {
     /// of the time in which the trainer's GPU worked.
     pub fn steps(&self, span: &Range<u64>, busy: f64) -> Option<Steps> {
         let all = self.to_feeders();
-        let [first, end] =
-            [span.start, span.end].map(|ns| all.partition_point(|one| one.at_ns < ns));
-        let requests = &all[first.min(end.saturating_sub(FEWEST_STEPS + 1))..end];
+        let (requests, has_older) = events_in(&all, span, |one| one.at_ns);
         let (earliest, latest) = (requests.first()?, requests.last()?);
         let work_ns = ((latest.work_ns - earliest.work_ns) as f64)
             .max(busy * latest.at_ns.saturating_sub(earliest.at_ns) as f64);
         let gaps_ns = requests.windows(2).map(|pair| pair[1].work_ns - pair[0].work_ns);
         let counted_ns = usual_gap_ns(gaps_ns) * (requests.len() as u64 - 1);
-        let mut lengths_ns = if first == 0 { self.older_ns.clone() } else { Histogram::default() };
+        let mut lengths_ns = if has_older { self.older_ns.clone() } else { Histogram::default() };
         add_lengths(&mut lengths_ns, requests);
         Steps::new(lengths_ns, latest.at_ns, span)
             .filter(|_| counted_ns as f64 <= MOST_WORK * work_ns)

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{
     requests::{Kind, Requests, Wakeup},
-    steps::{FEWEST_STEPS, Steps, usual_gap_ns},
+    steps::{FEWEST_STEPS, Steps, events_in, usual_gap_ns},
     threads::WAIT_FOR_WORK,
 };
 use crate::diagnose::sums::seconds;
@@ -85,10 +85,8 @@ impl Series {
     }
 
     fn steps(&self, span: &Range<u64>, busy: f64) -> Option<(Tally, Steps)> {
-        let [first, end] =
-            [span.start, span.end].map(|ns| self.marks.partition_point(|mark| mark.at_ns < ns));
-        let mut tally = if first == 0 { self.older.clone() } else { Tally::default() };
-        let marks = &self.marks[first.min(end.saturating_sub(FEWEST_STEPS + 1))..end];
+        let (marks, has_older) = events_in(&self.marks, span, |mark| mark.at_ns);
+        let mut tally = if has_older { self.older.clone() } else { Tally::default() };
         let last = marks.get(tally.add(marks))?;
         // Then it meets its threads for each sample, and no work of its own groups them.
         let counts_samples = matches!(last.woken, Some(Woken::Thread(_)))
@@ -186,7 +184,10 @@ impl Rhythm {
     }
 
     fn requested(&self, span: &Range<u64>, busy: f64) -> Option<Steps> {
-        let steps = self.to_relays.steps(span, busy).filter(|_| self.has_workers)?;
+        if !self.has_workers {
+            return None;
+        }
+        let steps = self.to_relays.steps(span, busy)?;
         // A busy worker is not woken, so this count can only be too low.
         let at_least = self.to_workers.steps(span, busy).map_or(0.0, |steps| steps.per_s());
         (steps.per_s() >= ALL_FEEDERS * at_least).then_some(steps)

@@ -42,6 +42,18 @@ impl Steps {
     }
 }
 
+/// The events in `span`, or the last few before its end if it has too few, and whether the span
+/// reaches back to the first of them all.
+pub fn events_in<'a, T>(
+    events: &'a [T],
+    span: &Range<u64>,
+    at_ns: fn(&T) -> u64,
+) -> (&'a [T], bool) {
+    let [first, end] =
+        [span.start, span.end].map(|ns| events.partition_point(|one| at_ns(one) < ns));
+    (&events[first.min(end.saturating_sub(FEWEST_STEPS + 1))..end], first == 0)
+}
+
 /// The median gap, weighted by its length, so that bursts do not count.
 pub fn usual_gap_ns(gaps_ns: impl Iterator<Item = u64>) -> u64 {
     let mut gaps = Vec::from_iter(gaps_ns);

@@ -190,8 +190,7 @@ fn a_step_whose_gpu_work_ended_during_the_wait_for_its_batch_still_counts() {
 
 #[test]
 fn a_step_that_woke_nobody_counts_and_a_checkpoint_is_one_step() {
-    let own = ThreadId { tid: TRAINER + 1, ..thread(TRAINER) };
-    assert_eq!(steps_waking(own, [50, 50, 50, 100].repeat(50)), Some(249));
+    assert_eq!(steps_waking(own(1), [50, 50, 50, 100].repeat(50)), Some(249));
     assert_eq!(steps([50, 50, 50, 50, 50, 150].repeat(50)), Some(299));
 }
 
