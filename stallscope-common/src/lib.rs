@@ -8,6 +8,7 @@
 pub mod bucket;
 mod cells;
 mod cpu_ring;
+mod cuda;
 mod identity;
 mod in_flight;
 mod nvme;
@@ -19,6 +20,7 @@ mod wakeup;
 
 pub use cells::HasCells;
 pub use cpu_ring::*;
+pub use cuda::*;
 pub use identity::*;
 pub use in_flight::*;
 pub use nvme::*;
@@ -40,7 +42,7 @@ mod pod {
     }
 
     plain_old_data!(CgroupKey, DeviceId, Disk, InFlightEntry, Layout, OwnerId, Process, Settings);
-    plain_old_data!(WakeupControl, WakeupRecord);
+    plain_old_data!(CudaRecord, CudaSlot, WakeupControl, WakeupRecord);
     plain_old_data!(NvmeHostLayout, NvmeTargetLayout, TargetController);
     plain_old_data!(
         OverflowKey,

@@ -249,6 +249,8 @@ pub enum Call {
     Copy,
     /// Writes back, and has no descriptor.
     Sync,
+    /// ioctl, by which GPUDirect Storage reads and writes.
+    Control,
 }
 
 impl Call {

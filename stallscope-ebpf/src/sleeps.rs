@@ -138,8 +138,33 @@ pub fn by_call(thread: *const ThreadCells, task: u64, registers: u64, is_current
             return 0;
         }
         Call::Aio => return on_aio(thread, task, first, is_current),
+        Call::Control if is_current == 0 => return 0,
+        Call::Control => {
+            return on_gpudirect(thread, task, registers.second() as u32, registers.third());
+        }
     };
     on_open_file(thread, Task(Untyped(task)).file(descriptor).0.0, access as u32)
+}
+
+/// The ioctl is on a device of nvidia-fs. Its argument, a `struct nvfs_ioctl_ioargs`, has the file.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn on_gpudirect(thread: *const ThreadCells, task: u64, request: u32, argument: u64) -> u32 {
+    const NVFS_IOCTL_READ: u32 = 0x4004_7402;
+    const NVFS_IOCTL_WRITE: u32 = 0x4004_7404;
+    const SIZE_AT: u64 = 16;
+    const DESCRIPTOR_AT: u64 = 72;
+    let (Some(thread), NVFS_IOCTL_READ | NVFS_IOCTL_WRITE) = (passed_ref(thread), request) else {
+        return 0;
+    };
+    let access = if request == NVFS_IOCTL_READ { Access::Read } else { Access::Write };
+    let file = Task(Untyped(task)).file(read_user(argument + DESCRIPTOR_AT));
+    if on_file(&thread.wait, file.inode().0.0, file.dentry().0.0, access as u32) != 0
+        && access == Access::Read
+    {
+        thread.wait.bytes.set(read_user::<u64>(argument + SIZE_AT).min(u32::MAX.into()) as u32);
+    }
+    0
 }
 
 /// A copy sleeps for its source until it has data in a pipe, and then for its destination.

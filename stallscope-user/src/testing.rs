@@ -120,6 +120,7 @@ impl Scene {
             mig_instance: None,
             memory_bytes,
             seen_working: false,
+            cpu_ms: None,
         });
     }
 

@@ -2,6 +2,7 @@
 
 mod bio;
 mod context;
+mod cuda;
 mod data;
 mod nvme;
 mod nvmet;

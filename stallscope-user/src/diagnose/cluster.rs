@@ -8,6 +8,7 @@ use std::{
 
 use super::{
     conclusion::fills_world,
+    lockstep::nodes::{AcrossNodes, NodeTimes},
     stalls::{judge::judge, judgement::Judgement, slice::Slice},
     straggler::{dominates, is_straggler},
 };
@@ -17,6 +18,9 @@ use crate::store::{Job, Store};
 /// A job on one node.
 pub struct JobPart {
     slurm_id: Option<String>,
+    /// Its Slurm step, and whether the node has other steps of the allocation.
+    step: (Option<String>, bool),
+    other_hosts: u32,
     world_size: Option<u32>,
     rendezvous: Option<String>,
     namespace: Option<String>,
@@ -24,6 +28,8 @@ pub struct JobPart {
     rank_numbers: Vec<Option<u32>>,
     shares_gpu: bool,
     steps: Vec<(Range<u64>, Step)>,
+    step_ns: u64,
+    times: NodeTimes,
 }
 
 /// One step of the time axis that the nodes share.
@@ -39,7 +45,13 @@ struct Step {
 }
 
 impl JobPart {
-    pub fn new(store: &Store, job: &Job, slices: &[&Slice], step_ns: u64) -> Self {
+    pub fn new(
+        store: &Store,
+        job: &Job,
+        slices: &[&Slice],
+        times: NodeTimes,
+        step_ns: u64,
+    ) -> Self {
         let catalog = store.catalog();
         // Old slices have been joined, and span several steps.
         let steps = |slice: &Slice| {
@@ -59,15 +71,19 @@ impl JobPart {
             Some((steps, step))
         };
         let runs = slices.chunk_by(|one, other| steps(one) == steps(other));
-        let pod = job.ranks.first().and_then(|rank| catalog.identity(*rank).pod);
+        let identity = job.ranks.first().map(|rank| catalog.identity(*rank)).unwrap_or_default();
         Self {
-            slurm_id: job.is_slurm.then(|| job.id.clone()),
+            slurm_id: job.scheduled.clone().filter(|_| job.is_slurm),
+            step: (identity.slurm_step, job.step.is_some()),
+            other_hosts: job.other_hosts(catalog),
             world_size: job.world_size(catalog),
             rendezvous: job.ranks.iter().find_map(|rank| catalog.rendezvous.get(rank)).cloned(),
-            namespace: pod.and_then(|pod| Some(pod.split_once('/')?.0.to_owned())),
+            namespace: identity.pod.and_then(|pod| Some(pod.split_once('/')?.0.to_owned())),
             rank_numbers: job.ranks.iter().map(|rank| catalog.ranks.get(rank).copied()).collect(),
             shares_gpu: !job.gpus.is_disjoint(&store.scope().attribution.shared_gpus),
             steps: runs.filter_map(step_of).collect(),
+            step_ns,
+            times,
         }
     }
 
@@ -75,7 +91,9 @@ impl JobPart {
     pub fn belongs_with(&self, parts: &[Self]) -> bool {
         let (first, own) = (&parts[0], BTreeSet::from_iter(self.rank_numbers.iter().flatten()));
         if self.slurm_id.is_some() || first.slurm_id.is_some() {
-            return self.slurm_id == first.slurm_id;
+            // A job can have a step on each node, unless a node has several.
+            let fits = |part: &Self| part.step.0 == self.step.0 || !(part.step.1 || self.step.1);
+            return self.slurm_id == first.slurm_id && parts.iter().all(fits);
         }
         let mut taken = parts.iter().flat_map(|part| part.rank_numbers.iter().flatten());
         self.world_size.is_some()
@@ -98,6 +116,8 @@ pub struct WholeJob {
     /// A rank of the worst part.
     pub straggler: Option<OwnerId>,
     pub has_every_rank: bool,
+    /// By part and rank: the share of the collectives that it reached last.
+    pub last: Option<Vec<Vec<f64>>>,
 }
 
 impl WholeJob {
@@ -131,6 +151,25 @@ impl WholeJob {
                 *by_rank.entry((index, rank)).or_insert(0.0) += idle * weight;
             }
         }
+        let times = Vec::from_iter(parts.iter().map(|part| &part.times));
+        let across = AcrossNodes::new(&times, parts[0].step_ns);
+        for (part, lost) in parts.iter().zip(&mut by_part).filter(|(part, _)| !part.shares_gpu) {
+            let mut hidden = *lost * -1.0;
+            for (numbers, step) in &part.steps {
+                hidden +=
+                    step.judgement * (step.seconds * (numbers.end - numbers.start) as f64 / all_s);
+            }
+            let hidden = for_input(&hidden) * across.in_turn;
+            let maybe_in_turn = if across.is_in_lockstep { 0.0 } else { hidden.idle };
+            let hidden = if across.is_in_lockstep {
+                hidden
+            } else {
+                Judgement { maybe_in_turn, ..Judgement::default() }
+            };
+            *lost += hidden;
+            mean += hidden;
+        }
+        mean.mean_spun = (mean.idle - mean_rank_idle(parts)).max(0.0);
         let worst = (0..parts.len())
             .max_by(|&one, &other| by_part[one].idle.total_cmp(&by_part[other].idle))
             .unwrap_or(0);
@@ -141,9 +180,42 @@ impl WholeJob {
             judgement: (all_s > 0.0).then_some(mean),
             has_one_culprit: dominates(by_part[worst].idle, mean.idle, mean.cause()),
             straggler: straggler.map(|((_, rank), _)| rank),
-            has_every_rank: fills_world(numbers, parts[worst].world_size),
+            has_every_rank: fills_world(numbers, parts[worst].world_size)
+                && parts.iter().all(|part| (part.other_hosts as usize) < parts.len()),
+            last: across.last,
             by_part,
             worst,
         }
     }
+}
+
+/// The part of a node's idle time that it waits for its input.
+fn for_input(found: &Judgement) -> Judgement {
+    let Judgement {
+        data, storage, writes, network, uploads, cpu, more_workers, unexplained, ..
+    } = *found;
+    let idle = found.idle - found.other;
+    Judgement {
+        idle,
+        data,
+        storage,
+        writes,
+        network,
+        uploads,
+        cpu,
+        more_workers,
+        unexplained,
+        ..Judgement::default()
+    }
+}
+
+/// The share of the time in which the mean rank's GPU shows as idle.
+fn mean_rank_idle(parts: &[JobPart]) -> f64 {
+    let (mut idle_s, mut all_s) = (0.0, 0.0);
+    for (numbers, step) in parts.iter().flat_map(|part| &part.steps) {
+        let seconds = step.seconds * (numbers.end - numbers.start) as f64;
+        idle_s += seconds * (step.judgement.idle - step.judgement.mean_spun);
+        all_s += seconds;
+    }
+    idle_s / all_s
 }

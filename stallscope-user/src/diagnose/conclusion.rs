@@ -80,6 +80,7 @@ impl Conclusion {
             shares_gpu,
             is_partial: savings.is_some() && job.gpus.iter().any(is_unmeasured)
                 || !job.ranks.iter().all(|rank| scope.is_selected(*rank))
+                || job.other_hosts(catalog) != 0
                 || !fills_world(numbers, job.world_size(catalog)),
             gpu: idlest.and_then(|((_, gpu), _)| gpu).or(job.gpus.first().copied()),
             straggler,

@@ -3,6 +3,7 @@
 mod advice;
 mod cluster;
 mod conclusion;
+mod lockstep;
 mod pattern;
 mod replay;
 mod stalls;
@@ -25,7 +26,7 @@ pub use self::{
     stalls::{
         episodes::Episode,
         judge::judge,
-        judgement::{Cause, Doubt, Judgement},
+        judgement::{Cause, Doubt, Judgement, TrainerLimit},
         phases::{Judged, Phase, PhaseKind},
         slice::{RankTime, Slice, Spent},
         tracker::{JobTimeline, SETTLED_AFTER_NS, Tracker},

@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use stallscope_common::DeviceId;
 
 use super::{
+    cuda::{CudaCell, CudaStats},
     histogram::Histogram,
     io::{Cell, IoStats},
     maps::{counters, merge_maps},
@@ -37,6 +38,8 @@ pub struct Counts {
     pub rpc: BTreeMap<(FilesystemId, String), RpcStats>,
     /// NVML's bits for each reason that held a GPU's clocks down at some time.
     pub gpu_throttles: BTreeMap<u32, u64>,
+    #[serde(skip)]
+    pub cuda: BTreeMap<CudaCell, CudaStats>,
     pub losses: Losses,
 }
 
@@ -52,6 +55,7 @@ impl Counts {
         merge_maps(&mut self.waits, &other.waits, WaitStats::merge);
         merge_maps(&mut self.rpc, &other.rpc, RpcStats::merge);
         merge_maps(&mut self.gpu_throttles, &other.gpu_throttles, |all, more| *all |= more);
+        merge_maps(&mut self.cuda, &other.cuda, CudaStats::merge);
         self.losses.merge(&other.losses);
     }
 }

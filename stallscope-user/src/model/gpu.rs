@@ -1,5 +1,7 @@
 //! GPUs, who holds them, and their activity.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use stallscope_common::OwnerId;
 
@@ -21,6 +23,23 @@ pub struct GpuContext {
     pub memory_bytes: Option<u64>,
     /// The driver's coarse per-process figures showed it running kernels here.
     pub seen_working: bool,
+    /// The process's CPU time so far.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu_ms: Option<u64>,
+}
+
+/// Where Linux's ephemeral ports begin. gloo and NCCL listen on those, and stores do not.
+pub const FIRST_EPHEMERAL_PORT: u16 = 32768;
+
+/// A process's TCP connections between two ephemeral ports.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Peers {
+    /// Those that it listens on.
+    pub ports: BTreeSet<u16>,
+    /// Those on its own host that it has connected to.
+    pub local_ports: BTreeSet<u16>,
+    pub other_hosts: u32,
 }
 
 /// A signal's mean over a time range. Samples of one signal never overlap.

@@ -48,6 +48,7 @@ pub enum Source {
     Nvme,
     NvmeTarget,
     Gpu,
+    Cuda,
     Node,
 }
 

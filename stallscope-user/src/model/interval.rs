@@ -7,8 +7,9 @@ use stallscope_common::{DeviceId, OwnerId};
 
 use super::{
     counts::Counts,
+    cuda::Arrival,
     device::Device,
-    gpu::{Gpu, GpuContext, GpuSample},
+    gpu::{Gpu, GpuContext, GpuSample, Peers},
     health::Sample,
     io::{InFlight, SampledIo},
     maps::merge_maps,
@@ -36,6 +37,9 @@ pub struct Interval {
     pub stretches: Vec<Stretch>,
     /// Shorter sleeps may share a stretch.
     pub shortest_sleep_ns: u64,
+    /// Each rank's are in order of time.
+    #[serde(skip)]
+    pub arrivals: Vec<Arrival>,
     /// The costliest.
     #[serde(skip)]
     pub files: Files,
@@ -65,6 +69,9 @@ pub struct Interval {
     pub ranks: BTreeMap<OwnerId, u32>,
     /// Where a GPU holder meets its job's other ranks.
     pub rendezvous: BTreeMap<OwnerId, String>,
+    /// The other ranks that a GPU holder is connected to.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub peers: BTreeMap<OwnerId, Peers>,
     /// NAMESPACE/NAME by a pod's UID, the name by a container's id, and a job's number by its SLUID.
     pub workload_names: BTreeMap<String, String>,
 
@@ -84,12 +91,14 @@ impl Interval {
         merge_maps(&mut self.threads, &next.threads, Activity::merge);
         merge_maps(&mut self.files, &next.files, FileCost::merge);
         self.stretches.extend(next.stretches);
+        self.arrivals.extend(next.arrivals);
         self.shortest_sleep_ns = self.shortest_sleep_ns.max(next.shortest_sleep_ns);
         self.blocked = next.blocked.or(self.blocked.take());
         self.mounts.extend(next.mounts);
         self.world_sizes.extend(next.world_sizes);
         self.ranks.extend(next.ranks);
         self.rendezvous.extend(next.rendezvous);
+        self.peers.extend(next.peers);
         self.workload_names.extend(next.workload_names);
         self.sampled.extend(next.sampled);
         self.gpu_samples.extend(next.gpu_samples);
@@ -115,6 +124,8 @@ impl Interval {
         let sampled = self.sampled.iter_mut().map(|sampled| &mut sampled.io);
         times.extend(slowest.chain(sampled).map(|io| &mut io.ended_ns));
         times.extend(self.stretches.iter_mut().map(|stretch| &mut stretch.end_ns));
+        let arrivals = self.arrivals.iter_mut();
+        times.extend(arrivals.flat_map(|one| [&mut one.arrived_ns, &mut one.released_ns]));
         let of_gpus = self.gpu_samples.iter_mut();
         times.extend(of_gpus.flat_map(|one| [&mut one.start_ns, &mut one.end_ns]));
         times.extend(self.samples.iter_mut().flat_map(|one| [&mut one.start_ns, &mut one.end_ns]));

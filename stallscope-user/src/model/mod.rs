@@ -3,6 +3,7 @@
 //! Times are nanoseconds since the trace began, unless a name says otherwise.
 
 mod counts;
+mod cuda;
 mod device;
 mod gpu;
 mod header;
@@ -22,8 +23,9 @@ mod wait;
 mod workload;
 
 pub use self::{
-    counts::*, device::*, gpu::*, header::*, health::*, histogram::*, interval::*, io::*, maps::*,
-    node::*, nvme::*, owner::*, shrink::*, stretch::*, text::*, thread::*, wait::*, workload::*,
+    counts::*, cuda::*, device::*, gpu::*, header::*, health::*, histogram::*, interval::*, io::*,
+    maps::*, node::*, nvme::*, owner::*, shrink::*, stretch::*, text::*, thread::*, wait::*,
+    workload::*,
 };
 
-pub use stallscope_common::{Access, DeviceId, KernelWork, Op, OwnerId};
+pub use stallscope_common::{Access, CudaCall, DeviceId, KernelWork, Op, OwnerId};

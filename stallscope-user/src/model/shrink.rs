@@ -46,6 +46,7 @@ impl Interval {
         self.events.drain(..self.events.len().saturating_sub(KEPT));
         self.counts.losses.wakeups += self.stretches.len().saturating_sub(STRETCHES_KEPT) as u64;
         self.stretches.truncate(STRETCHES_KEPT);
+        self.arrivals.truncate(STRETCHES_KEPT);
         if self.sampled.len() > KEPT {
             let doubled =
                 |sampled: &SampledIo| SampledIo { weight: 2 * sampled.weight, ..*sampled };

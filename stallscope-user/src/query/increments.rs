@@ -4,12 +4,13 @@ use std::{collections::BTreeMap, ops::Range};
 
 use super::{
     figures::OpFigures,
-    rows::{events::EventRow, quality::unattributed_requests},
+    rows::{cuda::CudaRow, events::EventRow, quality::unattributed_requests},
     trace::Trace,
 };
 use crate::diagnose::{Cause, Judged};
 use crate::model::{
-    Cell, Device, DeviceId, Event, Interval, IoStats, NvmeFacts, Op, OwnerId, SlowIo, Source,
+    Arrival, Cell, CudaCall, Device, DeviceId, Event, Interval, IoStats, NvmeFacts, Op, OwnerId,
+    SlowIo, Source,
 };
 use crate::store::{Mean, Subject, utilization_samples};
 
@@ -24,6 +25,18 @@ pub struct StalledGpu {
     pub unexplained_s: f64,
     /// Of the job, at the end of the time.
     pub steps_per_s: Option<f64>,
+    /// The share of the job's collectives that this rank reached last.
+    pub last: Option<f64>,
+}
+
+/// One kind of call of one rank, while its probes were attached.
+pub struct CudaIncrement {
+    pub rank: OwnerId,
+    pub call: CudaCall,
+    pub watched_s: f64,
+    pub calls: u64,
+    pub bytes: u64,
+    pub time_s: f64,
 }
 
 /// Of the whole node, at the interval's end.
@@ -66,6 +79,8 @@ impl Trace {
             let gpus_of =
                 |rank| self.gpus_of(Subject::Owner(rank)).into_iter().map(move |gpu| (gpu, rank));
             let gpus = BTreeMap::from_iter(job.ranks.iter().copied().flat_map(gpus_of));
+            let shares = self.tracker.last_shares(job, span.clone()).into_iter().flatten();
+            let last = BTreeMap::from_iter(job.ranks.iter().zip(shares));
             for (gpu, rank) in gpus {
                 stalled.push(StalledGpu {
                     gpu,
@@ -75,10 +90,39 @@ impl Trace {
                     data_s,
                     unexplained_s,
                     steps_per_s,
+                    last: last.get(&rank).copied(),
                 });
             }
         }
         stalled
+    }
+
+    pub fn cuda_increments(&self, interval: &Interval) -> Vec<CudaIncrement> {
+        let selected = interval.counts.cuda.iter().filter(|(cell, _)| self.is_selected(cell.owner));
+        Vec::from_iter(selected.map(|(cell, stats)| CudaIncrement {
+            rank: cell.owner,
+            call: cell.call,
+            watched_s: stats.undisturbed_ns() as f64 / 1e9,
+            calls: stats.calls,
+            bytes: stats.bytes,
+            time_s: stats.time_ns as f64 / 1e9,
+        }))
+    }
+
+    /// Of each selected rank whose calls were watched in the interval.
+    pub fn cuda_rows(&self, interval: &Interval) -> Vec<(OwnerId, CudaRow)> {
+        let ranks =
+            self.store.scope().judged().ranks.keys().filter(|rank| self.is_selected(**rank));
+        let length_ns = interval.end_ns - interval.start_ns;
+        ranks
+            .filter_map(|&rank| {
+                Some((rank, CudaRow::of_counts(&interval.counts, length_ns, rank)?))
+            })
+            .collect()
+    }
+
+    pub fn arrivals<'a>(&self, interval: &'a Interval) -> impl Iterator<Item = &'a Arrival> {
+        interval.arrivals.iter().filter(|arrival| self.is_selected(arrival.owner))
     }
 
     pub fn trouble(&self, interval: &Interval) -> Trouble {

@@ -10,8 +10,12 @@ mod detail;
 mod doctor;
 mod evidence;
 mod figures;
+#[cfg(test)]
+mod grouping_tests;
 mod increments;
 mod limits;
+#[cfg(test)]
+mod lockstep_tests;
 mod profile;
 mod rows;
 mod series;
@@ -41,14 +45,15 @@ pub use self::{
     detail::SubjectDetail,
     doctor::{DoctorReport, Stack, doctor_report},
     figures::{OpFigures, Operations, Percentiles},
-    increments::{StalledGpu, gpu_seconds, submitted_io},
+    increments::{CudaIncrement, StalledGpu, gpu_seconds, submitted_io},
     limits::{Checked, Gap, Limit, Measurements, Outcome, Quantity},
     profile::{Flow, Profile},
     rows::{
         chain::{ChainRow, Link, LinkRole},
+        cuda::CudaRow,
         devices::DeviceRow,
         events::EventRow,
-        jobs::{AdviceRow, EpisodeRow, JUDGED_NS, JobRow, Measured, costliest_episodes},
+        jobs::{AdviceRow, EpisodeRow, JUDGED_NS, JobRow, Measured, RankRow, costliest_episodes},
         nodes::Cluster,
         nvme::QueueRow,
         owners::ProcessRow,
@@ -66,6 +71,6 @@ pub use self::{
     viewport::Viewport,
 };
 pub use crate::diagnose::{
-    Cause, Doubt, Pattern, PhaseKind, Remedy, SETTLED_AFTER_NS, Suspect, Waiting,
+    Cause, Doubt, Pattern, PhaseKind, Remedy, SETTLED_AFTER_NS, Suspect, TrainerLimit, Waiting,
 };
 pub use crate::store::{AttributionKind, BANDS_AN_OCTAVE, History, Identity, LOWEST_NS, Subject};

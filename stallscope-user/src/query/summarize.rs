@@ -113,6 +113,10 @@ impl Trace {
             let judged = Judged::new(&timeline.slices(judged_from_ns..*end_ns));
             let episodes = timeline.episodes(*start_ns..*end_ns);
             let mut row = jobs::row(store, totals, job, &judged, &episodes);
+            let last = self.tracker.last_shares(job, judged_from_ns..*end_ns);
+            for (rank, share) in row.ranks.iter_mut().zip(last.into_iter().flatten()) {
+                rank.last = Some(rounded(share));
+            }
             let steps =
                 self.tracker.steps(job, judged.sum.start_ns..judged.sum.end_ns, judged.judgement);
             let known = judged.judgement.filter(|_| row.verdict.judged_stall().is_some());

@@ -10,7 +10,7 @@ use super::{
     rows::{chain::ChainRow, time::Breakdown, waits::WaitsOn},
     text::Text,
 };
-use crate::diagnose::{Cause, Conclusion, Doubt, Judgement, Slice};
+use crate::diagnose::{Cause, Conclusion, Doubt, Judgement, Slice, TrainerLimit};
 use crate::model::OwnerId;
 use crate::store::{Job, Store, Totals};
 
@@ -40,6 +40,12 @@ pub struct Verdict {
     pub network_stall_range: Option<[f64; 2]>,
     pub cpu_stall: Option<f64>,
     pub trainer_stall: Option<f64>,
+    /// What most of that goes to, if the CUDA probes tell.
+    pub trainer_limit: Option<TrainerLimit>,
+    /// The share of the time that the GPU idles for copies. None without those probes.
+    pub copy_stall: Option<f64>,
+    pub launches_per_s: f64,
+    pub copied_bytes_per_s: u64,
     /// The GPU that idled most.
     pub gpu: Option<u32>,
     /// Its node, in a report on several.
@@ -58,6 +64,8 @@ pub struct Verdict {
     /// The share of the time that the rank's own threads wait on storage beside a busy GPU.
     pub wait_beside_busy_gpu: Option<f64>,
     pub may_starve_in_turn: bool,
+    /// No GPU shows as much idle time as the job has.
+    pub are_late_in_turn: bool,
     pub may_be_draining: bool,
     /// So much is unexplained or lost that a small stall proves nothing.
     pub is_in_doubt: bool,
@@ -86,6 +94,7 @@ struct VerdictJson {
     network_stall_range: Option<[f64; 2]>,
     cpu_stall: Option<f64>,
     trainer_stall: Option<f64>,
+    trainer_limit: Option<TrainerLimit>,
     gpu: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     host: Option<String>,
@@ -112,7 +121,8 @@ pub enum Observation {
     Trainer(Breakdown),
     /// The share of the CPU time that it may have.
     CpuUse(f64),
-    GpuThrottles(Option<Vec<&'static str>>),
+    /// With whether the CUDA calls were measured.
+    GpuThrottles(Option<Vec<&'static str>>, bool),
 }
 
 impl Verdict {
@@ -160,6 +170,8 @@ impl Verdict {
             waits_on: found.waits_on.map(|wait| WaitsOn::new(store, job, wait)),
             throttle_reasons: throttles.map(|bits| codes::throttle_reasons(*bits)),
             wait_beside_busy_gpu: found.reads_beside_busy_gpu.then_some(inner_wait),
+            launches_per_s: time.cuda.launches_per_s(),
+            copied_bytes_per_s: time.cuda.copied_bytes_per_s() as u64,
             loader_waits_for_cpu: working.queued > working.running,
             ..Self::default()
         };
@@ -170,9 +182,12 @@ impl Verdict {
         let share = |part: fn(&Judgement) -> f64| savings.as_ref().map(part).map(rounded);
         let range =
             |part: fn(&Judgement) -> f64| savings.map(|all| all.range(part(&all)).map(rounded));
-        self.evidence.retain(|Text(line)| !matches!(line, Observation::GpuThrottles(_)));
+        self.evidence.retain(|Text(line)| !matches!(line, Observation::GpuThrottles(..)));
+        let copy_stall =
+            share(|all| all.copy).filter(|_| savings.is_some_and(|all| all.sees_cuda > 0.0));
         if cause == Cause::Other && self.trainers_without_gpu.is_empty() {
-            self.evidence.push(Text(Observation::GpuThrottles(self.throttle_reasons.clone())));
+            let reasons = self.throttle_reasons.clone();
+            self.evidence.push(Text(Observation::GpuThrottles(reasons, copy_stall.is_some())));
         }
         Self {
             cause,
@@ -188,6 +203,10 @@ impl Verdict {
             network_stall_range: range(|all| all.network),
             cpu_stall: share(|all| all.cpu),
             trainer_stall: share(|all| all.other),
+            trainer_limit: savings.and_then(|all| all.trainer_limit()),
+            copy_stall,
+            are_late_in_turn: self.straggler_pid.is_none()
+                && savings.is_some_and(|all| all.is_mostly_spinning()),
             may_starve_in_turn: savings.is_some_and(|all| all.may_starve_in_turn()),
             ..self
         }

@@ -43,6 +43,8 @@ pub struct Line {
     waits: Option<Waits>,
     threads: Option<Threads>,
     stretches: Option<Stretches>,
+    cuda: Option<CudaCalls>,
+    arrivals: Option<Arrivals>,
     files: Option<FileCosts>,
     gpu_samples: Option<GpuSamples>,
     owners: Option<Owners>,
@@ -72,6 +74,8 @@ impl Line {
         open.counts.waits.extend(rows!(waits));
         open.threads.extend(rows!(threads));
         open.stretches.extend(rows!(stretches));
+        open.counts.cuda.extend(rows!(cuda));
+        open.arrivals.extend(rows!(arrivals));
         open.files.extend(rows!(files));
         open.gpu_samples.extend(rows!(gpu_samples));
         open.owners.extend(rows!(owners));
@@ -115,11 +119,14 @@ pub fn without_unknown_values(text: &[u8]) -> Option<Line> {
 
 /// Puts an interval's tables together with its closing line.
 pub fn joined(tables: Interval, mut closing: Interval) -> Interval {
-    let Interval { counts, threads, stretches, files, sampled, gpu_samples, owners, .. } = tables;
+    let Interval {
+        counts, threads, stretches, arrivals, files, sampled, gpu_samples, owners, ..
+    } = tables;
     closing.counts.io = counts.io;
     closing.counts.waits = counts.waits;
     closing.counts.queue_device_ns = counts.queue_device_ns;
-    Interval { threads, stretches, files, sampled, gpu_samples, owners, ..closing }
+    closing.counts.cuda = counts.cuda;
+    Interval { threads, stretches, arrivals, files, sampled, gpu_samples, owners, ..closing }
 }
 
 pub fn is_plausible(header: &Header, start_ns: u64) -> bool {
@@ -136,8 +143,15 @@ pub fn is_orderly(interval: &Interval) -> bool {
     let slowest =
         interval.counts.io.values().flat_map(|stats| &stats.slowest).map(|io| (0, io.ended_ns));
     let stretches = interval.stretches.iter().map(|stretch| (0, stretch.end_ns));
+    let arrivals = interval.arrivals.iter().map(|one| (one.arrived_ns, one.released_ns));
     let own = [(interval.start_ns, interval.end_ns)];
-    let mut spans = of_gpus.chain(of_node).chain(events).chain(slowest).chain(stretches).chain(own);
+    let mut spans = of_gpus
+        .chain(of_node)
+        .chain(events)
+        .chain(slowest)
+        .chain(stretches)
+        .chain(arrivals)
+        .chain(own);
     spans.all(|(start_ns, end_ns)| start_ns <= end_ns && end_ns < LATEST_NS)
         && served.all(|(index, _)| usize::from(*index) < stallscope_common::bucket::COUNT)
 }

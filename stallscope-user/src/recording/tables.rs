@@ -226,6 +226,38 @@ table! {
 }
 
 table! {
+    CudaCalls((cell, stats) => (&'a CudaCell, &'a CudaStats)) {
+        owner: OwnerId = cell.owner,
+        call: CudaCall = cell.call,
+    } {
+        watched_ns: u64 = stats.watched_ns,
+        calls: u64 = stats.calls,
+        bytes: u64 = stats.bytes,
+        timed: u64 = stats.timed,
+        time_ns: u64 = stats.time_ns,
+        blocking_ns: u64 = stats.blocking_ns,
+        probe_ns: u64 = stats.probe_ns,
+        latency_sum_ns: u64 = stats.latency_ns.sum,
+        latency_max_ns: u64 = stats.latency_ns.max,
+        latency_buckets: Buckets = Buckets::of(&stats.latency_ns),
+    } -> (CudaCell, CudaStats) = (
+        CudaCell { owner, call },
+        CudaStats {
+            watched_ns, calls, bytes, timed, time_ns, blocking_ns, probe_ns,
+            latency_ns: latency_buckets.with(latency_sum_ns, latency_max_ns),
+        },
+    )
+}
+
+table! {
+    Arrivals(arrival => &'a Arrival) {
+        owner: OwnerId = arrival.owner,
+        arrived_ns: u64 = arrival.arrived_ns,
+        waited_ns: u64 = arrival.released_ns - arrival.arrived_ns,
+    } {} -> Arrival = Arrival { owner, arrived_ns, released_ns: arrived_ns.saturating_add(waited_ns) }
+}
+
+table! {
     FileCosts((key, cost) => (&'a FileKey, &'a FileCost)) {
         owner: OwnerId = key.owner,
         place: WaitTarget = key.target,

@@ -57,6 +57,8 @@ impl<W: Write> Writer<W> {
         self.table::<Waits>("waits", &counts.waits)?;
         self.table::<Threads>("threads", &interval.threads)?;
         self.table::<Stretches>("stretches", &interval.stretches)?;
+        self.table::<CudaCalls>("cuda", &counts.cuda)?;
+        self.table::<Arrivals>("arrivals", &interval.arrivals)?;
         self.table::<FileCosts>("files", &interval.files)?;
         self.table::<Examples>("slowest", slowest)?;
         self.table::<Examples>("sampled", interval.sampled.iter().copied())?;

@@ -5,6 +5,7 @@
 mod agreement_tests;
 mod block_io;
 pub mod comparison;
+mod cuda;
 pub mod doctor;
 mod fabric;
 pub mod fio;

@@ -1,6 +1,6 @@
 //! The tables of a report, for the text and the page alike.
 
-use super::{block_io, fabric, nodes, table::Table, units, verdict, waits};
+use super::{block_io, cuda, fabric, nodes, table::Table, units, verdict, waits};
 use crate::query::{Cluster, Summary};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,6 +52,8 @@ pub fn of(summary: &Summary, slowest_listed: usize) -> Vec<Section> {
         (Phases, "Phases", verdict::by_job(summary, verdict::phases)),
         (Stalls, "Stalls", verdict::by_job(summary, verdict::episodes)),
         (Loader, "Time of each process's threads", own(waits::process_time(summary))),
+        (Loader, "CUDA calls of each rank", vec![cuda::calls(summary)]),
+        (Files, "cuFile calls of each rank", vec![cuda::cufile(summary)]),
         (Files, "Waits on mounts", own(waits::mounts(summary))),
         (Files, "NFS calls, by all users of the mount", own(waits::calls(&summary.mounts))),
         (Files, "Waits on peers", own(waits::peers(summary))),

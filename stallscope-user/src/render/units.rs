@@ -2,7 +2,10 @@
 
 use unicode_width::UnicodeWidthChar;
 
-use crate::{model::Op, query::Percentiles};
+use crate::{
+    model::{CudaCall, Op},
+    query::Percentiles,
+};
 
 /// What was not measured.
 pub const DASH: &str = "-";
@@ -108,6 +111,21 @@ pub fn plural(count: u64, noun: &str) -> String {
         (_, false) => "s",
     };
     format!("{count} {noun}{ending}")
+}
+
+pub fn cuda_call(call: CudaCall) -> &'static str {
+    match call {
+        CudaCall::Launch => "launch",
+        CudaCall::CopyToGpu => "copy_to_gpu",
+        CudaCall::CopyToHost => "copy_to_host",
+        CudaCall::OtherCopy => "other_copy",
+        CudaCall::Synchronize => "synchronize",
+        CudaCall::Collective => "collective",
+        CudaCall::PointToPoint => "point_to_point",
+        CudaCall::FileRead => "file_read",
+        CudaCall::FileWrite => "file_write",
+        CudaCall::FileWait => "file_wait",
+    }
 }
 
 pub fn op(op: Op) -> &'static str {

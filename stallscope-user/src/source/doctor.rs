@@ -7,6 +7,7 @@ use procfs::{Current, IoPressure, process::MountInfos};
 use super::{
     block::devices,
     bpf::{btf::Btf, needs::Needs, preflight},
+    cuda::feed::try_attaching,
     error::Error,
     gpu::library,
     nvme::drivers::Driver,
@@ -15,7 +16,7 @@ use super::{
     sources::{KERNEL_SOURCES, SourcesOff},
     sysfs::{self, host_and_kernel},
 };
-use crate::model::{Check, CheckStatus, DeviceId, Examination, Mount};
+use crate::model::{Check, CheckStatus, DeviceId, Examination, Mount, Source};
 
 const NVML_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -81,7 +82,13 @@ fn tracing_checks() -> (Vec<Check>, Option<SourcesOff>) {
         let cost = "nothing, if `trace` is run with them";
         checks.push(explained("Probes", CheckStatus::Unknown, &error.to_string(), cost));
     } else if checks.iter().all(|check| check.status == CheckStatus::Ok) {
-        let attached = Probes::attach(&[], false).map(|probes| probes.off);
+        let attached = Probes::attach(&[], false).map(|mut probes| {
+            let mut uprobes = probes.cuda.take().map(try_attaching);
+            probes.off.try_each(|needs| {
+                uprobes.take_if(|_| needs.source == Source::Cuda).unwrap_or(Ok(()))
+            });
+            probes.off
+        });
         checks.push(required("Probes", attached.as_ref().err(), "attached, and removed again"));
         off = attached.ok().or(off);
     }

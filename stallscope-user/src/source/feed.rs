@@ -12,6 +12,7 @@ use tokio::sync::mpsc::{Receiver, error::TryRecvError};
 
 use super::{
     block::devices,
+    cuda::feed::{RankSender, Ranks},
     pollers::Pollers,
     process::{
         cgroups::{self, Cgroups},
@@ -27,6 +28,8 @@ pub struct Feed {
     intervals: Receiver<Interval>,
     watcher: Sender<Vec<OwnerId>>,
     watched: BTreeSet<OwnerId>,
+    /// None without the CUDA probes.
+    ranks: Option<RankSender>,
     cgroups: Cgroups,
     devices: BTreeSet<DeviceId>,
     /// Devices to describe though they may see no I/O.
@@ -51,6 +54,7 @@ impl Feed {
     pub(super) fn new(
         intervals: Receiver<Interval>,
         watcher: Sender<Vec<OwnerId>>,
+        ranks: Option<RankSender>,
         cgroups: Cgroups,
         wanted_devices: Vec<DeviceId>,
         pollers: Pollers,
@@ -60,6 +64,7 @@ impl Feed {
             intervals,
             watcher,
             watched: BTreeSet::new(),
+            ranks,
             cgroups,
             devices: BTreeSet::new(),
             wanted_devices,
@@ -70,9 +75,12 @@ impl Feed {
         }
     }
 
-    /// Has the threads of these processes watched. Which ones feed a GPU is a conclusion, and to
-    /// watch all until then would slow every context switch on the node.
-    pub fn watch(&mut self, processes: impl Iterator<Item = OwnerId>) {
+    /// Has the threads of these processes watched, and the CUDA calls of these ranks. Which ones feed
+    /// a GPU is a conclusion, and to watch all until then would slow every context switch on the node.
+    pub fn watch(&mut self, processes: impl Iterator<Item = OwnerId>, ranks: Ranks) {
+        if let Some(sender) = &self.ranks {
+            sender.send(ranks);
+        }
         let before = std::mem::replace(&mut self.watched, processes.collect());
         _ = self.watcher.send(self.watched.difference(&before).copied().collect());
     }

@@ -4,6 +4,7 @@ mod aggregator;
 mod block;
 mod bpf;
 mod clock;
+mod cuda;
 mod doctor;
 mod error;
 mod feed;

@@ -31,9 +31,11 @@ use super::{
         mapped::Mapped,
         needs::{Probe, attach_all, program},
         overflow::OverflowMap,
-        sizes::{MAX_RING_BYTES, Sizes},
+        rings::{as_pod, drain},
+        sizes::Sizes,
     },
     clock::Clock,
+    cuda::{feed::Parts, needs::Kernel, uprobes},
     error::Error,
     nvme::drivers::{Driver, NvmeProbes},
     process::needs::{LIST_PROCESSES, PROCESS_PROBES},
@@ -73,6 +75,8 @@ pub struct Probes {
     pub cpu_rings: CpuRings,
     pub overflow: OverflowMap,
     pub off: SourcesOff,
+    /// None if that source is off, or has started.
+    pub cuda: Option<Parts>,
 }
 
 impl Probes {
@@ -101,6 +105,9 @@ impl Probes {
         let counted = both.filter(|probe| matches!(probe, Probe::Tracepoint(_)));
         let loaded = |name| Some((name, ebpf.program(name)?.fd().ok()?.as_fd().as_raw_fd()));
         probes.counted_programs = counted.map(|probe| probe.name()).filter_map(loaded).collect();
+        let kernel = Kernel::new(&btf).ok().filter(|_| !probes.off.has(Source::Cuda));
+        let maps = uprobes::MAPS.map(|name| ebpf.take_map(name).expect("the object has this map"));
+        probes.cuda = kernel.map(|kernel| Parts { object: OBJECT, maps, kernel });
         drop(ebpf);
         probes.run_on_tasks(LIST_PROCESSES)?;
         probes.list_existing_threads()?;
@@ -207,6 +214,7 @@ impl Probes {
                 slots: mapped(&mut ebpf, "CPU_RING_SLOTS")?,
             },
             off: SourcesOff::default(),
+            cuda: None,
             counted_programs: Vec::new(),
             ebpf: Arc::new(Mutex::new(ebpf)),
         })
@@ -312,23 +320,4 @@ fn take<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Resul
 
 fn mapped<T: Pod>(ebpf: &mut Ebpf, name: &str) -> Result<Mapped<T>, Error> {
     Mapped::new(take(ebpf, name)?).map_err(Error::bpf(&format!("map {name} into memory")))
-}
-
-/// Returns the bytes that it read.
-fn drain(ring: &mut RingBuf<MapData>, mut handle: impl FnMut(&[u8])) -> usize {
-    let mut bytes = 0;
-    // No more than a full ring, or writers that keep pace would hold the reader here for ever.
-    while bytes < MAX_RING_BYTES as usize
-        && let Some(entry) = ring.next()
-    {
-        bytes += entry.len();
-        handle(&entry);
-    }
-    bytes
-}
-
-fn as_pod<T: Pod>(entry: &[u8]) -> &T {
-    assert_eq!(entry.len(), size_of::<T>(), "the eBPF object is stale");
-    // SAFETY: the length was checked, entries are aligned to 8, and any bits are a valid `Pod`.
-    unsafe { &*entry.as_ptr().cast() }
 }

@@ -15,8 +15,8 @@ use tokio::{
 };
 
 use super::{
-    aggregator::Aggregator, clock::Clock, error::Error, gpu::feed::GpuFeed, probes::Probes,
-    process::table::ProcessTable,
+    aggregator::Aggregator, clock::Clock, cuda::feed::CudaFeed, error::Error, gpu::feed::GpuFeed,
+    probes::Probes, process::table::ProcessTable,
 };
 use crate::model::{
     Activity, Blocked, Device, DeviceId, Interval, Losses, OwnerId, SECOND_NS, ThreadId,
@@ -33,6 +33,7 @@ const BLOCKED_LISTED: usize = 64;
 pub struct Reader {
     probes: Probes,
     gpus: GpuFeed,
+    cuda: Option<CudaFeed>,
     clock: Clock,
     interval_ns: u64,
     duration_ns: u64,
@@ -59,6 +60,7 @@ impl Reader {
     pub(super) fn new(
         probes: Probes,
         gpus: GpuFeed,
+        cuda: Option<CudaFeed>,
         clock: Clock,
         interval: Duration,
         duration: Option<Duration>,
@@ -68,6 +70,7 @@ impl Reader {
             losses: probes.losses(),
             probes,
             gpus,
+            cuda,
             clock,
             interval_ns: interval.as_nanos() as u64,
             duration_ns: duration.map_or(u64::MAX, |duration| duration.as_nanos() as u64),
@@ -180,10 +183,11 @@ impl Reader {
             let note = "the trace ended before its duration, when the last selected process exited";
             last.notes.push(note.into());
         }
-        let Self { sender, probes, gpus, .. } = self;
+        let Self { sender, probes, gpus, cuda, .. } = self;
         // Detaching takes a while, and a blocked output must not keep the probes attached.
         drop(gpus);
-        let (_, ()) = tokio::join!(async move { sender.send(last).await }, async { drop(probes) });
+        let (_, ()) =
+            tokio::join!(async move { sender.send(last).await }, async { drop((cuda, probes)) });
     }
 
     fn selection_has_exited(&self) -> bool {
@@ -259,6 +263,7 @@ impl Reader {
         interval.shortest_sleep_ns = self.probes.followed.take_coarsest_ns();
         interval.clock_step_ms = self.clock.step_ms();
         self.gpus.collect(&mut interval, &self.processes, self.clock);
+        self.cuda.iter().for_each(|cuda| cuda.collect(&mut interval));
         if polls {
             self.polled_ns = end_ns;
             let now = self.probes.losses();

@@ -10,6 +10,7 @@ use super::{
         btf::Btf,
         needs::{Needs, check_enabled, check_tracepoints, disabled_names},
     },
+    cuda::needs::{CUDA, can_be_disabled},
     error::{Error, NEWER_KERNEL},
     nvme::needs::{NVME, NVME_TARGET},
     process::needs::{PROCESS_PROBES, process_fields},
@@ -27,8 +28,8 @@ const NODE: Needs = Needs {
 };
 
 /// Each comes after the one that it extends. The GPU source needs only NVML.
-pub const KERNEL_SOURCES: [&Needs; 7] =
-    [&BLOCK, &THROTTLE, &SCHED, &IO_URING, &NVME, &NVME_TARGET, &NODE];
+pub const KERNEL_SOURCES: [&Needs; 8] =
+    [&BLOCK, &THROTTLE, &SCHED, &IO_URING, &NVME, &NVME_TARGET, &NODE, &CUDA];
 
 /// Each reason is a cause, and may have a fix as its second sentence.
 #[derive(Clone, Default)]
@@ -89,6 +90,7 @@ fn check_disabled_names(btf: &Btf) -> Result<(), Error> {
         sources().any(|source| source.to_string() == *name)
             || probes().any(|probe| probe.name() == name)
             || name.starts_with("nvme") && name.contains('.')
+            || can_be_disabled(name)
             || btf.offset(name).is_some()
     };
     let unknown = disabled_names().into_iter().find(|name| !is_known(name));

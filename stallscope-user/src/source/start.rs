@@ -9,6 +9,7 @@ use super::{
     block::devices,
     bpf::preflight,
     clock::{self, Clock},
+    cuda::feed::CudaFeed,
     error::Error,
     feed::Feed,
     gpu::feed::GpuFeed,
@@ -35,6 +36,7 @@ pub struct Settings {
     pub is_recorded: bool,
     /// NVML is kept open only while a process uses a GPU.
     pub releases_gpus: bool,
+    pub probes_cuda: bool,
 }
 
 /// Attaches the probes. The reader must then be run, and the feed read on another thread.
@@ -58,7 +60,7 @@ pub fn start_trace(settings: Settings) -> Result<(Header, Reader, Feed), Error> 
     let gpus = gpu_feed.select(&selectors.gpus)?;
     let is_by_id = !(pids.is_empty() && cgroup_keys.is_empty() && gpus.is_empty());
     let every_process = !(is_by_id || is_by_name || settings.has_command);
-    let probes = Probes::attach(&cgroup_keys, every_process)?;
+    let mut probes = Probes::attach(&cgroup_keys, every_process)?;
     let (off, mut nvme) = (probes.off.clone(), probes.nvme());
     let mut notes = off.notes();
     notes.extend(nvme.attach_new());
@@ -68,11 +70,21 @@ pub fn start_trace(settings: Settings) -> Result<(Header, Reader, Feed), Error> 
     release_freed_memory();
     let clock = Clock::now();
     let (sender, intervals) = mpsc::channel(QUEUED_INTERVALS);
-    let mut reader = Reader::new(probes, gpu_feed, clock, interval, duration, sender);
+    let cuda = probes.cuda.take().filter(|_| settings.probes_cuda);
+    let cuda = cuda.map(|parts| CudaFeed::start(parts, clock));
+    let ranks = cuda.as_ref().map(CudaFeed::rank_sender);
+    let mut reader = Reader::new(probes, gpu_feed, cuda, clock, interval, duration, sender);
     reader.select_trees(&pids)?;
     let (watcher, pollers) = (reader.watcher(is_by_name), Pollers::start(nvme, clock, &off));
-    let feed =
-        Feed::new(intervals, watcher, cgroups, Vec::from_iter(devices.clone()), pollers, notes);
+    let feed = Feed::new(
+        intervals,
+        watcher,
+        ranks,
+        cgroups,
+        Vec::from_iter(devices.clone()),
+        pollers,
+        notes,
+    );
     let has_trees = settings.has_command || !pids.is_empty();
     let Selectors { pods, .. } = selectors;
     let selection = Selection { every_process, has_trees, gpus, pods, jobs, devices, description };

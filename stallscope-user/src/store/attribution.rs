@@ -6,9 +6,10 @@ use serde::Serialize;
 
 use super::{
     catalog::Catalog,
-    jobs::{self, Job, Ranks},
+    jobs::{self, Job},
+    ranks::{Ranks, ranks, share_gpu},
 };
-use crate::model::OwnerId;
+use crate::model::{OwnerId, Workload};
 
 pub struct GpuAttribution {
     pub ranks: Ranks,
@@ -38,7 +39,7 @@ pub enum AttributionKind {
 
 impl GpuAttribution {
     pub fn new(catalog: &Catalog) -> Self {
-        Self::of_ranks(catalog, jobs::ranks(catalog))
+        Self::of_ranks(catalog, ranks(catalog))
     }
 
     pub fn without_gpus(catalog: &Catalog, trainers: BTreeSet<OwnerId>) -> Self {
@@ -56,7 +57,7 @@ impl GpuAttribution {
                 let later = workers[next..].iter();
                 let mut overlapping =
                     later.take_while(|(_, other)| other.first_seen_ns <= held.last_seen_ns);
-                overlapping.any(|(other, _)| jobs::share_gpu(catalog, &ranks, [*one, *other], *gpu))
+                overlapping.any(|(other, _)| share_gpu(catalog, &ranks, [*one, *other], *gpu))
             })
         };
         let shared_gpus = catalog.gpus.keys().copied().filter(is_shared).collect();
@@ -114,8 +115,11 @@ impl GpuAttribution {
         fallback: Option<usize>,
     ) -> Option<Attribution> {
         let scheduled = catalog.cgroup(id).and_then(jobs::scheduled_job);
-        let by_scheduler = scheduled
-            .and_then(|id| self.jobs.iter().position(|job| job.root.is_none() && job.id == id));
+        let step = catalog.cgroup(id).and_then(|path| Workload::of(path).slurm_step);
+        let is_around = |job: &Job| {
+            job.scheduled == scheduled && job.step.as_deref().is_none_or(|own| Some(own) == step)
+        };
+        let by_scheduler = self.jobs.iter().position(is_around).filter(|_| scheduled.is_some());
         let launched = |ancestor| self.jobs.iter().position(|job| job.launcher == Some(ancestor));
         let job = by_scheduler.or_else(|| catalog.lineage(id).find_map(launched)).or(fallback)?;
         let gpus = self.jobs[job].gpus.clone();

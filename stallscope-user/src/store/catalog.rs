@@ -6,9 +6,9 @@ use std::{
 };
 
 use crate::model::{
-    Blocked, CpuPool, Device, DeviceId, FilesystemId, Gpu, GpuContext, InFlight, Interval,
-    KernelWork, Mount, Owner, OwnerId, ProcessFacts, TargetController, WaitTarget, Workload,
-    controller_named,
+    Blocked, CpuPool, Device, DeviceId, FilesystemId, Gpu, GpuContext, GpuSignal, InFlight,
+    Interval, KernelWork, Mount, Owner, OwnerId, Peers, ProcessFacts, TargetController, WaitTarget,
+    Workload, controller_named,
 };
 
 const NOTES_KEPT: usize = 256;
@@ -27,6 +27,9 @@ pub struct Catalog {
     pub world_sizes: BTreeMap<OwnerId, u32>,
     pub ranks: BTreeMap<OwnerId, u32>,
     pub rendezvous: BTreeMap<OwnerId, String>,
+    pub peers: BTreeMap<OwnerId, Peers>,
+    /// Of each GPU that has samples: when it last ran a kernel.
+    pub last_busy_ns: BTreeMap<u32, Option<u64>>,
     pub workload_names: BTreeMap<String, String>,
     pub notes: Vec<String>,
 }
@@ -39,6 +42,24 @@ pub struct Holding {
     pub peak_memory_bytes: Option<u64>,
     pub mig_instance: Option<u32>,
     pub seen_working: bool,
+    /// The process's CPU time when it was first and last seen.
+    cpu_ms: [Option<u64>; 2],
+}
+
+impl Holding {
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.first_seen_ns.max(other.first_seen_ns) <= self.last_seen_ns.min(other.last_seen_ns)
+    }
+
+    /// Whether it has used under 2% of a CPU, which is too little to keep a GPU at work.
+    pub fn is_asleep(&self) -> bool {
+        let ([Some(first_ms), Some(last_ms)], length_ms @ 1..) =
+            (self.cpu_ms, self.last_seen_ns.saturating_sub(self.first_seen_ns) / 1_000_000)
+        else {
+            return false;
+        };
+        last_ms.saturating_sub(first_ms) <= length_ms / 50
+    }
 }
 
 impl Catalog {
@@ -79,6 +100,12 @@ impl Catalog {
         self.world_sizes.extend(&interval.world_sizes);
         self.ranks.extend(&interval.ranks);
         self.rendezvous.extend(interval.rendezvous.clone());
+        self.peers.extend(interval.peers.clone());
+        for sample in interval.gpu_samples.iter().filter(|one| one.signal == GpuSignal::Utilization)
+        {
+            let last_ns = self.last_busy_ns.entry(sample.gpu).or_default();
+            *last_ns = (sample.value != 0).then_some(sample.end_ns).max(*last_ns);
+        }
         self.workload_names.extend(interval.workload_names.clone());
         for note in &interval.notes {
             if self.notes.len() < NOTES_KEPT && !self.notes.contains(note) {
@@ -95,9 +122,11 @@ impl Catalog {
                 peak_memory_bytes: None,
                 mig_instance: context.mig_instance,
                 seen_working: false,
+                cpu_ms: [context.cpu_ms; 2],
             });
         holding.last_seen_ns = context.seen_ns;
         holding.peak_memory_bytes = holding.peak_memory_bytes.max(context.memory_bytes);
+        holding.cpu_ms[1] = context.cpu_ms.or(holding.cpu_ms[1]);
         holding.seen_working |= context.seen_working;
     }
 
@@ -220,6 +249,7 @@ impl Catalog {
         self.world_sizes.retain(|id, _| self.owners.contains_key(id));
         self.ranks.retain(|id, _| self.owners.contains_key(id));
         self.rendezvous.retain(|id, _| self.owners.contains_key(id));
+        self.peers.retain(|id, _| self.owners.contains_key(id));
         let mut in_use = BTreeSet::new();
         for cgroup in self.processes().filter_map(|(_, facts)| facts.cgroup.as_deref()) {
             let Workload { container_id, slurm_job, pod_uid, .. } = Workload::of(cgroup);
@@ -244,6 +274,7 @@ impl Catalog {
                 mig_instance: holding.mig_instance,
                 memory_bytes: holding.peak_memory_bytes,
                 seen_working: holding.seen_working,
+                cpu_ms: holding.cpu_ms[1],
             })
         });
         let known = |id: &OwnerId| Some((*id, self.owners.get(id)?.clone()));
@@ -259,6 +290,7 @@ impl Catalog {
             world_sizes: self.world_sizes.clone(),
             ranks: self.ranks.clone(),
             rendezvous: self.rendezvous.clone(),
+            peers: self.peers.clone(),
             workload_names: self.workload_names.clone(),
             notes: self.notes.clone(),
             ..Interval::default()

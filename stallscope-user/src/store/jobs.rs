@@ -1,22 +1,29 @@
-//! Finds the ranks, the GPUs that each works on, and the jobs that they form.
+//! Groups the ranks into jobs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::catalog::{Catalog, Holding};
-use crate::model::{OwnerId, Workload};
+use super::{
+    catalog::Catalog,
+    ranks::{Ranks, share_gpu},
+};
+use crate::model::{OwnerId, ProcessFacts, SECOND_NS, Workload};
 
-/// A bare CUDA context takes a few hundred MiB.
-const BARE_CONTEXT_BYTES: u64 = 1 << 30;
-
-/// Each process that works on GPUs, and those GPUs.
-pub type Ranks = BTreeMap<OwnerId, BTreeSet<u32>>;
+const SHELLS: [&str; 10] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "csh", "tcsh", "fish", "nu"];
+/// It starts the actors of every job on its node.
+const RAY_DAEMON: &str = "raylet";
+/// A launcher starts all its ranks within this time.
+const STARTED_TOGETHER_NS: u64 = 10 * SECOND_NS;
 
 pub struct Job {
     pub id: String,
+    /// The Slurm job or the pod that it runs in.
+    pub scheduled: Option<String>,
     pub is_slurm: bool,
+    /// Its Slurm step, if another step of its allocation has ranks here too.
+    pub step: Option<String>,
     pub ranks: BTreeSet<OwnerId>,
     pub gpus: BTreeSet<u32>,
-    /// The process whose descendants are the job, unless a scheduler's cgroup says what is.
+    /// The process whose descendants are the job, if there is one.
     pub root: Option<OwnerId>,
     /// The process that started its ranks, if it started no other job's.
     pub launcher: Option<OwnerId>,
@@ -27,45 +34,16 @@ impl Job {
     pub fn world_size(&self, catalog: &Catalog) -> Option<u32> {
         self.ranks.iter().filter_map(|rank| catalog.world_sizes.get(rank)).copied().max()
     }
-}
 
-pub fn ranks(catalog: &Catalog) -> Ranks {
-    let peak = |id: &OwnerId| {
-        catalog.holdings.get(id)?.values().filter_map(|held| held.peak_memory_bytes).max()
-    };
-    // A worker that touched CUDA by accident is still its rank's worker.
-    let is_bystander = |id: OwnerId| {
-        let largest_above =
-            catalog.lineage(id).skip(1).filter_map(|ancestor| peak(&ancestor)).max();
-        peak(&id).is_some_and(|own| own < BARE_CONTEXT_BYTES && largest_above > Some(2 * own))
-    };
-    let holders = catalog.holdings.iter().filter(|(id, _)| !is_bystander(**id));
-    holders.map(|(id, held)| (*id, working_gpus(held))).collect()
-}
+    /// The fewest other hosts that it has ranks on, by its connections.
+    pub fn other_hosts(&self, catalog: &Catalog) -> u32 {
+        let peers = self.ranks.iter().filter_map(|rank| catalog.peers.get(rank));
+        peers.map(|peers| peers.other_hosts).max().unwrap_or(0)
+    }
 
-/// Leaves out the small context that a rank often also has on GPU 0.
-fn working_gpus(held: &BTreeMap<u32, Holding>) -> BTreeSet<u32> {
-    let largest = held.values().filter_map(|holding| holding.peak_memory_bytes).max();
-    let any_seen_working = held.values().any(|holding| holding.seen_working);
-    let works = |holding: &Holding| match (holding.peak_memory_bytes, largest) {
-        (Some(bytes), Some(largest)) => {
-            bytes == largest || bytes >= BARE_CONTEXT_BYTES.max(largest / 8)
-        }
-        // The driver's per-process figures are unreliable, so they only ever break a tie.
-        _ => holding.seen_working || !any_seen_working,
-    };
-    held.iter().filter(|(_, holding)| works(holding)).map(|(gpu, _)| *gpu).collect()
-}
-
-/// Whether two unrelated ranks worked on one GPU at one time, so that its figures are neither's.
-pub fn share_gpu(catalog: &Catalog, ranks: &Ranks, [one, other]: [OwnerId; 2], gpu: u32) -> bool {
-    let holding = |id: OwnerId| ranks.get(&id)?.contains(&gpu).then(|| catalog.holdings[&id][&gpu]);
-    let (Some(first), Some(second)) = (holding(one), holding(other)) else { return false };
-    first.mig_instance == second.mig_instance
-        && first.first_seen_ns.max(second.first_seen_ns)
-            <= first.last_seen_ns.min(second.last_seen_ns)
-        && !catalog.lineage(one).any(|id| id == other)
-        && !catalog.lineage(other).any(|id| id == one)
+    pub fn has_remote_ranks(&self, catalog: &Catalog) -> bool {
+        self.world_size(catalog) > Some(self.ranks.len() as u32) || self.other_hosts(catalog) != 0
+    }
 }
 
 /// The Slurm job or the pod that a cgroup belongs to.
@@ -74,24 +52,102 @@ pub fn scheduled_job(cgroup: &str) -> Option<String> {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum GroupedBy {
-    Scheduler(String),
+enum GroupedBy<'a> {
+    /// With its Slurm step.
+    Scheduler(String, Option<&'a str>),
     Launcher(OwnerId),
     Alone(OwnerId),
 }
 
 pub fn jobs(catalog: &Catalog, ranks: &Ranks) -> Vec<Job> {
+    let mut jobs: Vec<Job> = Vec::new();
+    for mut job in by_launch(catalog, ranks) {
+        while let Some(index) = jobs.iter().position(|other| work_together(catalog, &job, other)) {
+            let mut first = jobs.remove(index);
+            first.ranks.extend(job.ranks);
+            first.gpus.extend(job.gpus);
+            job = Job { root: None, launcher: None, ..first };
+        }
+        jobs.push(job);
+    }
+    let allocations = Vec::from_iter(jobs.iter().filter_map(|job| job.scheduled.clone()));
+    for job in &mut jobs {
+        let count = allocations.iter().filter(|id| Some(*id) == job.scheduled.as_ref()).count();
+        job.step.take_if(|_| count < 2);
+        if let Some(step) = &job.step {
+            job.id = format!("{}.{step}", catalog.job_name(&job.id));
+        }
+    }
+    jobs
+}
+
+fn is_shell(catalog: &Catalog, id: OwnerId) -> bool {
+    catalog.process(id).is_none_or(|facts| SHELLS.contains(&facts.comm.as_str()))
+}
+
+/// Open MPI gives each rank a process group, as a shell does each command.
+fn is_started_with_siblings(catalog: &Catalog, ranks: &Ranks, own: &ProcessFacts) -> bool {
+    let is_sibling = |other: &ProcessFacts| {
+        other.pid != own.pid
+            && other.parent == own.parent
+            && other.started_unix_ns.abs_diff(own.started_unix_ns) <= STARTED_TOGETHER_NS
+    };
+    !is_shell(catalog, own.parent)
+        && ranks.keys().filter_map(|id| catalog.process(*id)).any(is_sibling)
+}
+
+/// Whether the ranks of two groups talk to each other, or are numbered as parts of one world.
+fn work_together(catalog: &Catalog, one: &Job, other: &Job) -> bool {
+    let has_clue = |job: &Job| {
+        job.ranks
+            .iter()
+            .any(|rank| catalog.peers.contains_key(rank) || catalog.ranks.contains_key(rank))
+    };
+    if one.scheduled != other.scheduled || !has_clue(one) || !has_clue(other) {
+        return false;
+    }
+    let connects = |from, to| {
+        let both = catalog.peers.get(from).zip(catalog.peers.get(to));
+        both.is_some_and(|(from, to)| !from.local_ports.is_disjoint(&to.ports))
+    };
+    let numbers = |job: &Job| {
+        BTreeSet::from_iter(job.ranks.iter().filter_map(|rank| catalog.ranks.get(rank)))
+    };
+    let are_numbered_apart = numbers(one).is_disjoint(&numbers(other));
+    let world = |rank: &OwnerId| {
+        let size = catalog.world_sizes.get(rank).filter(|_| catalog.ranks.contains_key(rank))?;
+        let rendezvous = catalog.rendezvous.get(rank);
+        // Without an address to meet at, they have one launcher above any wrapper scripts.
+        let mut above = catalog.lineage(*rank).skip(1).filter(|_| rendezvous.is_none());
+        let container = catalog.cgroup(*rank).and_then(|path| Workload::of(path).container_id);
+        Some((size, rendezvous, above.find(|id| !is_shell(catalog, *id)), container))
+    };
+    let held = |rank| catalog.holdings.get(rank).into_iter().flat_map(BTreeMap::values);
+    let mut pairs =
+        one.ranks.iter().flat_map(|one| other.ranks.iter().map(move |other| (one, other)));
+    pairs.any(|(one, other)| {
+        let is_one_world = are_numbered_apart && world(one).is_some() && world(one) == world(other);
+        (is_one_world || connects(one, other) || connects(other, one))
+            && held(one).any(|own| held(other).any(|theirs| own.overlaps(theirs)))
+    })
+}
+
+fn by_launch(catalog: &Catalog, ranks: &Ranks) -> Vec<Job> {
     // Some frameworks have rank 0 start the others.
     let topmost = |rank: OwnerId| {
         catalog.lineage(rank).filter(|id| ranks.contains_key(id)).last().unwrap_or(rank)
     };
     let mut groups: BTreeMap<GroupedBy, BTreeSet<OwnerId>> = BTreeMap::new();
     for &rank in ranks.keys() {
-        let started_by = catalog
-            .process(topmost(rank))
-            .filter(|facts| !facts.is_shell_job && facts.parent.pid() > Some(1));
-        let grouped_by = match (catalog.cgroup(rank).and_then(scheduled_job), started_by) {
-            (Some(id), _) => GroupedBy::Scheduler(id),
+        let started_by = catalog.process(topmost(rank)).filter(|facts| {
+            (!facts.is_shell_job || is_started_with_siblings(catalog, ranks, facts))
+                && facts.parent.pid() > Some(1)
+                && catalog.name(facts.parent) != RAY_DAEMON
+        });
+        let workload = Workload::of(catalog.cgroup(rank).unwrap_or_default());
+        let step = workload.slurm_step;
+        let grouped_by = match (workload.job(), started_by) {
+            (Some(id), _) => GroupedBy::Scheduler(id, step),
             (None, Some(facts)) => GroupedBy::Launcher(facts.parent),
             (None, None) => GroupedBy::Alone(topmost(rank)),
         };
@@ -103,7 +159,9 @@ pub fn jobs(catalog: &Catalog, ranks: &Ranks) -> Vec<Job> {
     };
     let job = |id: String, members: BTreeSet<OwnerId>, root, launcher| Job {
         id,
+        scheduled: None,
         is_slurm: members.iter().any(is_slurm),
+        step: None,
         gpus: members.iter().flat_map(|rank| &ranks[rank]).copied().collect(),
         ranks: members,
         root,
@@ -120,7 +178,10 @@ pub fn jobs(catalog: &Catalog, ranks: &Ranks) -> Vec<Job> {
             |one, gpu| members.iter().any(|other| share_gpu(catalog, ranks, [one, *other], gpu));
         let compete = |one: &OwnerId| ranks[one].iter().any(|gpu| rivals(*one, *gpu));
         match grouped_by {
-            GroupedBy::Scheduler(id) => jobs.push(job(id, members, None, None)),
+            GroupedBy::Scheduler(id, step) => {
+                let (scheduled, step) = (Some(id.clone()), step.map(str::to_owned));
+                jobs.push(Job { scheduled, step, ..job(id, members, None, None) });
+            }
             GroupedBy::Alone(root) => jobs.push(under(root, members, None)),
             GroupedBy::Launcher(launcher) if members.iter().any(compete) || topmosts.len() == 1 => {
                 for &root in &topmosts {

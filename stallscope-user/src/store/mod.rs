@@ -9,6 +9,7 @@ mod history;
 mod identity;
 mod jobs;
 mod mean;
+mod ranks;
 mod reads;
 mod redact;
 mod scope;
@@ -17,7 +18,7 @@ mod timeline;
 mod totals;
 mod trainers;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use self::{
     attribution::GpuAttribution, concurrency::Concurrency, heatmaps::Heatmaps, timeline::Timeline,
@@ -173,6 +174,13 @@ impl Store {
         let live = candidates.filter(|(_, facts)| !facts.selected && facts.exited_ns.is_none());
         let matters = |id: &OwnerId| !*every_process || self.scope.attribution.of(*id).is_some();
         live.map(|(id, _)| id).filter(|id| self.scope.is_selected(*id)).filter(matters)
+    }
+
+    /// The selected ranks that have not exited, and whether each holds a GPU.
+    pub fn live_ranks(&self) -> BTreeMap<OwnerId, bool> {
+        let is_alive = |id| self.catalog.process(id).is_some_and(|facts| facts.exited_ns.is_none());
+        let ranks = self.scope.judged().ranks.iter().map(|(id, gpus)| (*id, !gpus.is_empty()));
+        ranks.filter(|(id, _)| self.scope.is_selected(*id) && is_alive(*id)).collect()
     }
 
     /// Those that a selected process belongs to.

@@ -124,6 +124,10 @@ pub struct TraceArguments {
     #[arg(long, value_name = "PATH")]
     pub nvml_lib: Option<PathBuf>,
 
+    /// Probe the ranks' CUDA, NCCL and cuFile calls
+    #[arg(long, default_value = "on")]
+    pub cuda: Switch,
+
     /// Run and trace this command. Under sudo it runs as you
     #[arg(last = true)]
     pub command: Vec<OsString>,
@@ -141,6 +145,12 @@ pub enum Format {
     Json,
     /// One line for each interval, then the summary
     Jsonl,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Switch {
+    On,
+    Off,
 }
 
 #[derive(Args)]
@@ -163,6 +173,9 @@ pub struct ServeArguments {
     /// Drop a series that has had nothing to count for this long
     #[arg(long, value_name = "TIME", default_value = "15m", value_parser = values::duration)]
     pub expire: Duration,
+    /// Probe the ranks' CUDA, NCCL and cuFile calls
+    #[arg(long, default_value = "off")]
+    pub cuda: Switch,
     /// NVIDIA's management library, if it is not in a usual place
     #[arg(long, value_name = "PATH")]
     pub nvml_lib: Option<PathBuf>,

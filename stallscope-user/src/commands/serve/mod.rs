@@ -13,7 +13,10 @@ use self::{
     flight_recorder::{FlightRecorder, Folder},
     http::Page,
 };
-use super::{cli::ServeArguments, signals};
+use super::{
+    cli::{ServeArguments, Switch},
+    signals,
+};
 use crate::model::{Header, Interval, SECOND_NS};
 use crate::query::Trace;
 use crate::render::{Metrics, message};
@@ -43,6 +46,7 @@ async fn serve(arguments: ServeArguments) -> Result<ExitCode> {
         nvml_library: arguments.nvml_lib,
         is_recorded: arguments.record_dir.is_some(),
         releases_gpus: true,
+        probes_cuda: arguments.cuda == Switch::On,
         ..Settings::default()
     })?;
     let claim = |path| Folder::claim(path, &header.host, arguments.record_size.as_u64());
@@ -80,7 +84,7 @@ fn export(
     while let Some(interval) = feed.next() {
         trace.forget(interval.start_ns.saturating_sub(kept_ns));
         trace.absorb(&interval);
-        feed.watch(trace.store().selected_by_inference());
+        feed.watch(trace.store().selected_by_inference(), trace.store().live_ranks());
         interval.notes.iter().for_each(|note| message(note));
         let errors = recorder.as_ref().map_or(0, FlightRecorder::errors);
         pages.send_replace(Page::new(metrics.update(&trace, &interval, own_usage(), errors)));

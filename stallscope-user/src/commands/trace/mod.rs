@@ -20,7 +20,7 @@ use tokio::sync::watch;
 
 use self::{command::RunningCommand, invoker::Invoker, present::Presenter, recorder::Destination};
 use super::{
-    cli::{Format, TraceArguments, refuse},
+    cli::{Format, Switch, TraceArguments, refuse},
     signals,
 };
 use crate::recording::refuse_to_replace;
@@ -128,5 +128,6 @@ fn settings(arguments: &TraceArguments) -> Settings {
         nvml_library: arguments.nvml_lib.clone(),
         is_recorded: arguments.record.is_some(),
         releases_gpus: false,
+        probes_cuda: arguments.cuda == Switch::On,
     }
 }

@@ -52,7 +52,7 @@ impl Presenter {
             let mut watched_ns = 0;
             let shown = live::run(&mut trace, |trace| {
                 if std::mem::replace(&mut watched_ns, trace.end_ns()) != watched_ns {
-                    feed.watch(trace.store().selected_by_inference());
+                    feed.watch(trace.store().selected_by_inference(), trace.store().live_ranks());
                 }
                 let mut polled = feed.poll();
                 if let Poll::Ready(Some(interval)) = &mut polled {
@@ -68,7 +68,7 @@ impl Presenter {
         while let Some(mut interval) = feed.next() {
             record(&mut interval);
             trace.absorb(&interval);
-            feed.watch(trace.store().selected_by_inference());
+            feed.watch(trace.store().selected_by_inference(), trace.store().live_ranks());
             if self.format != Format::Tui {
                 interval.notes.iter().for_each(|note| message(note));
             }

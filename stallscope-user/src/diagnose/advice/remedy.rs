@@ -36,6 +36,7 @@ pub enum Remedy {
     Decoding { running: f64, has_loader: bool },
     MoreCpus { cpu_wait: f64, limit: Option<CpuPool> },
     AsyncCheckpoints { idle: f64 },
+    PinnedMemory { idle: f64 },
     Gpudirect { rate: u64, size: u64 },
     NotStorage { saving: f64 },
     SlowNode { hosts: Vec<String>, read_us: [Option<f64>; 2] },

@@ -13,12 +13,13 @@ const WORTHWHILE: f64 = 0.05;
 const SMALL_READ_BYTES: u64 = 32 << 10;
 
 /// The easiest first.
-pub const RULES: [fn(&Evidence) -> Option<Advice>; 22] = [
+pub const RULES: [fn(&Evidence) -> Option<Advice>; 23] = [
     throttle,
     neighbour,
     slow_path,
     more_workers,
     prefetch,
+    pinned_memory,
     scheduler,
     read_ahead,
     direct_io,
@@ -210,6 +211,11 @@ fn more_cpus(evidence: &Evidence) -> Option<Advice> {
 fn async_checkpoints(evidence: &Evidence) -> Option<Advice> {
     let idle = evidence.savings.writes + evidence.savings.uploads;
     gaining(idle, Remedy::AsyncCheckpoints { idle })
+}
+
+fn pinned_memory(evidence: &Evidence) -> Option<Advice> {
+    let idle = evidence.savings.pageable;
+    gaining(idle, Remedy::PinnedMemory { idle })
 }
 
 /// Only data that reaches the GPU as it was read can pass the CPU by.

@@ -108,6 +108,7 @@ const CASES: [(&str, Change, Change); rules::RULES.len()] = [
         },
         |job| job.pcie_bytes_per_s = 4e10,
     ),
+    ("pinned_memory", |job| job.savings.pageable = 0.3, |job| job.savings.pageable = 0.01),
     ("not_storage", decoding_bound, |job| job.is_conclusive = false),
 ];
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::chain::Chain;
 use crate::diagnose::sums::{Largest, additive};
-use crate::model::{OwnerId, WaitTarget};
+use crate::model::{Access, OwnerId, WaitTarget};
 
 additive! {
     /// Of a trainer's sleeps, in seconds. Its own waits on storage and its pauses are not among them.
@@ -68,5 +68,7 @@ pub struct Credit {
     pub process: OwnerId,
     pub span: Range<u64>,
     pub replayed: Replayed,
+    /// The seconds of it that the trainer itself waited on storage.
+    pub own_storage: Option<(f64, Access)>,
     pub origins: Origins,
 }

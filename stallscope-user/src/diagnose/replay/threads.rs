@@ -101,7 +101,8 @@ impl Replay {
                 origins.chains.add(Chain::new(id.owner, wait), length);
                 let span =
                     asleep_ns.saturating_sub(stretch.storage_ns + stretch.running_ns)..asleep_ns;
-                credits.push(Credit { process: id.owner, span, replayed: found, origins });
+                let (process, own_storage) = (id.owner, Some((length, wait.1)));
+                credits.push(Credit { process, span, replayed: found, own_storage, origins });
             }
         }
         let before = turn.thread.gains;
@@ -291,7 +292,13 @@ impl Replay {
             ..turn.found
         };
         let Stretch { thread, end_ns, .. } = *turn.stretch;
-        Credit { process: thread.owner, span: turn.since_ns..end_ns, replayed, origins }
+        Credit {
+            process: thread.owner,
+            span: turn.since_ns..end_ns,
+            replayed,
+            own_storage: None,
+            origins,
+        }
     }
 }
 

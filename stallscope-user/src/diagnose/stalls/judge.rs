@@ -25,15 +25,20 @@ pub fn judge(slice: &Slice) -> Option<Judgement> {
 /// `time` is in shares of the wall-clock time.
 fn by_replay(idle: f64, time: &RankTime, has_gpu: bool) -> Judgement {
     let (trainer, busy) = (time.trainer, 1.0 - idle);
-    let (gains, unseen) = with_unseen_waits(busy, time);
+    // The trainer cannot tell its GPU's work from its spinning for other ranks.
+    let seems_busy = (busy + time.spun).min(1.0);
+    let (mut gains, unseen) = with_unseen_waits(seems_busy, time);
+    gains += time.of_other_ranks;
     let own = trainer.storage();
     // The GPU's work, the slowest stage and the CPUs each still take their time.
     let saving = |gain: f64, floor: f64| gain.min(idle).min(1.0 - floor).max(0.0);
     // Beside a busy GPU the trainer may only spin, and then needs no CPU.
     let running = (trainer.running + time.readers.running).max(1e-9);
-    let spinning = trainer.running.min(busy) / running;
-    let yielded = if has_gpu { spin_yielded(busy, running, time) } else { 0.0 };
-    let cpu_floor = time.cpu_floor * (1.0 - spinning * yielded);
+    let spinning = trainer.running.min(seems_busy) / running;
+    let spins = has_gpu && (trainer.cpu() - seems_busy).abs() < IDLE_THRESHOLD;
+    let in_cuda = trainer.running * (time.cuda.waiting() / trainer.cpu().max(1e-9)).min(1.0);
+    let spun = if spins { spinning } else { in_cuda / running };
+    let cpu_floor = time.cpu_floor * (1.0 - spun * spin_yielded(running, time));
     let without_io = |gain: f64, floor: f64| saving(gain, floor.max(cpu_floor));
     let data = without_io(own + gains.data, time.floors.data);
     let storage = without_io(own + gains.storage, time.floors.storage).min(data);
@@ -55,6 +60,9 @@ fn by_replay(idle: f64, time: &RankTime, has_gpu: bool) -> Judgement {
     other *= time.watched.min(1.0);
     let not_waiting = (1.0 - own - gains.all - unseen).max(0.0);
     let for_input = gains.all - (gains.data_or_unknown - gains.data) - gains.writes - gains.uploads;
+    let for_ranks = gains.for_ranks.min(other);
+    let copy = if has_gpu { time.cuda.copy_share(seems_busy, other - for_ranks) } else { 0.0 };
+    let is_launching = time.cuda.launches_explain(not_waiting + time.spun);
     Judgement {
         idle,
         data,
@@ -64,7 +72,13 @@ fn by_replay(idle: f64, time: &RankTime, has_gpu: bool) -> Judgement {
         uploads: gains.uploads.min(network),
         cpu: saving(trainer.queued + decoding + gains.cpu, time.floors.cpu),
         other,
-        for_ranks: gains.for_ranks.min(other),
+        for_ranks,
+        copy,
+        pageable: if time.cuda.copies_are_pageable(copy) { copy } else { 0.0 },
+        launching: if is_launching { other - for_ranks - copy } else { 0.0 },
+        sees_cuda: time.cuda.is_measured().into(),
+        mean_spun: time.mean_spun.clamp(0.0, idle),
+        maybe_in_turn: time.maybe_in_turn.min(busy),
         more_workers: without_io(
             time.unaided * (own - trainer.writing) + decoding + for_input,
             0.0,
@@ -82,10 +96,9 @@ fn by_replay(idle: f64, time: &RankTime, has_gpu: bool) -> Judgement {
 
 /// The share of its spinning that a trainer would give up to a loader that fills the CPUs. A spin
 /// goes by the clock, so it only takes the share that the scheduler gives each thread.
-fn spin_yielded(busy: f64, running: f64, time: &RankTime) -> f64 {
-    let spins = (time.trainer.cpu() - busy).abs() < IDLE_THRESHOLD;
+fn spin_yielded(running: f64, time: &RankTime) -> f64 {
     let cpus = running / time.cpu_floor.max(1e-9);
-    if spins { (1.0 - cpus / (time.reader_time + 1.0)).max(0.0) } else { 0.0 }
+    (1.0 - cpus / (time.reader_time + 1.0)).max(0.0)
 }
 
 /// The replay's gains with those of the waits that it could not follow, and what is left of those.

@@ -31,6 +31,14 @@ pub enum Cause {
     Unknown,
 }
 
+/// What the trainer spends the GPU's idle time on.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TrainerLimit {
+    Copies,
+    Launches,
+}
+
 /// Why there is no cause.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Doubt {
@@ -60,6 +68,17 @@ additive! {
         other: f64,
         /// Part of `other`: waits for the work of other ranks.
         for_ranks: f64,
+        /// Parts of `other` too: copies to the GPU, and work that is mostly launches of kernels.
+        copy: f64,
+        launching: f64,
+        /// Part of `copy`.
+        pageable: f64,
+        /// 1 where the copies were measured.
+        sees_cuda: f64,
+        /// The part of `idle` in which the mean rank's GPU looks busy, but only spins for the others.
+        mean_spun: f64,
+        /// More idle time, if ranks that seem independent do wait for each other.
+        maybe_in_turn: f64,
         /// What a loader with enough threads would save, on the CPUs that it has.
         more_workers: f64,
         unexplained: f64,
@@ -108,6 +127,17 @@ impl Judgement {
         }
     }
 
+    /// Whether the GPUs look much busier than they are.
+    pub fn is_mostly_spinning(&self) -> bool {
+        self.replayed > 0.5 && self.mean_spun >= (self.idle / 3.0).max(MARGIN)
+    }
+
+    pub fn trainer_limit(&self) -> Option<TrainerLimit> {
+        let limits = [(TrainerLimit::Copies, self.copy), (TrainerLimit::Launches, self.launching)];
+        let mostly = limits.into_iter().find(|(_, share)| *share > self.other / 2.0);
+        mostly.filter(|_| self.other >= MARGIN).map(|(limit, _)| limit)
+    }
+
     /// Ranks that are late in turn, more briefly than a GPU's samples, each look busy.
     pub fn may_starve_in_turn(&self) -> bool {
         self.idle < IDLE_THRESHOLD && self.in_turn >= IDLE_THRESHOLD
@@ -120,14 +150,14 @@ impl Judgement {
 
     /// Whether enough is in doubt that a small saving proves nothing.
     pub fn is_in_doubt(&self) -> bool {
-        self.unexplained + self.beyond_floor >= DOUBTFUL || self.lossy > 0.0
+        self.unexplained + self.beyond_floor + self.maybe_in_turn >= DOUBTFUL || self.lossy > 0.0
     }
 
     /// Idle time that nothing explains may be this delay's after all. And reading takes CPU time,
     /// which is not told from decoding.
     pub fn range(&self, saving: f64) -> [f64; 2] {
         let highest = saving + MARGIN + self.unexplained + self.beyond_floor + self.cpu.min(MARGIN);
-        let unseen = if self.may_starve_in_turn() { self.in_turn } else { 0.0 };
+        let unseen = if self.may_starve_in_turn() { self.in_turn } else { self.maybe_in_turn };
         let idle = (self.idle + self.replayed * IDLE_NOISE).min(1.0);
         [(saving - MARGIN - self.overlap).max(0.0), highest.min(idle).max(saving) + unseen]
     }

@@ -2,8 +2,10 @@
 //!
 //! `threads` reduces an interval to a `RankTime` for each rank. Once the GPUs' samples have come,
 //! `window` makes a `Slice` of the job from those, which `tracker` keeps. `judge` reads any sum of
-//! slices. `roles` tells the replay which thread is whose.
+//! slices. `turns` adds what ranks lose to each other. `roles` tells the replay which
+//! thread is whose.
 
+mod cuda;
 pub mod episodes;
 pub mod judge;
 pub mod judgement;
@@ -13,4 +15,5 @@ mod roles;
 pub mod slice;
 pub mod threads;
 pub mod tracker;
+mod turns;
 mod window;

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::{
+    cuda::CudaTime,
     slice::RankTime,
     threads::{self, ThreadHistories, ThreadHistory},
 };
@@ -32,6 +33,7 @@ pub fn observe<'a>(
     let (mut time, loaders) = threads::rank_time(histories, rank, feeders, interval);
     if store.header().has_stretches {
         threads::add_stages(&mut time, &loaders);
+        time.cuda = CudaTime::of(rank, interval);
         let Losses { wakeups, switches, .. } = interval.counts.losses;
         if (wakeups + switches) as f64 > MOST_LOST * interval.stretches.len() as f64 {
             time.lossy = time.watched;

@@ -3,11 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::diagnose::replay::threads::{Jobs, Role};
-use crate::model::{OwnerId, ThreadId, WaitTarget};
+use crate::model::{FIRST_EPHEMERAL_PORT, OwnerId, ThreadId, WaitTarget};
 use crate::store::Store;
-
-/// Where Linux's ephemeral ports begin. gloo and NCCL listen on those, and stores do not.
-const FIRST_EPHEMERAL_PORT: u16 = 32768;
 
 pub struct Roles<'a> {
     pub store: &'a Store,
@@ -33,9 +30,8 @@ impl Jobs for Roles<'_> {
         let (WaitTarget::Peer(Some(address)), Some(job)) = (peer, job) else { return false };
         let meeting_points = job.ranks.iter().filter_map(|rank| catalog.rendezvous.get(rank));
         let mut ports = meeting_points.filter_map(|point| point.rsplit(':').next()?.parse().ok());
-        let has_remote_ranks = job.world_size(catalog) > Some(job.ranks.len() as u32);
         ports.any(|port: u16| port == address.port())
-            || has_remote_ranks
+            || job.has_remote_ranks(catalog)
                 && !address.ip().is_loopback()
                 && address.port() >= FIRST_EPHEMERAL_PORT
     }

@@ -1,5 +1,6 @@
 //! What is kept of a job for a time range. All of it is in seconds, and adds up.
 
+use super::cuda::CudaTime;
 use crate::diagnose::{
     replay::credit::{Origins, Replayed},
     sums::{Delays, Largest, additive, seconds},
@@ -94,6 +95,14 @@ additive! {
         inner_wait: f64,
         /// The time that the other ranks' GPUs idled for want of input.
         starved_elsewhere: f64,
+        /// The time that its GPU only spun for other ranks, and what each experiment takes off that.
+        spun: f64,
+        of_other_ranks: Replayed,
+        /// The same for the job's mean rank.
+        mean_spun: f64,
+        /// More such time, if ranks that seem independent do wait for each other.
+        maybe_in_turn: f64,
+        cuda: CudaTime,
     }
 }
 
@@ -157,14 +166,23 @@ impl Slice {
         sum
     }
 
+    /// Turns some of the GPU's busy time into a wait for other ranks.
+    pub fn wait_for_ranks(&mut self, gains: Replayed) {
+        let spun = gains.all + gains.for_ranks;
+        self.busy -= spun * self.covered / self.length;
+        self.time.spun += spun;
+        self.time.mean_spun += spun;
+        self.time.of_other_ranks += gains;
+    }
+
     pub fn idle_share(&self) -> Option<f64> {
         (self.covered > 0.0).then(|| (1.0 - self.busy / self.covered).clamp(0.0, 1.0))
     }
 
     /// The time for which the trainer waits for writes and uploads, its own or another thread's.
     pub fn writing(&self) -> f64 {
-        let RankTime { trainer, replayed, .. } = self.time;
-        trainer.writing + replayed.writes + replayed.uploads
+        let RankTime { trainer, replayed, of_other_ranks: others, .. } = self.time;
+        trainer.writing + replayed.writes + replayed.uploads + others.writes + others.uploads
     }
 
     pub fn fetched_bytes(&self) -> f64 {

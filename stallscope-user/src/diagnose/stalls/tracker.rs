@@ -14,14 +14,16 @@ use super::{
     roles::Roles,
     slice::{RankTime, Slice},
     threads::{self, ThreadHistories},
+    turns::Turns,
     window::Window,
 };
 use crate::diagnose::{
+    lockstep::{history::RankHistory, nodes::NodeTimes, rounds::last_shares, waits::InputWait},
     replay::{credit::Credit, rhythm::Rhythm, steps::Steps, threads::Replay},
     sums::seconds,
 };
-use crate::model::{Interval, OwnerId, SECOND_NS, Source, ThreadId};
-use crate::store::{Catalog, Job, Scope, Store, utilization_samples};
+use crate::model::{GpuSignal, Interval, OwnerId, SECOND_NS, Source, ThreadId};
+use crate::store::{Catalog, Job, Scope, Store};
 
 /// About one of the GPU's samples. Shorter intervals are joined.
 const SHORTEST_WINDOW_NS: u64 = SECOND_NS / 5;
@@ -43,6 +45,7 @@ pub struct Tracker {
     /// By rank.
     trainers: BTreeMap<OwnerId, ThreadId>,
     rhythms: BTreeMap<OwnerId, Rhythm>,
+    ranks: BTreeMap<OwnerId, RankHistory>,
     /// What processes did before they held a GPU, from their first wait on.
     startups: BTreeMap<OwnerId, Slice>,
     recent: VecDeque<Window>,
@@ -115,6 +118,7 @@ impl Tracker {
 
     pub fn forget_gone(&mut self, catalog: &Catalog) {
         self.settled_jobs.retain(|rank, _| catalog.holdings.contains_key(rank));
+        self.ranks.retain(|rank, _| catalog.holdings.contains_key(rank));
         self.rhythms.retain(|rank, _| catalog.holdings.contains_key(rank));
     }
 
@@ -130,14 +134,10 @@ impl Tracker {
         self.recent.back_mut().expect("there is one now").end_ns = interval.end_ns;
         self.add_rank_times(interval, store);
         self.spread(credits, store);
-        for sample in utilization_samples(interval) {
-            for window in &mut self.recent {
-                window.utilization.entry(sample.gpu).or_default().add(
-                    sample,
-                    window.start_ns,
-                    window.end_ns,
-                );
-            }
+        self.add_gpu_samples(interval, scope);
+        for arrival in &interval.arrivals {
+            let arrivals = &mut self.ranks.entry(arrival.owner).or_default().arrivals;
+            arrivals.push(arrival.arrived_ns..arrival.released_ns);
         }
         let reached = self.trainers.values().filter_map(|trainer| self.replay.reached_ns(*trainer));
         let replayed_ns = reached.min().unwrap_or(u64::MAX);
@@ -148,6 +148,27 @@ impl Tracker {
         };
         while let Some(window) = self.recent.pop_front_if(is_settled) {
             scope.judged().jobs.iter().for_each(|job| self.settle(job, &window, catalog, scope));
+        }
+    }
+
+    fn add_gpu_samples(&mut self, interval: &Interval, scope: &Scope) {
+        for sample in &interval.gpu_samples {
+            for window in &mut self.recent {
+                let means = match sample.signal {
+                    GpuSignal::Utilization => &mut window.utilization,
+                    GpuSignal::SmActivity => &mut window.sm_activity,
+                    _ => break,
+                };
+                means.entry(sample.gpu).or_default().add(sample, window.start_ns, window.end_ns);
+            }
+            let ranks = scope.attribution.ranks_on(sample.gpu);
+            for rank in ranks.filter(|_| sample.signal == GpuSignal::SmActivity) {
+                let peak = &mut self.ranks.entry(rank).or_default().peak_sm_activity;
+                *peak = peak.max(sample.value as f64 / 1000.0);
+            }
+        }
+        for (rank, own) in self.recent.iter_mut().flat_map(|window| &mut window.ranks) {
+            own.peak_sm_activity = self.ranks.get(rank).map_or(0.0, |all| all.peak_sm_activity);
         }
     }
 
@@ -176,7 +197,16 @@ impl Tracker {
 
     /// Adds each to the windows that it spans.
     fn spread(&mut self, credits: Vec<Credit>, store: &Store) {
-        for Credit { process, span, replayed, origins } in credits {
+        for credit in credits {
+            let job = store.scope().judged().job_of(credit.process);
+            let has_others = job.is_some_and(|job| {
+                job.ranks.len() > 1 || job.is_slurm || job.has_remote_ranks(store.catalog())
+            });
+            let wait = InputWait::of(&credit).filter(|_| has_others);
+            let Credit { process, span, replayed, origins, .. } = credit;
+            if wait.as_ref().is_some_and(InputWait::is_unbroken) {
+                self.ranks.entry(process).or_default().waits.push(span.clone());
+            }
             if let Some(startup) = self.startups.get_mut(&process)
                 && !store.scope().attribution.ranks.contains_key(&process)
             {
@@ -190,12 +220,14 @@ impl Tracker {
             {
                 // A stretch can end a moment after the interval that has it.
                 let end_ns = if window.end_ns == last_ns { u64::MAX } else { window.end_ns };
-                let within_ns =
-                    span.end.min(end_ns).saturating_sub(span.start.max(window.start_ns));
+                let within = span.start.max(window.start_ns)..span.end.min(end_ns);
+                let within_ns = within.end.saturating_sub(within.start);
                 if let Some(rank) = window.ranks.get_mut(&process).filter(|_| within_ns != 0) {
                     let share = within_ns as f64 / length_ns as f64;
                     rank.time.replayed += replayed * share;
                     rank.origins.merge(&origins, share);
+                    rank.input_waits
+                        .extend(wait.clone().map(|wait| InputWait { span: within, ..wait }));
                 }
             }
         }
@@ -205,6 +237,17 @@ impl Tracker {
     pub fn steps(&self, job: &Job, span: Range<u64>, found: Option<Judgement>) -> Option<Steps> {
         let rhythms = job.ranks.iter().filter_map(|rank| self.rhythms.get(rank));
         Rhythm::steps(rhythms, &span, found.map_or(0.0, |found| 1.0 - found.idle))
+    }
+
+    /// For each of the job's ranks, the share of the collectives in `span` that it reached last.
+    pub fn last_shares(&self, job: &Job, span: Range<u64>) -> Option<Vec<f64>> {
+        let arrivals =
+            job.ranks.iter().map(|rank| Some(self.ranks.get(rank)?.arrivals.within(&span)));
+        last_shares(&arrivals.collect::<Option<Vec<_>>>()?)
+    }
+
+    pub fn node_times(&self, job: &Job, span: Range<u64>) -> NodeTimes {
+        NodeTimes::new(&Vec::from_iter(job.ranks.iter().map(|rank| self.ranks.get(rank))), span)
     }
 
     fn extend_startups(&mut self, interval: &Interval, store: &Store) {
@@ -266,6 +309,7 @@ impl Tracker {
             };
             for &rank in job.ranks.iter().filter(is_alive) {
                 let own = window.ranks.entry(rank).or_default();
+                own.has_remote_ranks = job.has_remote_ranks(catalog);
                 if !scope.is_selected(rank) || store.header().is_off(Source::Sched) {
                     continue;
                 }
@@ -294,7 +338,9 @@ impl Tracker {
     fn settle(&mut self, job: &Job, window: &Window, catalog: &Catalog, scope: &Scope) {
         let Some(key) = self.job_key(job).or(job.ranks.first().copied()) else { return };
         let last = self.settled_jobs.get(&key).and_then(|settled| settled.slices.last());
-        let slices = self.following(last, job, window, catalog, scope);
+        let windows = Vec::from_iter([window].into_iter().chain(&self.recent));
+        let slice = self.turns(job, scope, &windows).slice(job, scope, window, &windows);
+        let slices = self.following(last, job, slice, catalog);
         if slices.is_empty() && self.settled_jobs.len() > JOBS_KEPT_WHOLE {
             self.settled_jobs.entry(key).and_modify(Settled::condense);
         }
@@ -311,9 +357,12 @@ impl Tracker {
     pub fn timeline(&self, job: &Job, catalog: &Catalog, scope: &Scope) -> JobTimeline<'_> {
         let settled = self.job_key(job).map(|key| &self.settled_jobs[&key]);
         let mut unsettled: Vec<Slice> = Vec::new();
-        for window in &self.recent {
+        let windows = Vec::from_iter(&self.recent);
+        let turns = self.turns(job, scope, &windows);
+        for window in &windows {
             let last = unsettled.last().or(settled.and_then(|settled| settled.slices.last()));
-            unsettled.extend(self.following(last, job, window, catalog, scope));
+            let slice = turns.slice(job, scope, window, &windows);
+            unsettled.extend(self.following(last, job, slice, catalog));
         }
         let mut timeline = JobTimeline { settled, unsettled, worked_until_ns: u64::MAX };
         let has_exited =
@@ -340,17 +389,19 @@ impl Tracker {
         self.startups.get(&rank)
     }
 
-    /// The job's slice of `window`. If that is its first, and it was seen to start, its startup
-    /// comes before.
+    fn turns(&self, job: &Job, scope: &Scope, windows: &[&Window]) -> Turns {
+        Turns::new(job, scope, windows, &self.ranks).unwrap_or_default()
+    }
+
+    /// The job's next slice. If that is its first, and it was seen to start, its startup comes before.
     fn following(
         &self,
         last: Option<&Slice>,
         job: &Job,
-        window: &Window,
+        slice: Option<Slice>,
         catalog: &Catalog,
-        scope: &Scope,
     ) -> Vec<Slice> {
-        let Some(mut slice) = window.slice(job, scope, &self.recent) else { return Vec::new() };
+        let Some(mut slice) = slice else { return Vec::new() };
         let came_late = |rank: &OwnerId| {
             let first_seen_ns = catalog
                 .holdings
@@ -372,10 +423,10 @@ impl Tracker {
             startups.max_by(|one, other| one.length.total_cmp(&other.length)).map(|startup| {
                 // Between its waits it was watched too, but only the waits are kept.
                 let length =
-                    seconds(window.start_ns.saturating_sub(startup.start_ns)).max(startup.length);
+                    seconds(slice.start_ns.saturating_sub(startup.start_ns)).max(startup.length);
                 let time = RankTime { watched: length, ..startup.time };
                 Slice {
-                    end_ns: window.start_ns.max(startup.end_ns),
+                    end_ns: slice.start_ns.max(startup.end_ns),
                     length,
                     covered: length,
                     time,

@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use super::node::Node;
 use crate::diagnose::{Cause, Doubt, JobPart, WholeJob};
-use crate::query::{figures::rounded, rows::jobs::JobRow, verdict::Verdict};
+use crate::query::{
+    figures::rounded,
+    rows::{jobs::JobRow, steps::StepShares},
+    verdict::Verdict,
+};
 
 pub struct JoinedJob {
     pub row: JobRow,
@@ -27,6 +31,12 @@ pub fn join_jobs(nodes: &mut [Node]) -> Vec<JoinedJob> {
 }
 
 fn join(mut rows: Vec<JobRow>, whole: &WholeJob) -> JoinedJob {
+    // Each node's own figure is only among its ranks.
+    for (node, row) in rows.iter_mut().enumerate() {
+        for (index, rank) in row.ranks.iter_mut().enumerate() {
+            rank.last = whole.last.as_ref().map(|shares| rounded(shares[node][index]));
+        }
+    }
     let hosts = Vec::from_iter(rows.iter().map(|row| row.hosts[0].clone()));
     let stalls = whole.by_part.iter().map(|lost| rounded(lost.data));
     let verdicts = rows.iter().map(|row| row.verdict.clone());
@@ -53,6 +63,9 @@ fn join(mut rows: Vec<JobRow>, whole: &WholeJob) -> JoinedJob {
             ..row.verdict
         };
         row.verdict = verdict.with_savings(mean.cause(), Some(mean));
+        if let Some(steps) = &mut row.steps {
+            steps.shares = steps.shares.map(|own| StepShares::new(mean, own.gpu.is_some()));
+        }
         // Its gains are one node's, whose recording may cover less of the job.
         let gains = row.advice.iter_mut().filter_map(|advice| advice.expected_gain.as_mut());
         gains.for_each(|gain| *gain = gain.min(rounded(mean.idle)));

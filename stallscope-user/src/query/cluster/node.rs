@@ -30,7 +30,8 @@ impl Node {
             let timeline = trace.timeline(job);
             let mut slices = timeline.slices(0..u64::MAX);
             slices.retain(|slice| !slice.is_startup);
-            JobPart::new(store, job, &slices, step_ns)
+            let times = trace.tracker.node_times(job, totals.start_ns..totals.end_ns);
+            JobPart::new(store, job, &slices, times, step_ns)
         };
         Self {
             summary: trace.summary(),

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::{
+    cuda::CudaRow,
     steps::StepsRow,
     time::{Breakdown, Caching},
 };
@@ -63,6 +64,9 @@ pub struct RankRow {
     /// Of its idlest GPU, while it held that.
     pub gpu_idle: Option<f64>,
     pub traced: bool,
+    /// The share of the collectives that it reached last.
+    pub last: Option<f64>,
+    pub cuda: Option<CudaRow>,
     #[serde(flatten)]
     pub identity: Identity,
 }
@@ -195,6 +199,8 @@ fn rank_row(store: &Store, totals: &Totals, rank: OwnerId) -> RankRow {
         gpus: gpus.iter().copied().collect(),
         gpu_idle: busy.reduce(f64::min).map(|busy| rounded(1.0 - busy)),
         traced: store.scope().is_selected(rank),
+        last: None,
+        cuda: CudaRow::new(store, totals, rank),
         identity: store.catalog().identity(rank),
     }
 }

@@ -1,6 +1,7 @@
 //! The rows of a summary, in the shape of their JSON. docs/json.md describes each field.
 
 pub mod chain;
+pub mod cuda;
 pub mod devices;
 pub mod events;
 pub mod gpus;

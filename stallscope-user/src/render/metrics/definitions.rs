@@ -20,6 +20,11 @@ metrics! {
     UNEXPLAINED: Counter "unexplained_seconds_total" "Time in which the job on a GPU idled for no reason that was seen.";
     STEPS: Counter "steps_total" "Steps of the job on a GPU, while they have a rhythm.";
     JUDGED: Counter "judged_seconds_total" "Time for which the job on a GPU has a verdict.";
+    LAST: Counter "last_rank_seconds_total" "Judged time, times the share of the job's collectives that the rank on a GPU reached last.";
+    CUDA_CALLS: Counter "cuda_calls_total" "A rank's calls into libcuda, libnccl and libcufile, while they were watched.";
+    CUDA_BYTES: Counter "cuda_bytes_total" "Bytes that those calls asked to copy, read or write.";
+    CUDA_TIME: Counter "cuda_call_seconds_total" "Time of a rank's threads in those calls.";
+    CUDA_WATCHED: Counter "cuda_watched_seconds_total" "Time in which those calls were counted.";
     GPU_IDLE: Counter "gpu_idle_seconds_total" "Time in which no kernel ran on a GPU.";
     GPU_MEASURED: Counter "gpu_measured_seconds_total" "Time for which the activity of a GPU is known.";
     NVME_ERRORS: Counter "nvme_errors_total" "NVMe requests that failed, or that a retry or another path recovered.";

@@ -13,7 +13,10 @@ use self::{
 };
 use super::units;
 use crate::model::{DeviceId, DeviceKind, Interval, OwnerId, SECOND_NS, Usage, WaitTarget};
-use crate::query::{SETTLED_AFTER_NS, StalledGpu, Trace, WaitKind, gpu_seconds, submitted_io};
+use crate::query::{
+    CudaIncrement, SETTLED_AFTER_NS, StalledGpu, Subject, Trace, WaitKind, gpu_seconds,
+    submitted_io,
+};
 
 /// Long enough for the loader's and the trainer's times to even out.
 const SHORTEST_JUDGED_NS: u64 = 2 * SECOND_NS;
@@ -62,6 +65,7 @@ impl Metrics {
         self.registry.begin_interval(interval.start_ns, interval.end_ns);
         self.add_io(trace, interval);
         self.add_gpus(trace, interval);
+        self.add_cuda(trace, interval);
         self.add_nvme(trace, interval);
         self.add_own(trace, interval, usage, recording_errors);
         self.registry.text()
@@ -118,7 +122,29 @@ impl Metrics {
             if let Some(per_s) = stalled.steps_per_s {
                 registry.add(STEPS, labels.clone(), per_s * judged_s);
             }
+            if let Some(share) = stalled.last {
+                registry.add(LAST, labels.clone(), share * judged_s);
+            }
             registry.add(JUDGED, labels, judged_s);
+        }
+    }
+
+    fn add_cuda(&mut self, trace: &Trace, interval: &Interval) {
+        for CudaIncrement { rank, call, watched_s, calls, bytes, time_s } in
+            trace.cuda_increments(interval)
+        {
+            let Some(&gpu) = trace.gpus_of(Subject::Owner(rank)).first() else { continue };
+            let labels =
+                with_gpu(workload(trace, rank), trace, gpu).and("call", units::cuda_call(call));
+            let values = [
+                (CUDA_CALLS, calls as f64),
+                (CUDA_BYTES, bytes as f64),
+                (CUDA_TIME, time_s),
+                (CUDA_WATCHED, watched_s),
+            ];
+            values
+                .into_iter()
+                .for_each(|(metric, value)| self.registry.add(metric, labels.clone(), value));
         }
     }
 

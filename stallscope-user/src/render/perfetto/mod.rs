@@ -66,10 +66,43 @@ impl<W: Write> Exporter<W> {
             let span = [io.started_ns(), io.ended_ns];
             self.slice(trace, track, span, units::op(cell.op).into(), details(trace, io))?;
         }
+        self.add_cuda(trace, interval)?;
         for (event, row) in trace.events(interval) {
             let id = self.id(trace, (Group::Device(event.device), "events", 0), false)?;
             let instant = TrackEvent::new(EventKind::Instant, id);
             self.write(event.at_ns, TrackEvent { name: Some(row.description), ..instant })?;
+        }
+        Ok(())
+    }
+
+    fn add_cuda(&mut self, trace: &Trace, interval: &Interval) -> io::Result<()> {
+        for (rank, cuda) in trace.cuda_rows(interval) {
+            let rate = |bytes_per_s: Option<u64>| bytes_per_s.map(|rate| rate as f64);
+            let percent = |share: Option<f64>| share.map(|share| 100.0 * share);
+            for (name, value) in [
+                ("to the GPU, bytes/s", rate(cuda.h2d_bytes_per_s)),
+                ("to the host, bytes/s", rate(cuda.d2h_bytes_per_s)),
+                ("launches/s", cuda.launches_per_s),
+                ("in launches, %", percent(cuda.launch_wait)),
+                ("in synchronize, %", percent(cuda.sync_wait)),
+                ("collectives/s", cuda.collectives_per_s),
+                ("cuFile reads, bytes/s", rate(cuda.cufile_read_bytes_per_s)),
+            ] {
+                let track = (Group::Owner(rank), name, 0);
+                // A track begins with its first call.
+                if let Some(value) =
+                    value.filter(|value| *value > 0.0 || self.ids.contains_key(&track))
+                {
+                    self.count(trace, track, interval.start_ns, value)?;
+                }
+            }
+        }
+        for arrival in trace.arrivals(interval) {
+            let (track, span) = (
+                (Group::Owner(arrival.owner), "collectives"),
+                [arrival.arrived_ns, arrival.released_ns],
+            );
+            self.slice(trace, track, span, "from arrival to release".into(), Vec::new())?;
         }
         Ok(())
     }

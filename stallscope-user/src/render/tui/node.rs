@@ -1,4 +1,5 @@
-//! The node's page: its health on the same time axis, then events, fabric time and the target.
+//! The node's page: its health on the same time axis, then the ranks' CUDA calls, fabric time, the
+//! target and events.
 
 use ratatui::{layout::Rect, style::Style};
 
@@ -9,7 +10,7 @@ use super::{
 };
 use crate::model::{LinkSignal, Signal};
 use crate::query::{SignalSeries, Subject, Summary};
-use crate::render::{fabric, units};
+use crate::render::{cuda, fabric, units};
 
 /// A signal's track. It is full at `full`, or else at the highest value on screen.
 struct Track {
@@ -67,6 +68,8 @@ pub fn draw(painter: &mut Painter, area: Rect, view: &View, recent: &Summary, fi
 
     let past = view.events(0..view.app.end_ns() + 1).rev();
     let sections = [
+        ("CUDA CALLS", cuda::calls(recent).lines()),
+        ("CUFILE CALLS", cuda::cufile(recent).lines()),
         ("MEAN FABRIC TIME", fabric::fabric_time(recent).lines()),
         ("AS A TARGET", fabric::target(recent).lines()),
         ("EVENTS, LATEST FIRST", past.map(|(_, event)| fabric::event(&event)).collect()),

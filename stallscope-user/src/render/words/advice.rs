@@ -43,6 +43,9 @@ impl Display for Remedy {
             }
             Self::MoreCpus { .. } => "Give the job more CPUs",
             Self::AsyncCheckpoints { .. } => "Write checkpoints in the background",
+            Self::PinnedMemory { .. } => {
+                "Copy from pinned memory: pin_memory=True in the loader, and non_blocking=True"
+            }
             Self::Gpudirect { .. } => {
                 "Try GPUDirect Storage, which leaves out the copy through host memory"
             }
@@ -129,6 +132,12 @@ impl Display for Measured {
             }
             AsyncCheckpoints { idle } => {
                 format!("the GPU idles {} of the time for writes", percent(idle))
+            }
+            PinnedMemory { idle } => {
+                format!(
+                    "the GPU idles {} of the time for copies from pageable memory",
+                    percent(idle)
+                )
             }
             Gpudirect { rate, size } => {
                 let (rate, size) = (units::rate(rate), bytes(size));

@@ -53,6 +53,7 @@ impl StepShares {
         let all = [
             ("storage", "input", self.input),
             ("filesystem", "checkpoint", self.checkpoint),
+            ("cpu", "copies", self.copy.unwrap_or(0.0)),
             ("network", "other ranks", self.collective),
             ("compute", "GPU", self.gpu.unwrap_or(0.0)),
             ("other", if self.gpu.is_some() { "host" } else { "training" }, self.host),

@@ -3,8 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 
 use crate::model::some_of;
-use crate::query::{Breakdown, Cause, Doubt, Observation, Verdict, WaitKind};
-use crate::render::units::{percent, plural, seconds};
+use crate::query::{Breakdown, Cause, Doubt, Observation, TrainerLimit, Verdict, WaitKind};
+use crate::render::units::{count, percent, plural, rate, seconds};
 
 /// Any start reads a few libraries.
 const STARTUP_MENTIONED_S: f64 = 0.5;
@@ -54,6 +54,9 @@ fn sentence(verdict: &Verdict) -> String {
     let idles = match (verdict.gpu_idle, verdict.straggler_pid) {
         (None, _) if !has_gpu => "its trainer stands still".into(),
         (None, _) => format!("{gpu} is shared, but the trainer stands still"),
+        (idle, None) if verdict.are_late_in_turn => {
+            format!("its GPUs idle or spin for a late rank {} of the time", percent(idle))
+        }
         (idle, None) => format!("{gpu} idles {}", percent(idle)),
         (idle, Some(pid)) => {
             let who = verdict
@@ -97,11 +100,25 @@ fn sentence(verdict: &Verdict) -> String {
                 "The ranks of {job} wait for each other: {idles} until another rank has done its work{faster}"
             )
         }
+        (Cause::Other, _) if verdict.trainer_limit == Some(TrainerLimit::Copies) => format!(
+            "Copies to the GPU limit {job}: {idles}, {} for copies of {}{faster}",
+            percent(verdict.copy_stall),
+            rate(verdict.copied_bytes_per_s)
+        ),
+        (Cause::Other, _) if verdict.trainer_limit == Some(TrainerLimit::Launches) => format!(
+            "Kernel launches limit {job}: {idles} while its trainer launches {} small kernels a second{faster}",
+            count(verdict.launches_per_s)
+        ),
         (Cause::Other, _) => {
             format!("The trainer itself limits {job}: {idles} while its loader has slack{faster}")
         }
         (Cause::Mixed, _) => {
-            let others = [("the CPU", verdict.cpu_stall), ("the trainer", verdict.trainer_stall)];
+            let trainer = match verdict.trainer_limit {
+                Some(TrainerLimit::Copies) => ("copies to the GPU", verdict.copy_stall),
+                Some(TrainerLimit::Launches) => ("kernel launches", verdict.trainer_stall),
+                None => ("the trainer", verdict.trainer_stall),
+            };
+            let others = [("the CPU", verdict.cpu_stall), trainer];
             let others = others.into_iter().filter(|(_, stall)| *stall >= Some(0.05));
             let others: String =
                 others.map(|(name, stall)| format!(", {name} {}", percent(stall))).collect();
@@ -193,11 +210,15 @@ impl Display for Observation {
             Self::CpuUse(share) => {
                 write!(out, "The job uses {} of the CPU time that it may have.", percent(*share))
             }
-            Self::GpuThrottles(reasons) => write!(
-                out,
-                "GPU throttle reasons: {}. Copies to the GPU and kernel launches were not measured.",
-                reasons.as_ref().map_or("not known".into(), some_of)
-            ),
+            Self::GpuThrottles(reasons, sees_cuda) => {
+                let reasons = reasons.as_ref().map_or("not known".into(), some_of);
+                let unseen = " Copies to the GPU and kernel launches were not measured.";
+                write!(
+                    out,
+                    "GPU throttle reasons: {reasons}.{}",
+                    if *sees_cuda { "" } else { unseen }
+                )
+            }
         }
     }
 }

@@ -6,6 +6,7 @@ pub mod mapped;
 pub mod needs;
 pub mod overflow;
 pub mod preflight;
+pub mod rings;
 pub mod sizes;
 
 /// A C string from the kernel, as text.

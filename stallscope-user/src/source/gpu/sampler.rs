@@ -16,24 +16,24 @@ use nvml_wrapper::{
     },
     error::NvmlError,
     gpm::{GpmSample, gpm_metrics_get},
-    structs::device::FieldId,
-    sys_exports::field_id::{NVML_FI_DEV_PCIE_COUNT_RX_BYTES, NVML_FI_DEV_PCIE_COUNT_TX_BYTES},
 };
+use procfs::process::Stat;
 
 use super::{
     lease::Lease,
     report::{Reading, Report, explain},
     series::{Series, place},
 };
-use crate::model::{GpuContext, GpuSample, GpuSignal, OwnerId, SECOND_NS};
-use crate::source::clock::Clock;
+use crate::model::{GpuContext, GpuSample, GpuSignal, OwnerId};
+use crate::source::{clock::Clock, sysfs::of_process};
 
 /// Shorter than the driver's shortest sampling period, and longer than GPM's.
 const POLL_EVERY: Duration = Duration::from_millis(125);
 /// Contexts and PCIe are read on every so many polls.
 const SLOW_POLL: u64 = 4;
-/// After this long without a buffered sample, as on an idle GPU, the current rate is polled.
-const BUFFER_PATIENCE_NS: u64 = 3 * SECOND_NS / 2;
+const NO_MIG_MONITOR: &str = "no process can be attributed to a GPU, since NVML refuses to list \
+    them. Under MIG that takes root or NVIDIA's mig-monitor capability, and in a container \
+    CAP_SYS_ADMIN and NVIDIA_MIG_MONITOR_DEVICES=all";
 
 /// Runs until nobody listens, the lease ends, or the GPU is lost.
 pub fn run(
@@ -48,7 +48,9 @@ pub fn run(
         if poll % SLOW_POLL == 0 {
             sampler.read_contexts(&mut reading);
             lease.note_look(index, !reading.contexts.is_empty());
-            sampler.read_pcie(&mut reading.samples);
+            if !sampler.has_pcie_means {
+                sampler.read_pcie(&mut reading.samples);
+            }
             reading.throttle_reasons =
                 sampler.device.current_throttle_reasons().ok().map(|reasons| reasons.bits());
         }
@@ -57,7 +59,9 @@ pub fn run(
             Err(error) => reading.problem = Some(explain(&error)),
             Ok(()) => {}
         }
-        sampler.read_sm_activity(&mut reading.samples);
+        if sampler.has_gpm {
+            sampler.read_gpm(&mut reading.samples);
+        }
         if reports.send(Report::Reading(index, reading)).is_err() || lease.has_ended() {
             break;
         }
@@ -77,25 +81,13 @@ struct Sampler<'nvml> {
     /// The latest GPM sample of the whole GPU, or of each MIG instance in use.
     gpm_samples: BTreeMap<Option<u32>, GpmSample<'nvml>>,
     mig_instances: BTreeSet<u32>,
-    pcie: [PcieDirection; 2],
-}
-
-struct PcieDirection {
-    series: Series,
-    field: u32,
-    counter: PcieUtilCounter,
-    /// The time and value of the last reading of the cumulative field.
-    last: Option<(u64, u64)>,
+    /// Received, and sent.
+    pcie: [Series; 2],
+    has_pcie_means: bool,
 }
 
 impl<'nvml> Sampler<'nvml> {
     fn new(device: Device<'nvml>, index: u32) -> Self {
-        let pcie = |signal, field, counter| PcieDirection {
-            series: Series::new(index, signal),
-            field,
-            counter,
-            last: None,
-        };
         Self {
             has_gpm: device.gpm_support().unwrap_or(false),
             device,
@@ -106,10 +98,8 @@ impl<'nvml> Sampler<'nvml> {
             sm_activity: Series::new(index, GpuSignal::SmActivity),
             gpm_samples: BTreeMap::new(),
             mig_instances: BTreeSet::new(),
-            pcie: [
-                pcie(GpuSignal::PcieRx, NVML_FI_DEV_PCIE_COUNT_RX_BYTES, PcieUtilCounter::Receive),
-                pcie(GpuSignal::PcieTx, NVML_FI_DEV_PCIE_COUNT_TX_BYTES, PcieUtilCounter::Send),
-            ],
+            pcie: [GpuSignal::PcieRx, GpuSignal::PcieTx].map(|signal| Series::new(index, signal)),
+            has_pcie_means: false,
         }
     }
 
@@ -126,7 +116,9 @@ impl<'nvml> Sampler<'nvml> {
             samples.extend(fresh);
         }
         let now_ns = Clock::now().monotonic_ns;
-        if self.buffered_at_ns.is_none_or(|at_ns| now_ns - at_ns > BUFFER_PATIENCE_NS) {
+        // When the buffer falls silent, as it can on an idle GPU, the current rate is polled.
+        let patience_ns = self.utilization.period_ns * 3 / 2;
+        if self.buffered_at_ns.is_none_or(|at_ns| now_ns - at_ns > patience_ns) {
             let rates = self.device.utilization_rates()?;
             // Dated back by a poll, to leave room for the buffer's next sample.
             let end_ns = now_ns - POLL_EVERY.as_nanos() as u64;
@@ -142,14 +134,17 @@ impl<'nvml> Sampler<'nvml> {
             Err(NvmlError::FailedToLoadSymbol(_)) => self.device.running_compute_processes_v2(),
             holders => holders,
         };
-        let holders = match holders {
+        let mut holders = match holders {
             Ok(holders) => holders,
             Err(NvmlError::GpuLost) => return,
+            Err(NvmlError::NoPermission) => return reading.notes.push(NO_MIG_MONITOR.into()),
             Err(error) => {
                 let note = format!("no process can be attributed to a GPU: {}", explain(&error));
                 return reading.notes.push(note);
             }
         };
+        // Under MPS, that list may have only the server.
+        holders.extend(self.device.mps_running_compute_processes().unwrap_or_default());
         let hints = self.device.process_utilization_stats(None).unwrap_or_default();
         let now = Clock::now();
         let is_working = |pid: u32| {
@@ -170,56 +165,58 @@ impl<'nvml> Sampler<'nvml> {
                     UsedGpuMemory::Unavailable => None,
                 },
                 seen_working: is_working(holder.pid),
+                cpu_ms: cpu_ms(holder.pid),
             };
             (holder.pid, context)
         }));
     }
 
+    /// This measures for only 20 ms. The driver's byte counters are no better: they are 32 bits wide,
+    /// so at full speed they wrap several times between two polls.
     fn read_pcie(&mut self, samples: &mut Vec<GpuSample>) {
-        for direction in &mut self.pcie {
-            let field = self.device.field_values_for(&[FieldId(direction.field)]).ok();
-            let total = field.and_then(|mut values| values.pop()?.ok()?.value.ok());
-            let now_ns = Clock::now().monotonic_ns;
-            let bytes_per_second = if let Some(SampleValue::U64(total)) = total {
-                direction.last.replace((now_ns, total)).and_then(|(then_ns, before)| {
-                    let bytes = total.checked_sub(before)?;
-                    Some((bytes as f64 * 1e9 / (now_ns - then_ns) as f64) as u64)
-                })
-            } else {
-                // A narrower counter would wrap between polls. This call measures for 20 ms.
-                let kilobytes = self.device.pcie_throughput(direction.counter).ok();
-                kilobytes.map(|kilobytes| u64::from(kilobytes) * 1024)
-            };
-            samples.extend(bytes_per_second.and_then(|rate| direction.series.add(now_ns, rate)));
+        let counters = [PcieUtilCounter::Receive, PcieUtilCounter::Send];
+        for (series, counter) in self.pcie.iter_mut().zip(counters) {
+            let rate = self.device.pcie_throughput(counter).map(|rate| u64::from(rate) * 1024);
+            samples.extend(rate.ok().and_then(|rate| series.add(Clock::now().monotonic_ns, rate)));
         }
     }
 
-    /// Under MIG, the mean of the instances in use.
-    fn read_sm_activity(&mut self, samples: &mut Vec<GpuSample>) {
-        if !self.has_gpm {
-            return;
-        }
+    /// SM activity and PCIe throughput, as means since the last call. Under MIG they are the mean and
+    /// the sum of the instances in use.
+    fn read_gpm(&mut self, samples: &mut Vec<GpuSample>) {
         let latest: BTreeMap<_, _> = if self.mig_instances.is_empty() {
             self.device.gpm_sample().map(|sample| (None, sample)).into_iter().collect()
         } else {
             let sample = |&id: &u32| Some((Some(id), self.device.gpm_mig_sample(id).ok()?));
             self.mig_instances.iter().filter_map(sample).collect()
         };
-        let percent = |(instance, sample)| {
+        let wanted = [GpmMetricId::SmUtil, GpmMetricId::PcieRxPerSec, GpmMetricId::PcieTxPerSec];
+        let metrics = |(instance, sample)| {
             let before = self.gpm_samples.get(instance)?;
-            let mut metrics =
-                gpm_metrics_get(self.device.nvml(), before, sample, &[GpmMetricId::SmUtil]).ok()?;
-            Some(metrics.pop()?.ok()?.value)
+            let metrics = gpm_metrics_get(self.device.nvml(), before, sample, &wanted).ok()?;
+            Some(Vec::from_iter(metrics.into_iter().map(|metric| Some(metric.ok()?.value))))
         };
-        let percents: Vec<f64> = latest.iter().filter_map(percent).collect();
+        let instances = Vec::from_iter(latest.iter().filter_map(metrics));
+        let [sm_percent, received_mib, sent_mib] = [0, 1, 2].map(|index| {
+            let values = instances.iter().map(|metrics| *metrics.get(index)?);
+            values.sum::<Option<f64>>().filter(|_| !instances.is_empty())
+        });
         let now_ns = Clock::now().monotonic_ns;
-        if !percents.is_empty() {
-            let mean = percents.iter().sum::<f64>() / percents.len() as f64;
-            samples.extend(self.sm_activity.add_percent(now_ns, mean));
-        }
+        let mean = sm_percent.map(|sum| sum / instances.len() as f64);
+        samples.extend(mean.and_then(|mean| self.sm_activity.add_percent(now_ns, mean)));
         self.sm_activity.covered_until_ns = now_ns;
+        for (series, mebibytes) in self.pcie.iter_mut().zip([received_mib, sent_mib]) {
+            let rate = mebibytes.map(|rate| (rate * f64::from(1 << 20)) as u64);
+            samples.extend(rate.and_then(|rate| series.add(now_ns, rate)));
+        }
+        self.has_pcie_means = received_mib.is_some();
         self.gpm_samples = latest;
     }
+}
+
+fn cpu_ms(pid: u32) -> Option<u64> {
+    let stat: Stat = of_process(pid, "stat").ok()?;
+    Some((stat.utime + stat.stime) * 1000 / procfs::ticks_per_second())
 }
 
 fn as_float(value: &SampleValue) -> f64 {

@@ -9,17 +9,21 @@ const LONGEST_PERIOD_NS: u64 = SECOND_NS;
 const OLDEST_NS: u64 = 120 * SECOND_NS;
 /// Two readings of one sample differ by the error in comparing the clocks.
 const SAME_SAMPLE_NS: u64 = 2_000_000;
+/// Fewer say nothing of the driver's period.
+const FEWEST_GAPS: usize = 4;
 
 /// One signal of one GPU. Times are on `CLOCK_MONOTONIC`.
 pub struct Series {
     gpu: u32,
     signal: GpuSignal,
     pub covered_until_ns: u64,
+    /// The usual time between the samples in the driver's buffer.
+    pub period_ns: u64,
 }
 
 impl Series {
     pub fn new(gpu: u32, signal: GpuSignal) -> Self {
-        Self { gpu, signal, covered_until_ns: 0 }
+        Self { gpu, signal, covered_until_ns: 0, period_ns: LONGEST_PERIOD_NS }
     }
 
     /// A mean over the period that ends at `end_ns`, unless that time is covered already.
@@ -46,7 +50,23 @@ impl Series {
         let mut placed: Vec<(u64, f64)> =
             buffer.filter_map(|(at_us, percent)| Some((place(at_us, now)?, percent))).collect();
         placed.sort_by_key(|(end_ns, _)| *end_ns);
-        placed.iter().filter_map(|&(end_ns, percent)| self.add_percent(end_ns, percent)).collect()
+        let gaps = placed.windows(2).map(|pair| pair[1].0 - pair[0].0);
+        let mut gaps_ns = Vec::from_iter(gaps.filter(|gap_ns| *gap_ns >= SAME_SAMPLE_NS));
+        gaps_ns.sort_unstable();
+        if gaps_ns.len() >= FEWEST_GAPS {
+            self.period_ns = gaps_ns[gaps_ns.len() / 4].min(LONGEST_PERIOD_NS);
+        }
+        let add = |&(end_ns, percent): &(u64, f64)| {
+            let sample = self.add_percent(end_ns, percent)?;
+            // A gap in the buffer is no part of the next sample, which is more likely to be busy.
+            let follows_gap = end_ns - sample.start_ns > self.period_ns * 3 / 2;
+            Some(if follows_gap {
+                GpuSample { start_ns: end_ns - self.period_ns, ..sample }
+            } else {
+                sample
+            })
+        };
+        placed.iter().filter_map(add).collect()
     }
 }
 
@@ -86,6 +106,13 @@ mod tests {
                 Series::new(0, GpuSignal::Utilization).add_buffered(buffer.into_iter(), NOW);
             assert_eq!(spans(&samples), [(1300, 300, 200), (300, 100, 700)]);
         }
+    }
+
+    #[test]
+    fn a_gap_in_the_buffer_is_not_filled_with_the_next_sample() {
+        let buffer = [1900, 1700, 1500, 1300, 1100, 100].map(|ms| (ago_us(NOW.unix_ns, ms), 90.0));
+        let samples = Series::new(0, GpuSignal::Utilization).add_buffered(buffer.into_iter(), NOW);
+        assert_eq!(spans(&samples[4..]), [(1300, 1100, 900), (300, 100, 900)]);
     }
 
     #[test]

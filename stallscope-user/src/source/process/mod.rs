@@ -2,6 +2,7 @@
 
 pub mod cgroups;
 pub mod needs;
+mod peers;
 pub mod ranks;
 pub mod table;
 pub mod workloads;

@@ -1,14 +1,17 @@
-//! Which rank of which job a holder of a GPU is, and of how many, from its environment.
-//! Reading one waits for the process's page faults, which a dead server can hold up for ever.
+//! Which rank of which job a holder of a GPU is, and of how many, from its environment and its peers.
+//! Reading an environment waits for page faults, which a dead server can hold up for ever.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsStr,
-    sync::mpsc::{Sender, SyncSender, channel},
+    sync::mpsc::{RecvTimeoutError, Sender, SyncSender, channel},
     thread,
+    time::{Duration, Instant},
 };
 
 use procfs::{ProcessCGroups, process::Process};
 
+use super::peers;
 use crate::model::{Interval, OwnerId, Workload};
 use crate::source::sysfs::of_process;
 
@@ -20,12 +23,34 @@ const LAUNCHERS: [[&str; 2]; 3] = [
 ];
 const RENDEZVOUS: [&str; 2] = ["MASTER_ADDR", "MASTER_PORT"];
 const SLURM_JOB: &str = "SLURM_JOB_ID";
+/// A rank connects to the others at its first collective. It is asked again after each of these.
+const PEERS_ASKED_AFTER_S: [u64; 8] = [1, 2, 4, 8, 30, 60, 300, 900];
 
 /// Returns where to send each new holder.
 pub fn start(findings: SyncSender<Interval>) -> Sender<OwnerId> {
     let (sender, holders) = channel::<OwnerId>();
     thread::spawn(move || {
-        holders.into_iter().filter_map(describe).try_for_each(|found| findings.send(found).ok())
+        // Each with when it is due, and how often it has been asked.
+        let mut pending: BTreeSet<(Instant, OwnerId, usize)> = BTreeSet::new();
+        loop {
+            let pause = pending.first().map_or(Duration::MAX, |(due, ..)| *due - Instant::now());
+            let (holder, asked) = match holders.recv_timeout(pause) {
+                Ok(holder) => (holder, 0),
+                Err(RecvTimeoutError::Timeout) => {
+                    pending.pop_first().map(|(_, id, asked)| (id, asked))?
+                }
+                Err(RecvTimeoutError::Disconnected) => return None::<()>,
+            };
+            let Some(pid) = holder.pid().filter(|pid| Process::new(*pid as i32).is_ok()) else {
+                continue;
+            };
+            let mut found = (asked == 0).then(|| describe(holder)).flatten().unwrap_or_default();
+            found.peers.extend(peers::of_process(pid).map(|peers| (holder, peers)));
+            findings.send(found).ok()?;
+            let again =
+                PEERS_ASKED_AFTER_S.get(asked).map(|s| Instant::now() + Duration::from_secs(*s));
+            pending.extend(again.map(|due| (due, holder, asked + 1)));
+        }
     });
     sender
 }

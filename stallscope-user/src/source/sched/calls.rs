@@ -21,6 +21,7 @@ const COMMON: &[(Call, &[c_long])] = &[
     (Call::Events, &[SYS_epoll_pwait, SYS_epoll_pwait2, SYS_io_uring_enter]),
     (Call::Aio, &[SYS_io_getevents]),
     (Call::Sleep, &[SYS_nanosleep, SYS_clock_nanosleep]),
+    (Call::Control, &[SYS_ioctl]),
     (Call::Wake, &[SYS_futex]),
     (Call::Send, &[SYS_sendto, SYS_sendmsg, SYS_sendmmsg]),
 ];

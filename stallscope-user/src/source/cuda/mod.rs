@@ -1,0 +1,13 @@
+//! The `cuda` source: the ranks' calls into libcuda, libnccl and libcufile, by uprobes.
+//! docs/cuda.md says what they cost, and how that is bounded.
+
+mod budget;
+mod calibration;
+mod calls;
+pub mod feed;
+mod functions;
+mod libraries;
+pub mod needs;
+mod prober;
+mod rank;
+pub mod uprobes;

@@ -1,0 +1,321 @@
+//! The probes in one rank.
+
+use std::{
+    fs::File,
+    io,
+    os::fd::OwnedFd,
+    sync::Arc,
+    thread::{self, JoinHandle},
+};
+
+use rustix::time::ClockId;
+use stallscope_common::{CudaRecord, CudaSlot};
+
+use super::{
+    budget::Budget,
+    calibration::Costs,
+    calls::Calls,
+    functions::Family,
+    libraries::{Entry, FileId},
+    uprobes::{Place, Point, Uprobes},
+};
+use crate::model::{CudaCall, CudaCell, Interval, OwnerId};
+use crate::source::{
+    bpf::{mapped::Mapped, needs::check_enabled},
+    clock::{Clock, read_ns},
+};
+
+/// Of one function, whose return probes are unsafe.
+const MOST_CALL_SITES: usize = 4;
+
+struct Probe {
+    place: Place,
+    file: Arc<File>,
+    point: Point,
+    is_attached: bool,
+}
+
+/// One of a library's functions.
+struct Probed {
+    entry: Entry,
+    library: FileId,
+    slot: u16,
+    /// Its slot at the last look.
+    seen: CudaSlot,
+    /// Since its probes were last removed.
+    has_run: bool,
+    probes: Vec<Probe>,
+    return_addresses: Vec<u64>,
+}
+
+#[derive(Default)]
+struct Group {
+    functions: Vec<Probed>,
+    /// Each with the slots that it has probes of.
+    links: Vec<(OwnedFd, Vec<u16>)>,
+    removals: Vec<JoinHandle<()>>,
+    /// Since when its calls count. On `CLOCK_MONOTONIC`, as all times here are.
+    opened_ns: Option<u64>,
+    counted_ns: u64,
+}
+
+/// What all ranks' probes share.
+pub struct Context {
+    pub uprobes: Uprobes,
+    pub slots: Mapped<CudaSlot>,
+    pub costs: Costs,
+    /// The functions that any rank has called, by their library and offset.
+    pub called: Vec<(FileId, u64)>,
+}
+
+impl Context {
+    fn read(&self, slot: u16) -> CudaSlot {
+        // SAFETY: the slot lies in the mapping, and each of its counters is read whole.
+        unsafe { self.slots.slot(slot.into()).read_volatile() }
+    }
+}
+
+pub struct Rank {
+    owner: OwnerId,
+    allows_return_probes: bool,
+    is_enabled: [bool; Family::ALL.len()],
+    groups: [Group; Family::ALL.len()],
+    calls: Calls,
+    pub budget: Budget,
+}
+
+/// Closing a link takes tens of milliseconds, but its probes go at once.
+pub fn remove_link(link: OwnedFd) -> JoinHandle<()> {
+    thread::spawn(move || drop(link))
+}
+
+impl Rank {
+    pub fn new(owner: OwnerId, allows_return_probes: bool) -> Self {
+        let (groups, calls, budget) = Default::default();
+        let is_enabled = Family::ALL.map(|family| check_enabled(family.into()).is_ok());
+        Self { owner, allows_return_probes, is_enabled, groups, calls, budget }
+    }
+
+    fn functions(&self) -> impl Iterator<Item = &Probed> {
+        self.groups.iter().flat_map(|group| &group.functions)
+    }
+
+    pub fn slots(&self) -> impl Iterator<Item = u16> {
+        self.functions().map(|function| function.slot)
+    }
+
+    pub fn libraries(&self) -> impl Iterator<Item = FileId> {
+        self.functions().map(|function| function.library)
+    }
+
+    pub fn add(
+        &mut self,
+        entry: Entry,
+        (library, file): (FileId, &Arc<File>),
+        slot: u16,
+        seen: CudaSlot,
+    ) {
+        let has_return =
+            entry.function.is_timed() && self.allows_return_probes && !entry.function.may_throw();
+        let places = [Place::Entry].into_iter().chain(has_return.then_some(Place::Return));
+        let point = (entry.offset, slot);
+        let probe = |place| Probe { place, file: file.clone(), point, is_attached: false };
+        self.groups[entry.function.family() as usize].functions.push(Probed {
+            entry,
+            library,
+            slot,
+            seen,
+            has_run: false,
+            probes: places.map(probe).collect(),
+            return_addresses: Vec::new(),
+        });
+    }
+
+    fn in_slot(&mut self, slot: u16) -> Option<&mut Probed> {
+        let mut all = self.groups.iter_mut().flat_map(|group| &mut group.functions);
+        all.find(|function| function.slot == slot)
+    }
+
+    pub fn add_call_site(&mut self, slot: u16, file: File, offset: u64) {
+        let (place, file, point) = (Place::CallSite, Arc::new(file), (offset, slot));
+        if let Some(function) = self.in_slot(slot) {
+            function.probes.push(Probe { place, file, point, is_attached: false });
+        }
+    }
+
+    /// Returns the address of a new call site that needs a probe.
+    pub fn absorb(
+        &mut self,
+        record: &CudaRecord,
+        clock: Clock,
+        into: &mut Interval,
+    ) -> Option<u64> {
+        let family = self.in_slot(record.slot)?.entry.function.family();
+        self.groups[family as usize].opened_ns.filter(|ns| *ns <= record.started_ns)?;
+        self.calls.add(self.owner, record, clock, into);
+        let (function, address @ 1..) = (self.in_slot(record.slot)?, record.return_address) else {
+            return None;
+        };
+        let is_new = function.entry.function.is_timed()
+            && function.probes.iter().all(|probe| probe.place != Place::Return)
+            && function.return_addresses.len() < MOST_CALL_SITES
+            && !function.return_addresses.contains(&address);
+        function.return_addresses.extend(is_new.then_some(address));
+        is_new.then_some(address)
+    }
+
+    /// Adds the launches and the time that was watched, and charges the budget.
+    pub fn count(
+        &mut self,
+        context: &mut Context,
+        elapsed_ns: u64,
+        now_ns: u64,
+        into: &mut Interval,
+    ) {
+        // A rank that has not loaded libcufile makes no calls of it.
+        let has_libcuda = !self.groups[Family::CudaLaunches as usize].functions.is_empty();
+        let spent = Family::ALL.map(|family| {
+            let group = &mut self.groups[family as usize];
+            let (launches, cost_ns) = group.take_counts(context);
+            let watched_ns =
+                now_ns.saturating_sub(std::mem::replace(&mut group.counted_ns, now_ns));
+            let is_known = !group.functions.is_empty() || family == Family::Cufile && has_libcuda;
+            let calls = CudaCall::ALL.into_iter().filter(|call| Family::of(*call) == family);
+            for call in calls.filter(|_| is_known && group.opened_ns.is_some()) {
+                let stats =
+                    into.counts.cuda.entry(CudaCell { owner: self.owner, call }).or_default();
+                stats.watched_ns += watched_ns;
+                if call == CudaCall::Launch {
+                    stats.calls += launches.entries;
+                    stats.timed += launches.returns;
+                    stats.time_ns += launches.time_ns;
+                    stats.blocking_ns += launches.blocked_ns;
+                    stats.probe_ns += cost_ns;
+                }
+            }
+            (cost_ns, group.opened_ns.is_some())
+        });
+        self.budget.charge(spent, elapsed_ns, now_ns);
+    }
+
+    /// Removes the probes whose window has ended.
+    pub fn close_windows(&mut self, now_ns: u64) {
+        for (family, group) in Family::ALL.into_iter().zip(&mut self.groups) {
+            if !self.budget.allows(family, now_ns) && group.opened_ns.take().is_some() {
+                group.remove_links_that_ran();
+                if family != Family::CudaLaunches {
+                    self.calls = Calls::default();
+                }
+            }
+        }
+    }
+
+    /// Without `uprobe_multi`, only a rank that `is_first` has probes that nothing has yet run into.
+    pub fn open_windows(
+        &mut self,
+        context: &mut Context,
+        is_first: bool,
+        now_ns: u64,
+    ) -> io::Result<()> {
+        let pid = self.owner.pid().unwrap_or_default();
+        for (family, group) in Family::ALL.into_iter().zip(&mut self.groups) {
+            group.removals.retain(|removal| !removal.is_finished());
+            if self.budget.allows(family, now_ns)
+                && group.removals.is_empty()
+                && self.is_enabled[family as usize]
+            {
+                group.attach_missing(context, pid, is_first)?;
+                if group.opened_ns.is_none() {
+                    group.take_counts(context);
+                    group.counted_ns = read_ns(ClockId::Monotonic);
+                    group.opened_ns = Some(group.counted_ns);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn remove(self) -> impl Iterator<Item = JoinHandle<()>> {
+        let of_group = |group: Group| {
+            let links = group.links.into_iter().map(|(link, _)| remove_link(link));
+            links.chain(group.removals)
+        };
+        Vec::from_iter(self.groups.into_iter().flat_map(of_group)).into_iter()
+    }
+}
+
+impl Group {
+    /// What its slots have gained, less the probes' own time, and what the probes cost.
+    fn take_counts(&mut self, context: &mut Context) -> (CudaSlot, u64) {
+        let (mut sum, mut cost_ns, costs) = (CudaSlot::default(), 0, context.costs);
+        for function in &mut self.functions {
+            let now = context.read(function.slot);
+            let before = std::mem::replace(&mut function.seen, now);
+            let (entries, returns) = (now.entries - before.entries, now.returns - before.returns);
+            let entry_ns = if function.entry.is_stepped { costs.stepped } else { costs.emulated };
+            let has_sites = !function.return_addresses.is_empty();
+            cost_ns += entries * entry_ns
+                + returns * if has_sites { costs.stepped } else { costs.returning };
+            let own_ns = returns * (costs.within_call + entry_ns.saturating_sub(costs.emulated));
+            sum.entries += entries;
+            sum.returns += returns;
+            sum.time_ns += (now.time_ns - before.time_ns).saturating_sub(own_ns);
+            sum.blocked_ns += now.blocked_ns - before.blocked_ns;
+            function.has_run |= entries + returns != 0;
+            let key = (function.library, function.entry.offset);
+            if entries != 0 && !context.called.contains(&key) {
+                context.called.push(key);
+            }
+        }
+        (sum, cost_ns)
+    }
+
+    /// Entries come first, so that no return is paired with a call from an earlier window.
+    fn attach_missing(&mut self, context: &Context, pid: u32, is_first: bool) -> io::Result<()> {
+        let has_multi = context.uprobes.has_multi();
+        for place in [Place::Entry, Place::Return, Place::CallSite] {
+            let wanted = self.functions.iter_mut().filter(|function| {
+                has_multi
+                    || is_first && place == Place::Entry
+                    || context.called.contains(&(function.library, function.entry.offset))
+            });
+            let probes = wanted.flat_map(|function| &mut function.probes);
+            let mut missing =
+                Vec::from_iter(probes.filter(|probe| probe.place == place && !probe.is_attached));
+            for probes in
+                missing.chunk_by_mut(|one, next| has_multi && Arc::ptr_eq(&one.file, &next.file))
+            {
+                probes.iter_mut().for_each(|probe| probe.is_attached = true);
+                let points = Vec::from_iter(probes.iter().map(|probe| probe.point));
+                match context.uprobes.attach(place, &probes[0].file, pid, &points) {
+                    Ok(link) => {
+                        self.links.push((link, points.iter().map(|(_, slot)| *slot).collect()))
+                    }
+                    // The kernel cannot probe every instruction. Those calls then go untimed.
+                    Err(_) if place == Place::CallSite => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The others cost nothing, and removing them would only delay these.
+    fn remove_links_that_ran(&mut self) {
+        let ran = self
+            .functions
+            .iter_mut()
+            .filter_map(|own| std::mem::take(&mut own.has_run).then_some(own.slot));
+        let mut removed = Vec::from_iter(ran);
+        // A function loses all its probes or none, and a link can have those of several.
+        while let Some(index) =
+            self.links.iter().position(|(_, slots)| slots.iter().any(|slot| removed.contains(slot)))
+        {
+            let (link, slots) = self.links.remove(index);
+            removed.extend(slots);
+            self.removals.push(remove_link(link));
+        }
+        let functions = self.functions.iter_mut().filter(|own| removed.contains(&own.slot));
+        functions.flat_map(|own| &mut own.probes).for_each(|probe| probe.is_attached = false);
+    }
+}
