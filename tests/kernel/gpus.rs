@@ -134,6 +134,7 @@ fn samples_land_at_their_time_on_either_clock_and_junk_does_not() {
         json!({"boot_clock": true, "junk": true}),
         json!({"junk": true}),
         json!({"no_samples": true}),
+        json!({"skips_idle": true}),
     ] {
         let mut scenario = quirk.clone();
         scenario["gpus"] = 1.into();
@@ -171,6 +172,27 @@ fn under_mig_utilization_is_unknown_but_sm_activity_is_not() {
             && report.number("gpus/0/sm_activity") > 0.4,
         "{report:?}"
     );
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_client_of_mps_is_the_rank_and_its_server_shares_no_gpu() {
+    let training = Training::start(json!({"gpus": 1}), "");
+    let (file, pid) = (|name: String| training.gpus.folder().join(name), training.job.pid());
+    fs::rename(file(format!("context-0-{pid}")), file(format!("mps-0-{pid}"))).unwrap();
+    fs::write(file(format!("context-0-{}", std::process::id())), (30 << 20).to_string()).unwrap();
+    let report = training.trace_job("--duration 2s").wait();
+    assert_eq!((&report["gpus/0/pids"], &report["gpus/0/shared"]), (&json!([pid]), &json!(false)));
+    assert!(report.number("verdict/data_stall") < 0.2, "{report:?}");
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_driver_that_hides_the_holders_is_answered_with_what_mig_needs() {
+    let training = Training::start(json!({"gpus": 1, "hides_holders": true}), "");
+    let mut tracer = training.trace_job("--duration 1s");
+    tracer.wait();
+    assert_eq!(notes_with(&tracer, "mig-monitor"), 1, "{}", tracer.messages());
 }
 
 #[test]

@@ -71,6 +71,7 @@ fn each_source_can_be_turned_off() {
         ("nvme_target", "NVMe target"),
         ("node", "Node"),
         ("gpu", "GPUs"),
+        ("cuda", "CUDA calls"),
     ] {
         node.assert_off(source, source, check, &format!("STALLSCOPE_DISABLE names {source}"));
     }

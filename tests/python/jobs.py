@@ -20,6 +20,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import torch
+from cuda_doubles import Cuda
 
 FOR_EVER = 1 << 30
 
@@ -81,13 +82,21 @@ class Samples(torch.utils.data.Dataset):
         )
         return job.memory if is_spared else job.source
 
+    def late_reads(self, index):
+        job, cuda = self.job, self.job.cuda
+        if not cuda or not cuda.late_every:
+            return 0
+        period = job.batch * cuda.late_every
+        is_its_turn = index % (period * job.ranks) == period * self.rank
+        return cuda.late_reads if is_its_turn else 0
+
     def __getitem__(self, index):
         job = self.job
         if not hasattr(self.local, "reader"):
             self.local.reader = Reader(job, self.source())
         draw = random.Random(index % job.samples)
         first = draw.randrange(FOR_EVER)
-        for part in range(draw.randint(*job.reads)):
+        for part in range(draw.randint(*job.reads) + self.late_reads(index)):
             self.local.reader.read(first + part)
         compute(job.decode_ms)
         return torch.tensor(list(self.local.reader.buffer[:16]))
@@ -117,7 +126,27 @@ def write_checkpoint(checkpoint):
         file.writelines(bytes(65536) for _ in range(checkpoint.writes))
 
 
+def train_with_cuda(job, rank):
+    os.environ["NVML_DOUBLE_DIR"] = job.gpus
+    gpu, model = Cuda(job.cuda_doubles, rank, job.ranks), torch.nn.Linear(16, 4)
+    for batch in torch.utils.data.DataLoader(
+        Samples(job, rank), job.batch, num_workers=job.workers, sampler=range(FOR_EVER)
+    ):
+        gpu.copy(job.cuda.copy_bytes, job.cuda.is_pinned)
+        compute(job.host_ms)
+        gpu.launch(job.step_ms, job.cuda.launches)
+        model(batch.float()).sum().backward()
+        if job.ranks > 1:
+            gpu.all_reduce()
+        if not job.cuda.runs_ahead:
+            gpu.synchronize()
+
+
 def train(job, rank, barrier):
+    if job.has_groups:
+        os.setpgid(0, 0)
+    if job.cuda:
+        train_with_cuda(job, rank)
     Path(job.gpus, f"context-{rank}-{os.getpid()}").write_text(str(30 << 30))
     kernels = os.open(f"{job.gpus}/busy-{rank}", os.O_WRONLY | os.O_CREAT)
     # A rank that waits for the others in a collective keeps its GPU busy.
@@ -173,7 +202,7 @@ def main():
         job = json.loads(line, object_hook=lambda fields: SimpleNamespace(**fields))
         pid = os.fork()
         if pid == 0:
-            os.setpgid(0, 0)
+            os.setsid()
             launch(job)
             return
         print(pid, flush=True)

@@ -7,6 +7,9 @@ use tempfile::TempDir;
 
 use crate::{Disk, built, stallscope, wait_until};
 
+/// The folder with the doubles of libcuda, libnccl and libcufile.
+pub const CUDA_DOUBLES: &str = env!("OUT_DIR");
+
 pub struct SimulatedGpus(TempDir);
 
 impl SimulatedGpus {
@@ -47,6 +50,14 @@ impl SimulatedGpus {
             program.display(),
             disk.path()
         )
+    }
+
+    /// `cuda-job`, on the doubles.
+    pub fn cuda_job(&self, options: &str) -> Command {
+        let mut command = Command::new(built("cuda-job"));
+        command.args(options.split_whitespace()).current_dir(self.folder());
+        command.env("NVML_DOUBLE_DIR", self.folder()).env("LD_LIBRARY_PATH", CUDA_DOUBLES);
+        command
     }
 
     /// `open` or `closed`, for each time that NVML was.

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::{Report, Running, SimulatedGpus, Tracer, monotonic_ns, wait_until};
+use crate::{CUDA_DOUBLES, Report, Running, SimulatedGpus, Tracer, monotonic_ns, wait_until};
 
 #[derive(Clone, Default, Serialize)]
 #[serde(tag = "kind", content = "path", rename_all = "snake_case")]
@@ -35,6 +35,19 @@ pub struct Checkpoint {
     pub path: Option<PathBuf>,
     pub every: u32,
     pub writes: u32,
+}
+
+/// A step through the doubles of libcuda and libnccl.
+#[derive(Clone, Default, Serialize)]
+pub struct CudaStep {
+    pub launches: u32,
+    pub copy_bytes: u64,
+    pub is_pinned: bool,
+    /// It has no synchronize but that of the next batch's copy.
+    pub runs_ahead: bool,
+    /// In every so many steps one rank's batch takes `late_reads` more reads, each rank's in turn.
+    pub late_every: u32,
+    pub late_reads: u32,
 }
 
 #[derive(Clone, Serialize)]
@@ -61,6 +74,9 @@ pub struct Job {
     pub host_ms: f64,
     /// It waits for the GPU on the CPU, as CUDA does.
     pub spins: bool,
+    pub cuda: Option<CudaStep>,
+    /// Each rank leads a process group, as under Open MPI.
+    pub has_groups: bool,
     pub checkpoint: Option<Checkpoint>,
     pub cpus: u32,
     pub cgroup: Option<PathBuf>,
@@ -84,6 +100,8 @@ impl Default for Job {
             step_ms: 20.0,
             host_ms: 0.0,
             spins: false,
+            cuda: None,
+            has_groups: false,
             checkpoint: None,
             // So that a larger machine runs the same experiment.
             cpus: 2,
@@ -121,6 +139,7 @@ impl PyTorch {
         let mut line = json!(job);
         (line["gpus"], line["memory"]) =
             (json!(gpus.folder()), json!(Source::Buffered(data.clone())));
+        line["cuda_doubles"] = json!(CUDA_DOUBLES);
         if let Source::Memory = job.source {
             line["source"] = line["memory"].clone();
         }
@@ -155,8 +174,18 @@ impl RunningJob {
 
     /// Returns the summary, and `busy_share` meanwhile.
     pub fn trace(&self, length: Duration, recording: Option<&Path>) -> (Report, f64) {
+        self.trace_with("", length, recording)
+    }
+
+    pub fn trace_with(
+        &self,
+        options: &str,
+        length: Duration,
+        recording: Option<&Path>,
+    ) -> (Report, f64) {
+        let (pid, length_ms) = (self.pid, length.as_millis());
         let arguments =
-            format!("trace --format json --pid {} --duration {}ms", self.pid, length.as_millis());
+            format!("trace --format json --pid {pid} --duration {length_ms}ms {options}");
         let mut command = self.gpus.tracer(&arguments);
         if let Some(path) = recording {
             command.args(["--overwrite", "--record"]).arg(path);
@@ -170,19 +199,21 @@ impl RunningJob {
 impl Drop for RunningJob {
     fn drop(&mut self) {
         // The workers will be orphans, and not every init reaps them at once.
-        let members = || -> Vec<i32> {
+        let members = || -> Vec<(i32, i32)> {
             let all = procfs::process::all_processes()
                 .unwrap()
                 .flatten()
                 .flat_map(|process| process.stat());
-            all.filter(|stat| stat.pgrp == self.pid as i32 && stat.state != 'Z')
-                .map(|stat| stat.pid)
+            all.filter(|stat| stat.session == self.pid as i32 && stat.state != 'Z')
+                .map(|stat| (stat.pid, stat.pgrp))
                 .collect()
         };
         let pids = members();
-        _ = kill_process_group(Pid::from_raw(self.pid as i32).unwrap(), Signal::KILL);
+        for (_, group) in &pids {
+            _ = kill_process_group(Pid::from_raw(*group).unwrap(), Signal::KILL);
+        }
         wait_until("the job has ended", || members().is_empty());
-        pids.into_iter().for_each(|pid| remove_openmp_mark(pid as u32));
+        pids.into_iter().for_each(|(pid, _)| remove_openmp_mark(pid as u32));
     }
 }
 

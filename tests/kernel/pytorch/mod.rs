@@ -3,6 +3,7 @@
 
 mod advice;
 mod comparing;
+mod ranks;
 mod verdict;
 
 use std::{

@@ -1,11 +1,11 @@
 //! A stand-in for `libnvidia-ml.so.1`, written from NVIDIA's header. It has never been compared
 //! with a real driver.
-#![allow(non_snake_case, reason = "the names are NVML's")]
+#![allow(non_snake_case, non_upper_case_globals, reason = "the names are NVML's")]
 
 mod simulation;
 
 use std::{
-    ffi::{c_char, c_int, c_uint},
+    ffi::{c_char, c_uint},
     mem, slice, thread,
 };
 
@@ -176,6 +176,8 @@ extern "C" fn nvmlDeviceGetSamples(
             .into_iter()
             .map(|(end, at_us)| sample(at_us, kernels.busy_percent(end - PERIOD_NS, end) / divisor))
             .collect();
+        // SAFETY: each was made with that member.
+        samples.retain(|sample| !scenario.skips_idle || unsafe { sample.sampleValue.ullVal } != 0);
         if scenario.junk {
             let now_us = timestamp_us(now, &scenario);
             samples.extend([
@@ -214,7 +216,28 @@ extern "C" fn nvmlDeviceGetComputeRunningProcesses_v2(
     count: &mut c_uint,
     buffer: Option<&mut nvmlProcessInfo_t>,
 ) -> nvmlReturn_t {
+    list_holders("context", device, count, buffer)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMPSComputeRunningProcesses_v3(
+    device: usize,
+    count: &mut c_uint,
+    buffer: Option<&mut nvmlProcessInfo_t>,
+) -> nvmlReturn_t {
+    list_holders("mps", device, count, buffer)
+}
+
+fn list_holders(
+    kind: &str,
+    device: usize,
+    count: &mut c_uint,
+    buffer: Option<&mut nvmlProcessInfo_t>,
+) -> nvmlReturn_t {
     on_gpu(device, |gpu, scenario| {
+        if scenario.hides_holders {
+            return nvmlReturn_enum_NVML_ERROR_NO_PERMISSION;
+        }
         let instance = if scenario.mig { 1 } else { c_uint::MAX };
         let info = |(pid, bytes)| nvmlProcessInfo_t {
             pid,
@@ -222,7 +245,7 @@ extern "C" fn nvmlDeviceGetComputeRunningProcesses_v2(
             gpuInstanceId: instance,
             computeInstanceId: instance,
         };
-        give(&Vec::from_iter(contexts(gpu).into_iter().map(info)), count, buffer)
+        give(&Vec::from_iter(contexts(kind, gpu).into_iter().map(info)), count, buffer)
     })
 }
 
@@ -245,33 +268,8 @@ extern "C" fn nvmlDeviceGetProcessUtilization(
             decUtil: 0,
         };
         let rows: Vec<_> =
-            contexts(gpu).into_iter().map(|(pid, _)| pid).chain([0]).map(row).collect();
+            contexts("context", gpu).into_iter().map(|(pid, _)| pid).chain([0]).map(row).collect();
         if scenario.junk { give(&rows, count, buffer) } else { NOT_FOUND }
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetFieldValues(
-    device: usize,
-    count: c_int,
-    first: &mut nvmlFieldValue_t,
-) -> nvmlReturn_t {
-    on_gpu(device, |_, scenario| {
-        let received = (u128::from(now_ns(ClockId::Monotonic))
-            * u128::from(PCIE_RX_BYTES_PER_SECOND)
-            / 1_000_000_000) as u64;
-        // SAFETY: the caller passes `count` fields.
-        for field in unsafe { slice::from_raw_parts_mut(first, count as usize) } {
-            field.valueType = nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
-            (field.nvmlReturn, field.value.ullVal) = match field.fieldId {
-                field_id::NVML_FI_DEV_PCIE_COUNT_RX_BYTES if !scenario.old => (SUCCESS, received),
-                field_id::NVML_FI_DEV_PCIE_COUNT_TX_BYTES if !scenario.old => {
-                    (SUCCESS, received / 16)
-                }
-                _ => (NOT_SUPPORTED, 0),
-            };
-        }
-        SUCCESS
     })
 }
 
@@ -325,19 +323,23 @@ extern "C" fn nvmlGpmMigSampleGet(
     })
 }
 
-/// A kernel keeps four fifths of the multiprocessors at work.
 #[unsafe(no_mangle)]
 extern "C" fn nvmlGpmMetricsGet(request: &mut nvmlGpmMetricsGet_t) -> nvmlReturn_t {
     // SAFETY: both came from `nvmlGpmSampleAlloc`.
     let [first, second] =
         [request.sample1, request.sample2].map(|sample| unsafe { &*sample.cast::<GpmSample>() });
+    let mebibytes = (PCIE_RX_BYTES_PER_SECOND >> 20) as f64;
     for metric in &mut request.metrics[..request.numMetrics as usize] {
-        let is_known = metric.metricId == nvmlGpmMetricId_t_NVML_GPM_METRIC_SM_UTIL;
-        metric.nvmlReturn = if is_known { SUCCESS } else { NOT_SUPPORTED };
-        metric.value = 0.8
-            * f64::from(
-                Kernels::read(first.gpu, first.at_ns).busy_percent(first.at_ns, second.at_ns),
-            );
+        let value = match metric.metricId {
+            nvmlGpmMetricId_t_NVML_GPM_METRIC_SM_UTIL => {
+                Some(Kernels::read(first.gpu, first.at_ns).sm_percent(first.at_ns, second.at_ns))
+            }
+            nvmlGpmMetricId_t_NVML_GPM_METRIC_PCIE_RX_PER_SEC => Some(mebibytes),
+            nvmlGpmMetricId_t_NVML_GPM_METRIC_PCIE_TX_PER_SEC => Some(mebibytes / 16.0),
+            _ => None,
+        };
+        (metric.nvmlReturn, metric.value) =
+            value.map_or((NOT_SUPPORTED, 0.0), |value| (SUCCESS, value));
         let name = c"sm_util".as_ptr().cast_mut();
         (metric.metricInfo.shortName, metric.metricInfo.longName, metric.metricInfo.unit) =
             (name, name, name);

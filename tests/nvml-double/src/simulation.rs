@@ -1,8 +1,9 @@
 //! The state of the simulated GPUs, which is a folder named by `NVML_DOUBLE_DIR`:
 //!
 //! - `scenario.json`: a `Scenario`, read at each call, so a test can change it mid-run.
-//! - `context-GPU-PID`: the bytes that a process holds on a GPU.
+//! - `context-GPU-PID`: the bytes that a process holds on a GPU. `mps-GPU-PID` is an MPS client's.
 //! - `busy-GPU`: a line `START END` for each kernel, in nanoseconds of `CLOCK_MONOTONIC`.
+//! - `spin-GPU`: the same for the kernels that only wait for other ranks.
 //! - `handles`: written here, a line `open` or `closed` each time that NVML is.
 
 use std::{
@@ -27,13 +28,17 @@ pub struct Scenario {
     pub lost_gpu: Option<u32>,
     pub hanging_gpu: Option<u32>,
     pub mig: bool,
-    /// Like a GPU before Hopper, with no GPM and no PCIe counters.
+    /// Like a GPU before Hopper, with no GPM.
     pub old: bool,
     pub boot_clock: bool,
     /// Sample buffers also hold impossible times and values, and repeat themselves.
     pub junk: bool,
     /// `nvmlDeviceGetSamples` only ever says `NotFound`.
     pub no_samples: bool,
+    /// The buffer has no samples of the times in which no kernel ran.
+    pub skips_idle: bool,
+    /// As under MIG without the capability to monitor it.
+    pub hides_holders: bool,
     /// NVML's bits.
     pub throttle_reasons: u64,
 }
@@ -59,10 +64,10 @@ pub fn now_ns(clock: ClockId) -> u64 {
 }
 
 /// The PID and memory of each live process with a context.
-pub fn contexts(gpu: u32) -> Vec<(u32, u64)> {
+pub fn contexts(kind: &str, gpu: u32) -> Vec<(u32, u64)> {
     let context = |entry: fs::DirEntry| {
         let pid: u32 =
-            entry.file_name().to_str()?.strip_prefix(&format!("context-{gpu}-"))?.parse().ok()?;
+            entry.file_name().to_str()?.strip_prefix(&format!("{kind}-{gpu}-"))?.parse().ok()?;
         let bytes = fs::read_to_string(entry.path()).ok()?.parse().ok()?;
         Path::new(&format!("/proc/{pid}/exe")).exists().then_some((pid, bytes))
     };
@@ -70,34 +75,52 @@ pub fn contexts(gpu: u32) -> Vec<(u32, u64)> {
 }
 
 /// The recent kernels of one GPU.
-pub struct Kernels(Vec<(u64, u64)>);
+pub struct Kernels {
+    working: Vec<(u64, u64)>,
+    spinning: Vec<(u64, u64)>,
+}
 
 impl Kernels {
-    /// Those that end after `since_ns`. Parsing the rest would cost more than the tracer's own work.
     pub fn read(gpu: u32, since_ns: u64) -> Self {
-        const TAIL_BYTES: u64 = 64 << 10;
-        const DISORDER_NS: u64 = 1_000_000_000;
-        let mut text = String::new();
-        let mut is_cut = false;
-        if let Ok(mut file) = fs::File::open(folder().join(format!("busy-{gpu}"))) {
-            is_cut = file.seek(SeekFrom::End(-(TAIL_BYTES as i64))).is_ok();
-            file.read_to_string(&mut text).expect("the log is text");
-        }
-        let span = |line: &str| {
-            line.split_once(' ')
-                .and_then(|(start, end)| Some((start.parse().ok()?, end.parse().ok()?)))
-        };
-        let whole = if is_cut { text.split_once('\n').map_or("", |(_, rest)| rest) } else { &text };
-        // The last line may be half written, and the jobs that share a GPU write out of order.
-        let is_recent =
-            |(start, end): &(u64, u64)| start.max(end).saturating_add(DISORDER_NS) > since_ns;
-        Self(whole.lines().rev().filter_map(span).take_while(is_recent).collect())
+        let [working, spinning] =
+            ["busy", "spin"].map(|log| recent(&format!("{log}-{gpu}"), since_ns));
+        Self { working, spinning }
     }
 
     pub fn busy_percent(&self, from_ns: u64, to_ns: u64) -> u32 {
-        let overlaps =
-            self.0.iter().map(|&(start, end)| end.min(to_ns).saturating_sub(start.max(from_ns)));
-        (100.0 * overlaps.sum::<u64>() as f64 / (to_ns - from_ns).max(1) as f64).round().min(100.0)
-            as u32
+        let parts = [&self.working, &self.spinning].map(|spans| percent(spans, from_ns, to_ns));
+        (parts[0] + parts[1]).round().min(100.0) as u32
     }
+
+    /// Work keeps four fifths of the multiprocessors busy, and a wait in a collective a tenth.
+    pub fn sm_percent(&self, from_ns: u64, to_ns: u64) -> f64 {
+        0.8 * percent(&self.working, from_ns, to_ns) + 0.1 * percent(&self.spinning, from_ns, to_ns)
+    }
+}
+
+fn percent(spans: &[(u64, u64)], from_ns: u64, to_ns: u64) -> f64 {
+    let overlaps =
+        spans.iter().map(|&(start, end)| end.min(to_ns).saturating_sub(start.max(from_ns)));
+    (100.0 * overlaps.sum::<u64>() as f64 / (to_ns - from_ns).max(1) as f64).min(100.0)
+}
+
+/// The end of a log, from a second before `since_ns` on. Parsing the rest would cost more than the
+/// tracer's own work.
+fn recent(log: &str, since_ns: u64) -> Vec<(u64, u64)> {
+    const TAIL_BYTES: u64 = 64 << 10;
+    const DISORDER_NS: u64 = 1_000_000_000;
+    let mut text = String::new();
+    let mut is_cut = false;
+    if let Ok(mut file) = fs::File::open(folder().join(log)) {
+        is_cut = file.seek(SeekFrom::End(-(TAIL_BYTES as i64))).is_ok();
+        file.read_to_string(&mut text).expect("the log is text");
+    }
+    let span = |line: &str| {
+        line.split_once(' ').and_then(|(start, end)| Some((start.parse().ok()?, end.parse().ok()?)))
+    };
+    let whole = if is_cut { text.split_once('\n').map_or("", |(_, rest)| rest) } else { &text };
+    // The last line may be half written, and the jobs that share a GPU write out of order.
+    let is_recent =
+        |(start, end): &(u64, u64)| start.max(end).saturating_add(DISORDER_NS) > since_ns;
+    whole.lines().rev().filter_map(span).take_while(is_recent).collect()
 }

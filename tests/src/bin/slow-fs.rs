@@ -14,8 +14,8 @@ use std::{
 
 use fuser::{
     Config, Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo,
-    InitFlags, KernelConfig, LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyEntry, ReplyOpen,
-    ReplyWrite, Request, WriteFlags,
+    InitFlags, IoctlFlags, KernelConfig, LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyEntry,
+    ReplyIoctl, ReplyOpen, ReplyWrite, Request, WriteFlags,
 };
 
 const CACHED_FOR: Duration = Duration::from_hours(1);
@@ -182,6 +182,24 @@ impl Filesystem for SlowFs {
     ) {
         let bytes = data.len() as u32;
         self.later(|_| Pace::Data(1.0), move || reply.written(bytes));
+    }
+
+    /// Stands in for a transfer by nvidia-fs.
+    fn ioctl(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        _: FileHandle,
+        _: IoctlFlags,
+        request: u32,
+        _: &[u8],
+        _: u32,
+        reply: ReplyIoctl,
+    ) {
+        if (request >> 8) as u8 != b't' {
+            return reply.error(Errno::ENOTTY);
+        }
+        self.later(|_| Pace::Data(1.0), move || reply.ioctl(0, &[]));
     }
 }
 

@@ -11,7 +11,7 @@ use std::{
 use rustix::thread::{CpuSet, sched_setaffinity};
 use stallscope_tests::*;
 
-use crate::Spread;
+use crate::{Spread, cuda::LaunchingJob};
 
 const ROUNDS: usize = 15;
 
@@ -93,6 +93,19 @@ pub fn run() -> bool {
             || Spread::of((0..5).map(|_| timed(20_000, |steps| bystander(steps, turns)))).least;
         has_met_targets &= compare(&what, 3.0, false, selected.pid(), time);
     }
+
+    let launching = LaunchingJob::start(100_000);
+    let what = format!(
+        "A traced job that launches {:.0} kernels a second",
+        launching.launches_per_s(ms(1000))
+    );
+    let time = || {
+        // The probes may spend more as they begin.
+        thread::sleep(ms(1000));
+        1.0 / launching.launches_per_s(ms(3000))
+    };
+    has_met_targets &= compare(&what, 1.0, false, launching.process.pid(), time);
+    drop(launching);
 
     let (disk, mut pytorch) = (LoopDevice::in_memory(256), PyTorch::start());
     let source = Source::Direct(disk.path().into());

@@ -2,6 +2,7 @@
 
 mod cases;
 mod cost;
+mod cuda;
 mod footprint;
 mod generate;
 mod harm;

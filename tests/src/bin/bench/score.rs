@@ -137,6 +137,9 @@ impl Scores {
 
     /// Prints the table of targets, and says whether all were met.
     pub fn judge(&self) -> bool {
+        if self.cases.is_empty() {
+            return self.broken == 0;
+        }
         let sizes = |field: fn(&Score) -> Option<f64>| -> Vec<f64> {
             self.cases.iter().filter_map(field).map(f64::abs).collect()
         };

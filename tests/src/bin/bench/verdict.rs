@@ -13,6 +13,7 @@ use stallscope_tests::{Job, LoaderFamily, PyTorch, Report, Source};
 
 use crate::{
     cases::{CASES, Case},
+    cuda,
     loaders::{LEVELS, LOADERS, isolate_network},
     score::Scores,
     truth::{CpuTicks, TRACED, Truth, true_causes},
@@ -72,19 +73,40 @@ struct Bench<'a> {
 }
 
 impl Bench<'_> {
+    /// None if the case is skipped. It is drawn anyway, so that `--name` repeats a case of a full run.
+    fn seed(&mut self, name: &str) -> Option<u64> {
+        let (seed, parts) = (self.seeds.u64(..), &self.options.name);
+        (parts.is_empty() || parts.iter().any(|part| name.contains(part))).then_some(seed)
+    }
+
+    fn stored(&self, name: &str, ending: &str) -> Option<PathBuf> {
+        self.options.store.as_ref().map(|folder| folder.join(format!("{name}.{ending}")))
+    }
+
+    /// Says whether they all meet their targets.
+    fn cuda_cases(&mut self) -> bool {
+        println!("\n{:<56}{:>12}{:>12}{:>12}", "With CUDA calls", "found", "truth", "within");
+        let (mut pytorch, mut has_met_targets) = (None, true);
+        for (name, measure) in cuda::CASES {
+            let Some(seed) = self.seed(name) else { continue };
+            let (pytorch, recording) =
+                (pytorch.get_or_insert_with(PyTorch::start), self.stored(name, "jsonl.zst"));
+            let rows = measure(pytorch, &mut fastrand::Rng::with_seed(seed), recording.as_deref());
+            has_met_targets &= cuda::print(name, &rows);
+        }
+        has_met_targets
+    }
+
     /// `measure` takes the case's seed, and where to record it.
     fn case(&mut self, name: &str, measure: impl FnOnce(u64, Option<&Path>) -> (Report, Truth)) {
-        // Drawn for a skipped case too, so that `--name` repeats a case of a full run.
-        let (seed, Options { name: parts, store, .. }) = (self.seeds.u64(..), self.options);
-        if !(parts.is_empty() || parts.iter().any(|part| name.contains(part))) {
-            return;
-        }
-        let stored = |ending| store.as_ref().map(|folder| folder.join(format!("{name}.{ending}")));
+        let Some(seed) = self.seed(name) else { return };
+        let [recording, truth_file] =
+            ["jsonl.zst", "truth.json"].map(|ending| self.stored(name, ending));
         let start = CpuTicks::now();
         // One job that breaks must not cost the results of the others.
-        match catch_unwind(AssertUnwindSafe(|| measure(seed, stored("jsonl.zst").as_deref()))) {
+        match catch_unwind(AssertUnwindSafe(|| measure(seed, recording.as_deref()))) {
             Ok((report, truth)) => {
-                stored("truth.json").inspect(|path| truth.write(path));
+                truth_file.inspect(|path| truth.write(path));
                 self.scores.add(name, &report, &truth, start.stolen_since());
             }
             Err(_) => self.scores.add_broken(name),
@@ -120,5 +142,5 @@ pub fn run(options: &Options) -> bool {
             }
         }
     }
-    bench.scores.judge()
+    bench.scores.judge() & bench.cuda_cases()
 }
