@@ -53,7 +53,7 @@ fn lay_out(sh: &Shell, binary: &Path, prefix: &Path) -> Result<()> {
 }
 
 /// The linker takes each symbol's newest version, so a newer system can spoil the binary.
-fn ensure_old_glibc(sh: &Shell, binary: &Path) -> Result<()> {
+pub fn ensure_old_glibc(sh: &Shell, binary: &Path) -> Result<()> {
     let symbols = cmd!(sh, "objdump --private-headers {binary}").quiet().read()?;
     let version = |word: &str| -> Option<Vec<u32>> {
         word.strip_prefix("GLIBC_")?.split('.').map(|part| part.parse().ok()).collect()

@@ -3,9 +3,10 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{ebpf, layers, tools};
+use crate::{ebpf, gpu_check::SCRIPTS, layers, tools};
 
 const RUFF_VERSION: &str = "0.14.0";
+const MYPY_VERSION: &str = "1.18.2";
 const TYPESCRIPT_VERSION: &str = "5.9.3";
 const ACTIONLINT_VERSION: &str = "1.7.12";
 const BIOME_VERSION: &str = "2.2.4";
@@ -25,11 +26,13 @@ pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "shellcheck .ci/run tests/guest/init deploy/slurm/trace-job deploy/debian/postinst deploy/debian/prerm").run()?;
     let bin = tools::python_packages(
         sh,
-        &format!("ruff-{RUFF_VERSION}"),
-        &[&format!("ruff=={RUFF_VERSION}")],
+        &format!("ruff-{RUFF_VERSION}-mypy-{MYPY_VERSION}"),
+        &[&format!("ruff=={RUFF_VERSION}"), &format!("mypy=={MYPY_VERSION}")],
     )?;
-    cmd!(sh, "{bin}/ruff check --no-cache tests").run()?;
-    cmd!(sh, "{bin}/ruff format --no-cache --check tests").run()?;
+    cmd!(sh, "{bin}/ruff check --no-cache tests {SCRIPTS}").run()?;
+    cmd!(sh, "{bin}/ruff format --no-cache --check tests {SCRIPTS}").run()?;
+    cmd!(sh, "{bin}/mypy --strict --ignore-missing-imports --cache-dir=/dev/null {SCRIPTS}")
+        .run()?;
     let actionlint = format!("actionlint={ACTIONLINT_VERSION}");
     let root = tools::conda(sh, &actionlint.replace('=', "-"), &[&actionlint])?;
     cmd!(sh, "{root}/bin/actionlint .github/workflows/ci.yml").run()?;

@@ -3,6 +3,7 @@
 mod bench;
 mod dist;
 mod ebpf;
+mod gpu_check;
 mod guest;
 mod imports;
 mod installs;
@@ -36,6 +37,8 @@ enum Task {
     Ebpf,
     /// Build a .deb and a tarball, with manual pages and shell completions
     Dist,
+    /// Pack a kit that holds stallscope against a real GPU, on a machine with no network
+    GpuCheck,
     /// Measure the cost of tracing, or the verdict's error
     #[command(disable_help_flag = true)]
     Bench {
@@ -65,6 +68,9 @@ fn main() -> Result<()> {
         Task::Ebpf => ebpf::rebuild(&sh),
         Task::Dist => dist::build(&sh)
             .map(|made| println!("{}\n{}", made.deb.display(), made.tarball.display())),
+        Task::GpuCheck => gpu_check::pack(&sh).map(|kit| {
+            println!("{}\nUnpack it beside the GPU, and run: sudo python3 gpu-check", kit.display())
+        }),
         Task::Bench { arguments } => bench::run(&sh, &arguments),
         Task::Soak { minutes } => {
             tools::debian_packages(&sh, &["fio"])?;

@@ -25,8 +25,9 @@ const PYTHON_PACKAGES: [&str; 5] = [
 ];
 const REAL_GPU_TEST: &str = "pytorch::real_gpu";
 /// The tests of the `kernel` suite that run a real framework or scheduler, or that mostly wait.
-const LONG_TESTS: [&str; 6] = [
+const LONG_TESTS: [&str; 7] = [
     "pytorch::",
+    "nvidia::",
     "indirect::",
     "kubernetes::",
     "exports::fio_repeats",
@@ -34,7 +35,7 @@ const LONG_TESTS: [&str; 6] = [
     "agent::nvml_is_released",
 ];
 /// The parts of the `kernel` suite that each guest runs too, with `--long` or `--kernel`.
-const ON_EVERY_KERNEL: &str = "attribution:: waits::";
+const ON_EVERY_KERNEL: &str = "attribution:: waits:: cuda::each_call cuda::without_return";
 
 #[derive(Args)]
 pub struct Options {
@@ -161,9 +162,11 @@ fn host_tools(sh: &Shell, options: &Options) -> Result<Vec<String>> {
         ("PROMETHEUS_BIN", tools::prometheus(sh)?),
     ];
     if options.long {
+        tools::debian_packages(sh, &["iproute2"])?;
         let kubernetes = tools::conda(sh, "kubernetes", &["kubernetes-server", "etcd"])?;
         paths.extend([
             ("KUBERNETES_BIN", kubernetes.join("bin")),
+            ("NVIDIA_ROOT", tools::nvidia(sh)?),
             ("PYTORCH_PYTHON", tools::pytorch(sh)?),
         ]);
     }

@@ -139,6 +139,13 @@ pub fn loaders(sh: &Shell) -> Result<PathBuf> {
     })
 }
 
+/// NVIDIA's real libraries and headers, which load without a GPU.
+pub fn nvidia(sh: &Shell) -> Result<PathBuf> {
+    const PACKAGES: &str = "--no-deps cuda-compat-impl=595.45.04 cuda-nvml-dev=13.2 \
+        cuda-cudart-dev_linux-64=13.2 libcufile=1.17 libcufile-dev=1.17 nccl=2.29 libstdcxx libgcc";
+    conda(sh, "nvidia-1", &Vec::from_iter(PACKAGES.split_whitespace()))
+}
+
 /// Debian's, but only unpacked: installing it would start a server on every address.
 pub fn prometheus(sh: &Shell) -> Result<PathBuf> {
     let root = install_once(sh, "prometheus", |root| {
