@@ -29,7 +29,8 @@ pub use self::{
         judgement::{Cause, Doubt, Judgement, TrainerLimit},
         phases::{Judged, Phase, PhaseKind},
         slice::{RankTime, Slice, Spent},
-        tracker::{JobTimeline, SETTLED_AFTER_NS, Tracker},
+        timeline::JobTimeline,
+        tracker::{SETTLED_AFTER_NS, Tracker},
     },
     straggler::late_from,
 };

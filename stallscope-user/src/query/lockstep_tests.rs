@@ -31,6 +31,8 @@ struct Run {
     has_cuda: bool,
     /// A late rank computes, and does not wait.
     computes: bool,
+    /// A rank that is early sleeps, as with gloo, and does not spin.
+    sleeps: bool,
     intervals_joined: usize,
 }
 
@@ -39,6 +41,7 @@ const PLAIN: Run = Run {
     in_lockstep: true,
     has_cuda: false,
     computes: false,
+    sleeps: false,
     intervals_joined: 1,
 };
 
@@ -74,7 +77,11 @@ impl Run {
         scene.process(100, 1, "torchrun");
         while scene.open.end_ns <= LENGTH_NS {
             for rank in ranks.clone() {
-                self.add_rank(&mut scene, rank, &all[rank as usize], skew_ns);
+                let mut idle_ns = self.add_rank(&mut scene, rank, &all[rank as usize], skew_ns);
+                if self.sleeps {
+                    idle_ns += add_sleeps(&mut scene, rank, &all, &ranks, skew_ns);
+                }
+                scene.busy(rank, 100 - (100 * idle_ns + INTERVAL_NS / 2) / INTERVAL_NS);
             }
             scene.open.stretches.sort_by_key(|stretch| stretch.end_ns);
             scene.close();
@@ -84,7 +91,8 @@ impl Run {
         trace
     }
 
-    fn add_rank(&self, scene: &mut Scene, rank: u32, steps: &[Step], skew_ns: u64) {
+    /// Returns the time that it was late.
+    fn add_rank(&self, scene: &mut Scene, rank: u32, steps: &[Step], skew_ns: u64) -> u64 {
         let (pid, now) = (101 + rank, scene.open.start_ns..scene.open.end_ns);
         let [trainer, worker] = [pid, pid + 100].map(|tid| ThreadId { owner: id(tid), tid });
         scene.process(pid, 100, "python");
@@ -121,11 +129,11 @@ impl Run {
                 scene.open.arrivals.push(Arrival { owner: id(pid), arrived_ns, released_ns });
             }
         }
-        scene.busy(rank, 100 - (100 * late_ns + INTERVAL_NS / 2) / INTERVAL_NS);
         let waited_ns = if self.computes { 0 } else { late_ns };
         scene.thread(pid).running_ns = INTERVAL_NS - waited_ns;
         *scene.thread(worker.tid) =
             Activity { filesystem_ns: waited_ns, deliveries: 5, ..Activity::default() };
+        late_ns
     }
 
     fn on_one_node(&self) -> Summary {
@@ -137,6 +145,52 @@ impl Run {
             Node::new(&self.trace(2 * index..2 * index + 2, skew_ms * MS), SECOND_NS)
         };
         merge_nodes((0..).zip([4, 0, 9, 2]).map(node).collect(), 0)
+    }
+}
+
+/// Returns the time that the rank slept for the last one, which may be on another node.
+fn add_sleeps(
+    scene: &mut Scene,
+    rank: u32,
+    all: &[Vec<Step>],
+    node: &Range<u32>,
+    skew_ns: u64,
+) -> u64 {
+    let (now, mut asleep_ns) = (scene.open.start_ns..scene.open.end_ns, 0);
+    let trainer = |rank: u32| ThreadId { owner: id(101 + rank), tid: 101 + rank };
+    let remote = (WaitTarget::Peer("10.0.0.9:40000".parse().ok()), Access::Read);
+    for (index, step) in all[rank as usize].iter().enumerate() {
+        let (start_ns, end_ns) = (step.wait.end + STEP_NS + skew_ns, step.end_ns + skew_ns);
+        asleep_ns += end_ns.min(now.end).saturating_sub(start_ns.max(now.start));
+        let last = (0..RANKS).max_by_key(|rank| all[*rank as usize][index].wait.end).unwrap();
+        let waker = node.contains(&last).then(|| trainer(last));
+        if now.contains(&end_ns) && start_ns < end_ns {
+            scene.open.stretches.push(Stretch {
+                thread: trainer(rank),
+                end_ns,
+                sleep_ns: end_ns - start_ns,
+                ending: if waker.is_some() { SleepEnd::Tcp } else { SleepEnd::Interrupt },
+                waker,
+                peer: waker.is_none().then_some(remote),
+                ..Stretch::default()
+            });
+        }
+    }
+    scene.thread(101 + rank).running_ns -= asleep_ns;
+    asleep_ns
+}
+
+#[test]
+fn ranks_that_sleep_for_each_other_hide_no_idle_time_so_none_is_added() {
+    for intervals_joined in [1, 20] {
+        let run = Run { sleeps: true, intervals_joined, ..PLAIN };
+        let (one, four) = (run.on_one_node().verdict, run.on_four_nodes().verdict);
+        assert!((one.data_stall.unwrap() - run.truth()).abs() <= 0.03, "{one}");
+        let [low, high] = four.data_stall_range.unwrap();
+        assert!((low..=high).contains(&run.truth()), "{four}");
+        for verdict in [one, four] {
+            assert!((verdict.gpu_idle.unwrap() - run.truth()).abs() <= 0.03, "{verdict}");
+        }
     }
 }
 

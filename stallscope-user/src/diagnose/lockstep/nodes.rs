@@ -18,6 +18,8 @@ pub struct NodeTimes {
     /// The times in which any of them waited for input, which are all there in `known`.
     waits: Spans,
     known: Range<u64>,
+    /// The most of that time that one of them slept for other ranks, as a share.
+    asleep: f64,
 }
 
 impl NodeTimes {
@@ -25,11 +27,14 @@ impl NodeTimes {
         let arrivals =
             ranks.iter().map(|own| own.map_or(Vec::new(), |own| own.arrivals.within(&span)));
         let waits = ranks.iter().flatten().map(|own| &own.waits);
-        let from_ns = waits.clone().map(|own| own.whole_from_ns()).fold(span.start, u64::max);
-        let known = from_ns..span.end;
+        let sleeps = ranks.iter().flatten().map(|own| &own.collective_sleeps);
+        let whole_from_ns = waits.clone().chain(sleeps.clone()).map(|own| own.whole_from_ns());
+        let known = whole_from_ns.fold(span.start, u64::max)..span.end;
+        let asleep_ns = sleeps.map(|own| own.length_within_ns(&known)).max().unwrap_or(0);
         Self {
             arrivals: arrivals.collect(),
             waits: union(waits.flat_map(|own| own.within(&known))),
+            asleep: asleep_ns as f64 / known.end.saturating_sub(known.start).max(1) as f64,
             known,
         }
     }
@@ -86,10 +91,12 @@ impl AcrossNodes {
         let (all_ns, union_ns) =
             (waits.iter().map(length_ns).sum::<u64>(), length_ns(&union(waits.concat())));
         let covered_ns = longest_in_each_step_ns(&waits, step_ns);
+        let shared_ns = shared.end.saturating_sub(shared.start);
+        let asleep_ns = nodes.iter().map(|node| node.asleep).fold(0.0, f64::max) * shared_ns as f64;
+        let hidden_ns = ((union_ns - covered_ns) as f64 - asleep_ns).max(0.0);
         Self {
-            is_in_lockstep: last.is_some()
-                || !are_out_of_step(&waits, shared.end.saturating_sub(shared.start)),
-            in_turn: (union_ns - covered_ns) as f64 / (all_ns - covered_ns).max(1) as f64,
+            is_in_lockstep: last.is_some() || !are_out_of_step(&waits, shared_ns),
+            in_turn: hidden_ns / (all_ns - covered_ns).max(1) as f64,
             last,
         }
     }

@@ -31,7 +31,7 @@ impl InputWait {
                 Replayed { data, storage, writes, data_or_unknown, all, ..Replayed::default() };
         }
         let length = seconds(credit.span.end - credit.span.start).max(gains.all);
-        (gains.all >= SHORTEST_S)
+        (gains.all >= SHORTEST_S && !credit.is_collective)
             .then(|| Self { span: credit.span.clone(), gains: gains * (1.0 / length) })
     }
 

@@ -64,6 +64,7 @@ impl Origins {
 }
 
 /// For a time range of one process's trainer.
+#[derive(Default)]
 pub struct Credit {
     pub process: OwnerId,
     pub span: Range<u64>,
@@ -71,4 +72,6 @@ pub struct Credit {
     /// The seconds of it that the trainer itself waited on storage.
     pub own_storage: Option<(f64, Access)>,
     pub origins: Origins,
+    /// The trainer slept until another rank had arrived, as it does with gloo.
+    pub is_collective: bool,
 }

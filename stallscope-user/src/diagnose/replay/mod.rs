@@ -4,6 +4,7 @@
 pub mod chain;
 pub mod credit;
 mod gains;
+mod marks;
 mod requests;
 pub mod rhythm;
 pub mod steps;

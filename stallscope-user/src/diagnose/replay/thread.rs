@@ -63,6 +63,8 @@ pub struct Thread {
     pub waited_for_reader: bool,
     /// Its last wake-up began in another rank.
     pub follows_other_rank: bool,
+    /// That wake-up passed only through the ranks' own processes, and through no loader or daemon.
+    pub slept_in_collective: bool,
 }
 
 impl Thread {

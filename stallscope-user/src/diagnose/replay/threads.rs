@@ -102,7 +102,7 @@ impl Replay {
                 let span =
                     asleep_ns.saturating_sub(stretch.storage_ns + stretch.running_ns)..asleep_ns;
                 let (process, own_storage) = (id.owner, Some((length, wait.1)));
-                credits.push(Credit { process, span, replayed: found, own_storage, origins });
+                credits.push(Credit { process, span, own_storage, origins, ..Credit::default() });
             }
         }
         let before = turn.thread.gains;
@@ -121,6 +121,7 @@ impl Replay {
         let length = seconds(sleep_ns);
         let waker =
             waker.filter(|waker| ending != SleepEnd::Tcp || jobs.role(waker.owner).is_in_job);
+        turn.thread.slept_in_collective &= ending == SleepEnd::Awake;
         if ending != SleepEnd::Pause {
             turn.found.followed = length;
         }
@@ -136,6 +137,7 @@ impl Replay {
                 // What holds that rank up is not seen from here.
                 let length = length + turn.take_timeouts().waiting;
                 turn.thread.gains.add([DATA_OR_UNKNOWN, ALL], length);
+                turn.thread.slept_in_collective = true;
             }
             (.., Some(wait)) => self.wait_for_peer(turn, wait),
             (SleepEnd::Unknown, ..) => turn.thread.gains.add([DATA_OR_UNKNOWN, ALL], length),
@@ -210,6 +212,9 @@ impl Replay {
         let (gained, thread) = (turn.thread.gains[DATA] - before[DATA], &mut turn.thread);
         let recently_ns = turn.since_ns.saturating_sub(SECOND_NS);
         thread.follows_other_rank = is_other_rank || waker.follows_other_rank && !is_by_trainer;
+        let is_in_rank = waker.trainer.is_some_and(|trainer| trainer.owner == waker_id.owner);
+        thread.slept_in_collective =
+            is_in_rank && (is_other_rank || waker.slept_in_collective && !is_by_trainer);
         thread.waited_for_reader = !(turn.is_trainer || is_by_trainer)
             && thread.has_done_io_since(recently_ns)
             && waker.has_done_io_since(turn.since_ns)
@@ -298,6 +303,7 @@ impl Replay {
             replayed,
             own_storage: None,
             origins,
+            is_collective: turn.thread.slept_in_collective,
         }
     }
 }

@@ -1,19 +1,18 @@
 //! Follows each job through the trace, in bounded memory.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     ops::Range,
 };
 
 use super::{
-    episodes::{Episode, Episodes},
-    judge::judge,
     judgement::Judgement,
     observe::observe,
-    phases::phases,
     roles::Roles,
     slice::{RankTime, Slice},
+    startups::Startups,
     threads::{self, ThreadHistories},
+    timeline::{JobTimeline, Settled},
     turns::Turns,
     window::Window,
 };
@@ -29,14 +28,10 @@ use crate::store::{Catalog, Job, Scope, Store};
 const SHORTEST_WINDOW_NS: u64 = SECOND_NS / 5;
 /// By then the GPU's samples for a window have come.
 pub const SETTLED_AFTER_NS: u64 = 3 * SECOND_NS;
-/// Past this many, the older half are joined in pairs.
-const SLICES_KEPT: usize = 2048;
 /// A window stays open for up to this long while a trainer's wait in it has not ended.
 const LONGEST_WAIT_NS: u64 = 60 * SECOND_NS;
 /// With more jobs than this, those that have ended keep only their phases and latest stalls.
 const JOBS_KEPT_WHOLE: usize = 16;
-/// A GPU that is this busy has begun its work.
-const WORKING: f64 = 0.1;
 
 #[derive(Default)]
 pub struct Tracker {
@@ -46,70 +41,16 @@ pub struct Tracker {
     trainers: BTreeMap<OwnerId, ThreadId>,
     rhythms: BTreeMap<OwnerId, Rhythm>,
     ranks: BTreeMap<OwnerId, RankHistory>,
-    /// What processes did before they held a GPU, from their first wait on.
-    startups: BTreeMap<OwnerId, Slice>,
+    startups: Startups,
     recent: VecDeque<Window>,
     /// By one of the job's ranks, since a job's id can change as more ranks appear.
     settled_jobs: BTreeMap<OwnerId, Settled>,
-    gpus_known_ns: Option<u64>,
-}
-
-#[derive(Default)]
-struct Settled {
-    slices: Vec<Slice>,
-    episodes: Episodes,
-}
-
-impl Settled {
-    fn condense(&mut self) {
-        const KEPT: usize = 32;
-        if self.slices.len() > KEPT {
-            let phases: Vec<Slice> = phases(&Vec::from_iter(&self.slices))
-                .into_iter()
-                .map(|phase| phase.slice)
-                .collect();
-            self.slices = phases.chunks(phases.len().div_ceil(KEPT)).map(Slice::sum).collect();
-            self.episodes.ended =
-                self.episodes.ended.split_off(self.episodes.ended.len().saturating_sub(KEPT));
-        }
-    }
-}
-
-/// A job's whole timeline so far.
-pub struct JobTimeline<'a> {
-    settled: Option<&'a Settled>,
-    unsettled: Vec<Slice>,
-    /// Once the job has ended: where its GPU stopped and it only shut down.
-    worked_until_ns: u64,
-}
-
-impl JobTimeline<'_> {
-    /// Those whose middle lies in `span`.
-    pub fn slices(&self, span: Range<u64>) -> Vec<&Slice> {
-        let span = span.start..span.end.min(self.worked_until_ns);
-        let all = self.settled.iter().flat_map(|settled| &settled.slices).chain(&self.unsettled);
-        all.filter(|slice| span.contains(&slice.start_ns.midpoint(slice.end_ns))).collect()
-    }
-
-    /// Those that touch `span`, and one that is still going on.
-    pub fn episodes(&self, span: Range<u64>) -> Vec<Episode> {
-        let span = span.start..span.end.min(self.worked_until_ns);
-        let open = self.settled.and_then(|settled| settled.episodes.open.clone());
-        let mut latest = Episodes { open, ..Episodes::default() };
-        self.unsettled.iter().for_each(|slice| latest.add(slice));
-        latest.end();
-        let all =
-            self.settled.iter().flat_map(|settled| &settled.episodes.ended).chain(&latest.ended);
-        all.filter(|episode| episode.start_ns < span.end && span.start < episode.end_ns)
-            .copied()
-            .collect()
-    }
 }
 
 impl Tracker {
     pub fn note_gpus(&mut self, interval: &Interval) {
-        if !interval.gpus.is_empty() && self.gpus_known_ns.is_none() {
-            self.gpus_known_ns = Some(interval.end_ns);
+        if !interval.gpus.is_empty() && self.startups.gpus_known_ns.is_none() {
+            self.startups.gpus_known_ns = Some(interval.end_ns);
             // NVML was only slow to answer, so the jobs without a GPU were none.
             self.settled_jobs.clear();
             self.recent.iter_mut().for_each(|window| window.ranks.clear());
@@ -127,7 +68,7 @@ impl Tracker {
         self.note_gpus(interval);
         self.histories.absorb(interval, |id| scope.is_selected(id));
         let credits = self.replay(interval, store);
-        self.extend_startups(interval, store);
+        self.startups.extend(&self.histories, interval, store);
         if self.recent.back().is_none_or(|last| last.end_ns - last.start_ns >= SHORTEST_WINDOW_NS) {
             self.recent.push_back(Window { start_ns: interval.start_ns, ..Window::default() });
         }
@@ -203,11 +144,14 @@ impl Tracker {
                 job.ranks.len() > 1 || job.is_slurm || job.has_remote_ranks(store.catalog())
             });
             let wait = InputWait::of(&credit).filter(|_| has_others);
-            let Credit { process, span, replayed, origins, .. } = credit;
+            let Credit { process, span, replayed, origins, is_collective, .. } = credit;
+            if is_collective && has_others {
+                self.ranks.entry(process).or_default().collective_sleeps.push(span.clone());
+            }
             if wait.as_ref().is_some_and(InputWait::is_unbroken) {
                 self.ranks.entry(process).or_default().waits.push(span.clone());
             }
-            if let Some(startup) = self.startups.get_mut(&process)
+            if let Some(startup) = self.startups.by_process.get_mut(&process)
                 && !store.scope().attribution.ranks.contains_key(&process)
             {
                 startup.time.replayed += replayed;
@@ -248,39 +192,6 @@ impl Tracker {
 
     pub fn node_times(&self, job: &Job, span: Range<u64>) -> NodeTimes {
         NodeTimes::new(&Vec::from_iter(job.ranks.iter().map(|rank| self.ranks.get(rank))), span)
-    }
-
-    fn extend_startups(&mut self, interval: &Interval, store: &Store) {
-        let (catalog, scope) = (store.catalog(), store.scope());
-        let is_unattributed = |id: &OwnerId| {
-            scope.is_selected(*id)
-                && scope.attribution.of(*id).is_none_or(|attributed| attributed.rank.is_none())
-        };
-        let waiters: BTreeSet<OwnerId> =
-            interval.counts.waits.keys().map(|cell| cell.owner).filter(is_unattributed).collect();
-        // One that has exited, or become a rank's worker, will not turn into a rank.
-        self.startups.retain(|id, _| {
-            scope.attribution.ranks.contains_key(id)
-                || is_unattributed(id)
-                    && catalog.process(*id).is_some_and(|facts| facts.exited_ns.is_none())
-        });
-        for id in waiters {
-            let own = self.histories.of(id).map(|(id, history)| (id, history, true));
-            let (time, waits) =
-                observe(store, &self.histories, id, own, |owner| owner == id, id..=id, interval);
-            let length = seconds(interval.end_ns - interval.start_ns);
-            self.startups.entry(id).or_default().merge(&Slice {
-                start_ns: interval.start_ns,
-                end_ns: interval.end_ns,
-                length,
-                covered: length,
-                loading: length,
-                time,
-                waits,
-                is_startup: true,
-                ..Slice::default()
-            });
-        }
     }
 
     fn add_rank_times(&mut self, interval: &Interval, store: &Store) {
@@ -337,20 +248,15 @@ impl Tracker {
 
     fn settle(&mut self, job: &Job, window: &Window, catalog: &Catalog, scope: &Scope) {
         let Some(key) = self.job_key(job).or(job.ranks.first().copied()) else { return };
-        let last = self.settled_jobs.get(&key).and_then(|settled| settled.slices.last());
+        let last = self.settled_jobs.get(&key).and_then(Settled::last);
         let windows = Vec::from_iter([window].into_iter().chain(&self.recent));
         let slice = self.turns(job, scope, &windows).slice(job, scope, window, &windows);
-        let slices = self.following(last, job, slice, catalog);
+        let slices = self.startups.before(last, job, slice, catalog);
         if slices.is_empty() && self.settled_jobs.len() > JOBS_KEPT_WHOLE {
             self.settled_jobs.entry(key).and_modify(Settled::condense);
         }
         for slice in slices {
-            let settled = self.settled_jobs.entry(key).or_default();
-            settled.episodes.add(&slice);
-            settled.slices.push(slice);
-            if settled.slices.len() > SLICES_KEPT {
-                coarsen(&mut settled.slices);
-            }
+            self.settled_jobs.entry(key).or_default().add(slice);
         }
     }
 
@@ -360,93 +266,25 @@ impl Tracker {
         let windows = Vec::from_iter(&self.recent);
         let turns = self.turns(job, scope, &windows);
         for window in &windows {
-            let last = unsettled.last().or(settled.and_then(|settled| settled.slices.last()));
+            let last = unsettled.last().or(settled.and_then(Settled::last));
             let slice = turns.slice(job, scope, window, &windows);
-            unsettled.extend(self.following(last, job, slice, catalog));
+            unsettled.extend(self.startups.before(last, job, slice, catalog));
         }
-        let mut timeline = JobTimeline { settled, unsettled, worked_until_ns: u64::MAX };
+        let mut timeline = JobTimeline::new(settled, unsettled);
         let has_exited =
             |rank: &OwnerId| catalog.process(*rank).is_some_and(|facts| facts.exited_ns.is_some());
         if !job.gpus.is_empty() && job.ranks.iter().all(has_exited) {
-            let slices = timeline.slices(0..u64::MAX);
-            // A last checkpoint is part of the job.
-            let is_ending = |slice: &&&Slice| {
-                let is_idle = |found: Judgement| found.idle > 1.0 - WORKING && found.data < WORKING;
-                slice.time.v1.length == 0.0 && judge(slice).is_none_or(is_idle)
-            };
-            let ending = slices.iter().rev().take_while(is_ending).count();
-            // The slice before them has the GPU's last work, and the first of its idle time.
-            if let Some(last) = slices.iter().rev().nth(ending).filter(|_| ending != 0) {
-                let has_data = judge(last).is_some_and(|found| found.data >= WORKING);
-                timeline.worked_until_ns = if has_data { last.end_ns } else { last.start_ns };
-            }
+            timeline.leave_out_shutdown();
         }
         timeline
     }
 
     /// What a process did before it held a GPU.
     pub fn startup(&self, rank: OwnerId) -> Option<&Slice> {
-        self.startups.get(&rank)
+        self.startups.by_process.get(&rank)
     }
 
     fn turns(&self, job: &Job, scope: &Scope, windows: &[&Window]) -> Turns {
         Turns::new(job, scope, windows, &self.ranks).unwrap_or_default()
     }
-
-    /// The job's next slice. If that is its first, and it was seen to start, its startup comes before.
-    fn following(
-        &self,
-        last: Option<&Slice>,
-        job: &Job,
-        slice: Option<Slice>,
-        catalog: &Catalog,
-    ) -> Vec<Slice> {
-        let Some(mut slice) = slice else { return Vec::new() };
-        let came_late = |rank: &OwnerId| {
-            let first_seen_ns = catalog
-                .holdings
-                .get(rank)
-                .and_then(|held| held.values().map(|held| held.first_seen_ns).min());
-            // NVML's first look at the contexts follows its list of GPUs at once.
-            first_seen_ns > self.gpus_known_ns.map(|known_ns| known_ns + SECOND_NS / 5)
-        };
-        let was_starting =
-            last.map_or_else(|| job.ranks.iter().all(came_late), |last| last.is_startup);
-        slice.is_startup =
-            was_starting && slice.idle_share().is_none_or(|idle| idle > 1.0 - WORKING);
-        let startups = job
-            .ranks
-            .iter()
-            .filter(|_| last.is_none() && was_starting)
-            .filter_map(|rank| self.startup(*rank));
-        let startup =
-            startups.max_by(|one, other| one.length.total_cmp(&other.length)).map(|startup| {
-                // Between its waits it was watched too, but only the waits are kept.
-                let length =
-                    seconds(slice.start_ns.saturating_sub(startup.start_ns)).max(startup.length);
-                let time = RankTime { watched: length, ..startup.time };
-                Slice {
-                    end_ns: slice.start_ns.max(startup.end_ns),
-                    length,
-                    covered: length,
-                    time,
-                    ..startup.clone()
-                }
-            });
-        startup.into_iter().chain([slice]).collect()
-    }
-}
-
-/// Joins the shortest neighbours in the older half, so that the past fades evenly.
-fn coarsen(slices: &mut Vec<Slice>) {
-    let newer = slices.split_off(slices.len() / 2);
-    let longest = 3.0 * slices.iter().map(|slice| slice.length).sum::<f64>() / slices.len() as f64;
-    slices.dedup_by(|next, kept| {
-        let joins = kept.is_startup == next.is_startup && kept.length + next.length <= longest;
-        if joins {
-            kept.merge(next);
-        }
-        joins
-    });
-    slices.extend(newer);
 }

@@ -61,7 +61,10 @@ impl Turns {
         let (all_idle, length) = (idle.values().sum::<f64>(), seconds(span.end - span.start));
         let exposed = Some(all_idle / waited).filter(|share| *share < 1.0 - BLURRED).unwrap_or(1.0);
         let beyond = windows.iter().flat_map(|window| beyond(leader, job, window));
-        let by_waits = exposed * beyond.map(|(.., gains)| gains.all).sum::<f64>();
+        let of_others = exposed * beyond.map(|(.., gains)| gains.all).sum::<f64>();
+        let asleep_ns =
+            histories.get(&leader).map(|own| own.collective_sleeps.length_within_ns(&span));
+        let by_waits = (of_others - seconds(asleep_ns.unwrap_or(0))).max(0.0);
 
         let of_ranks = |spans: fn(&RankHistory) -> &Spans| {
             let within =
@@ -79,7 +82,7 @@ impl Turns {
         let for_ranks = (by_rounds - for_input).max(0.0) / length;
         Some(Self {
             leader: Some(leader).filter(|_| for_input / length + for_ranks >= NEGLIGIBLE),
-            exposed: exposed * for_input / by_waits.max(1e-9),
+            exposed: exposed * for_input / of_others.max(1e-9),
             for_ranks,
             doubtful: if rounds.is_empty() { (by_waits - for_input) / length } else { 0.0 },
             is_measured: !rounds.is_empty(),

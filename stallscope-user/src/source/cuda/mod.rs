@@ -6,6 +6,7 @@ mod calibration;
 mod calls;
 pub mod feed;
 mod functions;
+mod group;
 mod libraries;
 pub mod needs;
 mod prober;

@@ -15,9 +15,10 @@ use super::{
     budget::next_window_ns,
     calibration,
     functions::Family,
+    group::{Context, remove_link},
     libraries::Library,
     needs::Kernel,
-    rank::{Context, Rank, remove_link},
+    rank::Rank,
     uprobes::Uprobes,
 };
 use crate::model::{Interval, OwnerId};

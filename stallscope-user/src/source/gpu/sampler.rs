@@ -29,7 +29,8 @@ use crate::source::{clock::Clock, sysfs::of_process};
 
 /// Shorter than the driver's shortest sampling period, and longer than GPM's.
 const POLL_EVERY: Duration = Duration::from_millis(125);
-/// Contexts and PCIe are read on every so many polls.
+/// Contexts, memory activity and PCIe are read on every so many polls, since each call takes a lock
+/// of the driver.
 const SLOW_POLL: u64 = 4;
 const NO_MIG_MONITOR: &str = "no process can be attributed to a GPU, since NVML refuses to list \
     them. Under MIG that takes root or NVIDIA's mig-monitor capability, and in a container \
@@ -48,6 +49,8 @@ pub fn run(
         if poll % SLOW_POLL == 0 {
             sampler.read_contexts(&mut reading);
             lease.note_look(index, !reading.contexts.is_empty());
+            let memory = (&mut sampler.memory, Sampling::MemoryUtilization);
+            reading.samples.extend(read_buffer(&sampler.device, memory));
             if !sampler.has_pcie_means {
                 sampler.read_pcie(&mut reading.samples);
             }
@@ -104,17 +107,11 @@ impl<'nvml> Sampler<'nvml> {
     }
 
     fn read_utilization(&mut self, samples: &mut Vec<GpuSample>) -> Result<(), NvmlError> {
-        let kinds = [Sampling::GpuUtilization, Sampling::MemoryUtilization];
-        for (kind, series) in kinds.into_iter().zip([&mut self.utilization, &mut self.memory]) {
-            // The whole buffer each time: one junk timestamp given back would hide all the rest.
-            let buffer = self.device.samples(kind, None).unwrap_or_default();
-            let buffer = buffer.iter().map(|sample| (sample.timestamp, as_float(&sample.value)));
-            let fresh = series.add_buffered(buffer, Clock::now());
-            if kind == Sampling::GpuUtilization && !fresh.is_empty() {
-                self.buffered_at_ns = Some(series.covered_until_ns);
-            }
-            samples.extend(fresh);
+        let fresh = read_buffer(&self.device, (&mut self.utilization, Sampling::GpuUtilization));
+        if !fresh.is_empty() {
+            self.buffered_at_ns = Some(self.utilization.covered_until_ns);
         }
+        samples.extend(fresh);
         let now_ns = Clock::now().monotonic_ns;
         // When the buffer falls silent, as it can on an idle GPU, the current rate is polled.
         let patience_ns = self.utilization.period_ns * 3 / 2;
@@ -212,6 +209,13 @@ impl<'nvml> Sampler<'nvml> {
         self.has_pcie_means = received_mib.is_some();
         self.gpm_samples = latest;
     }
+}
+
+fn read_buffer(device: &Device, (series, kind): (&mut Series, Sampling)) -> Vec<GpuSample> {
+    // The whole buffer each time: one junk timestamp given back would hide all the rest.
+    let buffer = device.samples(kind, None).unwrap_or_default();
+    let buffer = buffer.iter().map(|sample| (sample.timestamp, as_float(&sample.value)));
+    series.add_buffered(buffer, Clock::now())
 }
 
 fn cpu_ms(pid: u32) -> Option<u64> {

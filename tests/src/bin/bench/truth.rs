@@ -2,6 +2,7 @@
 
 use std::{fs, path::Path, time::Duration};
 
+use procfs::{CurrentSI, KernelStats};
 use serde_json::json;
 
 pub const TRACED: Duration = Duration::from_secs(6);
@@ -44,17 +45,23 @@ pub fn true_causes(idle: f64, savings: &[(&'static str, f64)]) -> Vec<&'static s
 }
 
 /// The first eight counts of /proc/stat, of which the last is the time that the host took.
-pub struct CpuTicks(Vec<f64>);
+pub struct CpuTicks {
+    stolen: u64,
+    all: u64,
+}
 
 impl CpuTicks {
     pub fn now() -> Self {
-        let stat = fs::read_to_string("/proc/stat").unwrap();
-        Self(stat.split_whitespace().skip(1).take(8).map(|field| field.parse().unwrap()).collect())
+        let ticks = KernelStats::current().unwrap().total;
+        let others: u64 =
+            [ticks.iowait, ticks.irq, ticks.softirq, ticks.steal].iter().flatten().sum();
+        let all = ticks.user + ticks.nice + ticks.system + ticks.idle + others;
+        Self { stolen: ticks.steal.unwrap_or(0), all }
     }
 
     /// As a share of the CPUs' time. It slows a job and its rerun unequally, and so blurs the truth.
     pub fn stolen_since(&self) -> f64 {
-        let spent = Vec::from_iter(Self::now().0.iter().zip(&self.0).map(|(now, then)| now - then));
-        spent[7] / spent.iter().sum::<f64>()
+        let now = Self::now();
+        (now.stolen - self.stolen) as f64 / (now.all - self.all) as f64
     }
 }
