@@ -104,7 +104,8 @@ pub fn assert_known_calls_are_counted(gpus: &SimulatedGpus, command: &mut Comman
     wait_until("all libraries have their probes", || tracer.lines().len() > attached + 2);
     for _ in 0..ROUNDS {
         writeln!(job.0.stdin.as_ref().unwrap()).unwrap();
-        assert_eq!(answers.next().unwrap().unwrap(), "called");
+        // The real libcufile prints its errors there too.
+        assert!(answers.any(|line| line.unwrap() == "called"));
         // An emulated guest would otherwise use up the probes' budget.
         thread::sleep(ms(300));
     }

@@ -18,6 +18,9 @@ fn each_call_of_the_real_libraries_is_counted_with_its_bytes() {
     for disabled in ["", "uprobe_multi", "uretprobe"] {
         let gpus = SimulatedGpus::new(json!({"gpus": 1}));
         let mut command = gpus.cuda_job("--known-calls");
+        // It must fail to start: on a kernel without /proc/modules, libcufile would loop for ever.
+        fs::write(gpus.folder().join("cufile.json"), "broken").unwrap();
+        command.env("CUFILE_ENV_PATH_JSON", "cufile.json");
         assert_known_calls_are_counted(&gpus, command.env("LD_LIBRARY_PATH", &path), disabled);
     }
 }

@@ -1,9 +1,9 @@
 """Slow storage: a FUSE mount or, on a kernel without FUSE, an HTTP server on loopback."""
 
 import http.server
+import multiprocessing
 import subprocess
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -58,8 +58,13 @@ def served(delay: float) -> Iterator[str]:
             pass
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        # This process starts the job, so stallscope would take it for a part of that.
+        process = multiprocessing.get_context("fork").Process(
+            target=server.serve_forever, daemon=True
+        )
+        process.start()
         try:
             yield f"http://127.0.0.1:{server.server_port}/"
         finally:
-            server.shutdown()
+            process.kill()
+            process.join()

@@ -100,11 +100,23 @@ impl Run {
         scene.hold(pid, rank, 30_000);
         scene.open.ranks.insert(id(pid), rank);
         scene.open.world_sizes.insert(id(pid), RANKS);
-        let mut late_ns = 0;
+        let (mut late_ns, mut read_ns) = (0, 0);
         for Step { wait, end_ns } in steps {
             let (wait, released_ns) = (wait.start + skew_ns..wait.end + skew_ns, end_ns + skew_ns);
             late_ns += wait.end.min(now.end).saturating_sub(wait.start.max(now.start));
-            if now.contains(&wait.end) && !wait.is_empty() && !self.computes {
+            let reads = !wait.is_empty() && !self.computes;
+            if reads && now.contains(&(wait.start + 1)) {
+                scene.open.stretches.push(Stretch {
+                    thread: worker,
+                    end_ns: wait.start + 1,
+                    sleep_ns: wait.start - read_ns,
+                    ending: SleepEnd::Woken,
+                    waker: Some(trainer),
+                    ..Stretch::default()
+                });
+            }
+            read_ns = if reads { wait.end } else { read_ns };
+            if reads && now.contains(&wait.end) {
                 let (end_ns, length_ns) = (wait.end, wait.end - wait.start);
                 let (plain, ending) = (Stretch { end_ns, ..Stretch::default() }, SleepEnd::Woken);
                 scene.open.stretches.extend([

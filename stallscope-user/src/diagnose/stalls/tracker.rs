@@ -279,11 +279,6 @@ impl Tracker {
         timeline
     }
 
-    /// What a process did before it held a GPU.
-    pub fn startup(&self, rank: OwnerId) -> Option<&Slice> {
-        self.startups.by_process.get(&rank)
-    }
-
     fn turns(&self, job: &Job, scope: &Scope, windows: &[&Window]) -> Turns {
         Turns::new(job, scope, windows, &self.ranks).unwrap_or_default()
     }
