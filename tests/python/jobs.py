@@ -71,6 +71,8 @@ class Reader:
 class Samples(torch.utils.data.Dataset):
     def __init__(self, job, rank):
         self.job, self.rank, self.local = job, rank, threading.local()
+        # Tensors cost CPU time, for which many ranks would queue on a few cores.
+        self.is_raw = job.cuda and job.ranks > 1
 
     def __len__(self):
         return FOR_EVER
@@ -99,7 +101,8 @@ class Samples(torch.utils.data.Dataset):
         for part in range(draw.randint(*job.reads) + self.late_reads(index)):
             self.local.reader.read(first + part)
         compute(job.decode_ms)
-        return torch.tensor(list(self.local.reader.buffer[:16]))
+        sample = self.local.reader.buffer[:16]
+        return sample if self.is_raw else torch.tensor(list(sample))
 
 
 def threaded(job, samples):
@@ -135,9 +138,10 @@ def train_with_cuda(job, rank):
         gpu.copy(job.cuda.copy_bytes, job.cuda.is_pinned)
         compute(job.host_ms)
         gpu.launch(job.step_ms, job.cuda.launches)
-        model(batch.float()).sum().backward()
         if job.ranks > 1:
             gpu.all_reduce()
+        else:
+            model(batch.float()).sum().backward()
         if not job.cuda.runs_ahead:
             gpu.synchronize()
 

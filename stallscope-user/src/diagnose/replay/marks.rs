@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::steps::{FEWEST_STEPS, Steps, events_in, usual_gap_ns};
-use crate::model::{Histogram, OwnerId};
+use crate::model::{Histogram, OwnerId, SHORTEST_SLEEP_NS};
 
 /// Past this many marks, the older half are summed up.
 const MARKS_KEPT: usize = 2048;
@@ -17,6 +17,8 @@ const REGULAR_WORK: f64 = 0.5;
 /// is then so many steps.
 const WHOLE_STEPS_WITHIN: f64 = 0.12;
 const MOST_UNMARKED: u64 = 4;
+/// A trainer that usually waits for its threads this often between two spells of work takes samples.
+const WAITS_FOR_SAMPLES: usize = 3;
 /// A trainer whose work is a smaller share of its GPU's runs ahead of it.
 const RUNS_AHEAD: f64 = 0.25;
 
@@ -99,6 +101,7 @@ impl Tally {
     fn add(&mut self, marks: &[Mark]) -> usize {
         let usual_ns = usual_gap_ns(gaps_ns(marks));
         let woken_in_a_step = woken_in_a_step(marks, usual_ns);
+        let may_guess = !takes_samples(marks, usual_ns);
         let (mut last, mut woken) = (0, Vec::new());
         for (index, mark) in marks.iter().enumerate().skip(1) {
             let work_ns = mark.work_ns - marks[last].work_ns;
@@ -111,7 +114,9 @@ impl Tally {
             let waits_again = length_ns >= usual_ns && work_ns >= usual_ns / 200;
             let is_guessed = work_ns < usual_ns / 2;
             if !is_guessed
-                || work_ns + waited_ns >= usual_ns / 2 && (turns_to_another || waits_again)
+                || may_guess
+                    && work_ns + waited_ns >= usual_ns / 2
+                    && (turns_to_another || waits_again)
             {
                 // Elsewhere, long work is more likely a checkpoint's.
                 let may_be_unmarked = matches!(mark.woken, Some(Woken::Thread(_)));
@@ -158,7 +163,7 @@ fn wait_before_ns(marks: &[Mark], index: usize) -> u64 {
 /// process is still known to stand for a whole batch, but a thread may hold one sample.
 fn woken_in_a_step(marks: &[Mark], usual_ns: u64) -> Option<usize> {
     let (mut counts, mut start) = (Vec::new(), 0);
-    for burst in marks.chunk_by(|one, next| next.work_ns - one.work_ns < usual_ns / 2) {
+    for burst in bursts(marks, usual_ns) {
         let indices = start..start + burst.len();
         if indices.map(|index| wait_before_ns(marks, index)).sum::<u64>() < usual_ns / 4 {
             let mut woken = Vec::new();
@@ -171,6 +176,21 @@ fn woken_in_a_step(marks: &[Mark], usual_ns: u64) -> Option<usize> {
     let are_batches = !matches!(marks.first()?.woken?, Woken::Thread(_));
     let usual = counts.get(counts.len() / 2).filter(|_| counts.len() >= FEWEST_STEPS);
     usual.copied().or(are_batches.then_some(1))
+}
+
+/// Then a wait with little work after it is a wait within a step.
+fn takes_samples(marks: &[Mark], usual_ns: u64) -> bool {
+    let has_many_waits = |burst: &&[Mark]| {
+        let is_wait = |index: &usize| wait_before_ns(burst, *index) >= SHORTEST_SLEEP_NS;
+        matches!(burst[0].woken, Some(Woken::Thread(_)))
+            && 1 + (1..burst.len()).filter(is_wait).count() >= WAITS_FOR_SAMPLES
+    };
+    2 * bursts(marks, usual_ns).filter(has_many_waits).count() > bursts(marks, usual_ns).count()
+}
+
+/// The runs of marks that have little work between them.
+fn bursts(marks: &[Mark], usual_ns: u64) -> impl Iterator<Item = &[Mark]> {
+    marks.chunk_by(move |one, next| next.work_ns - one.work_ns < usual_ns / 2)
 }
 
 fn gaps_ns(marks: &[Mark]) -> impl Iterator<Item = u64> {

@@ -87,19 +87,25 @@ impl Requests {
     }
 
     /// The steps in `span`, or the last few before its end if it has too few. `busy` is the share
-    /// of the time in which the trainer's GPU worked.
-    pub fn steps(&self, span: &Range<u64>, busy: f64) -> Option<Steps> {
+    /// of the time in which the trainer's GPU worked, and its peers are the job's other ranks.
+    pub fn steps(&self, span: &Range<u64>, busy: f64, has_peers: bool) -> Option<Steps> {
         let all = self.to_feeders();
         let (requests, has_older) = events_in(&all, span, |one| one.at_ns);
         let (earliest, latest) = (requests.first()?, requests.last()?);
-        let work_ns = ((latest.work_ns - earliest.work_ns) as f64)
-            .max(busy * latest.at_ns.saturating_sub(earliest.at_ns) as f64);
-        let gaps_ns = requests.windows(2).map(|pair| pair[1].work_ns - pair[0].work_ns);
-        let counted_ns = usual_gap_ns(gaps_ns) * (requests.len() as u64 - 1);
+        let busy_ns = busy * latest.at_ns.saturating_sub(earliest.at_ns) as f64;
+        let work_ns = busy_ns.max((latest.work_ns - earliest.work_ns) as f64);
+        let mut gaps_ns =
+            Vec::from_iter(requests.windows(2).map(|pair| pair[1].work_ns - pair[0].work_ns));
+        gaps_ns.sort_unstable();
+        let for_all = |gap_ns: u64| gap_ns as f64 * gaps_ns.len() as f64;
+        let fit_the_work = for_all(usual_gap_ns(gaps_ns.iter().copied())) <= MOST_WORK * work_ns;
+        // A spin for a late rank makes some steps long. The short ones still fill the GPU's time.
+        let fill_the_gpu = has_peers
+            && busy > 0.0
+            && MOST_WORK * for_all(*gaps_ns.get(gaps_ns.len() / 4)?) >= busy_ns;
         let mut lengths_ns = if has_older { self.older_ns.clone() } else { Histogram::default() };
         add_lengths(&mut lengths_ns, requests);
-        Steps::new(lengths_ns, latest.at_ns, span)
-            .filter(|_| counted_ns as f64 <= MOST_WORK * work_ns)
+        Steps::new(lengths_ns, latest.at_ns, span).filter(|_| fit_the_work || fill_the_gpu)
     }
 
     fn to_feeders(&self) -> Vec<Wakeup> {

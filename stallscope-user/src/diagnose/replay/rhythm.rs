@@ -107,7 +107,9 @@ impl Rhythm {
         span: &Range<u64>,
         busy: f64,
     ) -> Option<Steps> {
-        let requested = rhythms.clone().filter_map(|rhythm| rhythm.requested(span, busy));
+        let has_peers = rhythms.clone().count() > 1;
+        let requested =
+            rhythms.clone().filter_map(|rhythm| rhythm.requested(span, busy, has_peers));
         let requested = requested.max_by_key(|steps| steps.lengths_ns.count());
         let by_work = likeliest(rhythms.flat_map(|rhythm| &rhythm.series), span, busy);
         let are_logs = |steps: &Steps| {
@@ -116,13 +118,14 @@ impl Rhythm {
         requested.filter(|steps| !are_logs(steps)).or(by_work)
     }
 
-    fn requested(&self, span: &Range<u64>, busy: f64) -> Option<Steps> {
+    fn requested(&self, span: &Range<u64>, busy: f64, has_peers: bool) -> Option<Steps> {
         if !self.has_workers {
             return None;
         }
-        let steps = self.to_relays.steps(span, busy)?;
+        let steps = self.to_relays.steps(span, busy, has_peers)?;
         // A busy worker is not woken, so this count can only be too low.
-        let at_least = self.to_workers.steps(span, busy).map_or(0.0, |steps| steps.per_s());
+        let at_least =
+            self.to_workers.steps(span, busy, has_peers).map_or(0.0, |steps| steps.per_s());
         (steps.per_s() >= ALL_FEEDERS * at_least).then_some(steps)
     }
 }

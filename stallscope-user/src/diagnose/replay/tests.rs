@@ -238,6 +238,20 @@ fn each_request_is_a_step_however_uneven_the_work_and_none_is_lost_in_a_long_tra
 }
 
 #[test]
+fn a_step_that_spins_for_a_late_rank_is_one_step() {
+    let (mut rhythm, mut now) = (Rhythm::default(), 0);
+    rhythm.has_workers = true;
+    for running in [50, 50, 400].repeat(30) {
+        for stretch in [request(1, now), work(TRAINER, now + running, running, 0)] {
+            rhythm.add(thread(TRAINER), &stretch, |_| true);
+        }
+        now += running;
+    }
+    let steps = Rhythm::steps([&rhythm; 2].into_iter(), &(0..now * MS), 0.3).unwrap();
+    assert_eq!(steps.lengths_ns.count(), 89);
+}
+
+#[test]
 fn threads_that_log_upload_or_all_reduce_add_no_steps() {
     let logs_each_step = |_, end| vec![request(10, end)];
     let logs_seldom = |index: u64, end| Vec::from_iter((index % 10 == 5).then(|| request(10, end)));

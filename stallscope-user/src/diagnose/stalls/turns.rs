@@ -49,17 +49,20 @@ impl Turns {
         histories: &BTreeMap<OwnerId, RankHistory>,
     ) -> Option<Self> {
         let span = windows.first()?.start_ns..windows.last()?.end_ns;
-        let (mut idle, mut waited) = (BTreeMap::<OwnerId, f64>::new(), 0.0);
+        let [mut idle, mut waited] = [const { BTreeMap::<OwnerId, f64>::new() }; 2];
         for window in windows.iter().filter(|_| job.ranks.len() > 1) {
             for (rank, share) in window.idle_shares(job, scope) {
                 *idle.entry(rank).or_default() += share * window.length();
-                waited += window.ranks[&rank].waited();
+                *waited.entry(rank).or_default() += window.ranks[&rank].waited();
             }
         }
         let (&leader, leader_idle) =
             idle.iter().max_by(|(_, one), (_, other)| one.total_cmp(other))?;
-        let (all_idle, length) = (idle.values().sum::<f64>(), seconds(span.end - span.start));
-        let exposed = Some(all_idle / waited).filter(|share| *share < 1.0 - BLURRED).unwrap_or(1.0);
+        let (others_idle, length) =
+            (idle.values().sum::<f64>() - leader_idle, seconds(span.end - span.start));
+        let others_waited = waited.values().sum::<f64>() - waited[&leader];
+        let exposed =
+            Some(others_idle / others_waited).filter(|share| *share < 1.0 - BLURRED).unwrap_or(1.0);
         let beyond = windows.iter().flat_map(|window| beyond(leader, job, window));
         let of_others = exposed * beyond.map(|(.., gains)| gains.all).sum::<f64>();
         let asleep_ns =
@@ -75,7 +78,7 @@ impl Turns {
         let index = idle.keys().position(|rank| *rank == leader)?;
         let by_rounds = seconds(rounds.iter().map(|round| round.early_ns(index)).sum());
         // A rank that arrives late holds nobody up unless its GPU has run out of work.
-        let by_rounds = by_rounds.min(all_idle - leader_idle);
+        let by_rounds = by_rounds.min(others_idle);
         let is_in_step =
             !are_out_of_step(&of_ranks(|history| &history.waits), span.end - span.start);
         let for_input = if is_in_step { by_waits } else { by_waits.min(by_rounds) };

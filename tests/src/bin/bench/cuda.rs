@@ -9,6 +9,7 @@ use stallscope_tests::*;
 use crate::truth::TRACED;
 
 const STALL_ERROR: f64 = 0.05;
+const STEPS_ERROR: f64 = 0.03;
 const BYTES_ERROR: f64 = 0.02;
 const COPY_SHARE_ERROR: f64 = 0.05;
 const LAUNCHES_ERROR: f64 = 0.15;
@@ -80,6 +81,15 @@ fn in_turn(
                 1.0 - busy / fastest,
                 STALL_ERROR,
             ));
+            if rows.len() == 1 {
+                let per_s = busy * 1e3 / f64::from(step_ms);
+                rows.push((
+                    "steps a second".into(),
+                    figure(&report, "steps/per_s"),
+                    per_s,
+                    STEPS_ERROR * per_s,
+                ));
+            }
         }
     }
     rows
