@@ -33,6 +33,8 @@ struct Run {
     computes: bool,
     /// A rank that is early sleeps, as with gloo, and does not spin.
     sleeps: bool,
+    /// The GPUs have work queued, and only idle for 2% between their kernels.
+    runs_ahead: bool,
     intervals_joined: usize,
 }
 
@@ -42,6 +44,7 @@ const PLAIN: Run = Run {
     has_cuda: false,
     computes: false,
     sleeps: false,
+    runs_ahead: false,
     intervals_joined: 1,
 };
 
@@ -81,7 +84,8 @@ impl Run {
                 if self.sleeps {
                     idle_ns += add_sleeps(&mut scene, rank, &all, &ranks, skew_ns);
                 }
-                scene.busy(rank, 100 - (100 * idle_ns + INTERVAL_NS / 2) / INTERVAL_NS);
+                let idle = (100 * idle_ns + INTERVAL_NS / 2) / INTERVAL_NS;
+                scene.busy(rank, if self.runs_ahead { 98 } else { 100 - idle });
             }
             scene.open.stretches.sort_by_key(|stretch| stretch.end_ns);
             scene.close();
@@ -220,7 +224,16 @@ fn ranks_that_are_late_in_turn_add_up_at_any_interval_with_or_without_the_probes
 }
 
 #[test]
-fn so_do_nodes_whose_clocks_differ() {
+fn the_gaps_between_kernels_do_not_add_up_over_ranks_that_run_ahead() {
+    for intervals_joined in [1, 20] {
+        let run = Run { lateness: (0.03, 120), runs_ahead: true, intervals_joined, ..PLAIN };
+        let verdict = run.on_one_node().verdict;
+        assert!(verdict.data_stall.unwrap() <= 0.03, "{verdict}");
+    }
+}
+
+#[test]
+fn nodes_that_are_late_in_turn_add_up_though_their_clocks_differ() {
     for (lateness, has_cuda) in
         [((0.1, 150), false), ((0.1, 150), true), ((1.0, 40), false), ((1.0, 40), true)]
     {

@@ -87,7 +87,7 @@ fn steps_are_found_within_3_percent_but_for_the_known_misses() {
         let per_s = summary.jobs[0].steps.as_ref().unwrap().per_s;
         (per_s / truth["steps_per_s"].as_f64().unwrap() - 1.0).abs() <= 0.03
     };
-    assert_eq!(misses(is_close), ["grain-stalled", "tf-data-stalled"]);
+    assert_eq!(misses(is_close), ["tf-data-stalled"]);
 }
 
 #[test]

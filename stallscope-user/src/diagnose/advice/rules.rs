@@ -195,11 +195,14 @@ fn retransmits(evidence: &Evidence) -> Option<Advice> {
 }
 
 fn decoding(evidence: &Evidence) -> Option<Advice> {
-    let ThreadShares { running, cpu_wait, .. } = evidence.loader.unwrap_or(evidence.trainer);
+    let ThreadShares { threads, running, cpu_wait, .. } =
+        evidence.loader.unwrap_or(evidence.trainer);
     // Its wait for a CPU shrinks too only if it is the job itself that fills them.
     let own = if evidence.cpu_use >= 0.8 { 1.0 } else { running / (running + cpu_wait).max(1e-9) };
     let has_loader = evidence.loader.is_some();
-    gaining(evidence.savings.cpu * own, Remedy::Decoding { running, has_loader })
+    // The CPU work on the chain may be someone else's, such as a helper of the trainer.
+    let most = (running + cpu_wait) * threads.max(1.0);
+    gaining((evidence.savings.cpu * own).min(most), Remedy::Decoding { running, has_loader })
 }
 
 fn more_cpus(evidence: &Evidence) -> Option<Advice> {

@@ -128,6 +128,14 @@ fn each_piece_fires_when_called_for_and_not_when_ruled_out() {
 }
 
 #[test]
+fn a_loader_that_hardly_runs_is_not_told_to_decode_faster() {
+    let mut evidence = starved();
+    decoding_bound(&mut evidence);
+    loader(&mut evidence).running = 0.004;
+    assert!(!ids(&evidence).contains(&"decoding"));
+}
+
+#[test]
 fn a_busy_gpu_gets_no_advice_whatever_its_storage_does() {
     let mut evidence = starved();
     CASES.iter().for_each(|(_, call_for, _)| call_for(&mut evidence));

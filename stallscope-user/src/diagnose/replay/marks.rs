@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::steps::{FEWEST_STEPS, Steps, events_in, usual_gap_ns};
+use super::steps::{FEWEST_STEPS, Steps, events_in, usual_gap_ns, weighted_quantile_ns};
 use crate::model::{Histogram, OwnerId, SHORTEST_SLEEP_NS};
 
 /// Past this many marks, the older half are summed up.
@@ -99,7 +99,7 @@ impl Tally {
 
     /// Returns the index of the mark that ends the last step.
     fn add(&mut self, marks: &[Mark]) -> usize {
-        let usual_ns = usual_gap_ns(gaps_ns(marks));
+        let usual_ns = usual_work_ns(marks);
         let woken_in_a_step = woken_in_a_step(marks, usual_ns);
         let may_guess = !takes_samples(marks, usual_ns);
         let (mut last, mut woken) = (0, Vec::new());
@@ -140,6 +140,14 @@ impl Tally {
         }
         last
     }
+}
+
+fn usual_work_ns(marks: &[Mark]) -> u64 {
+    let (usual_ns, short_ns) =
+        (usual_gap_ns(gaps_ns(marks)), weighted_quantile_ns(gaps_ns(marks), 0.25));
+    // Most of the work can be in gaps that span several steps.
+    let may_be_unmarked = matches!(marks.first(), Some(Mark { woken: Some(Woken::Thread(_)), .. }));
+    if may_be_unmarked && unmarked_steps(usual_ns, short_ns) != 0 { short_ns } else { usual_ns }
 }
 
 fn unmarked_steps(work_ns: u64, usual_ns: u64) -> u64 {

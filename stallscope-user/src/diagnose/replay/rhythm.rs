@@ -32,6 +32,8 @@ enum Sign {
 #[derive(Default)]
 pub struct Rhythm {
     work_ns: u64,
+    /// The time in which it waited for a CPU for longer than it ran.
+    crowded_ns: u64,
     /// A thread of its process exchanges wake-ups with another process.
     pub has_workers: bool,
     to_relays: Requests,
@@ -69,6 +71,7 @@ impl Rhythm {
             let queued_ns = stretch.queued_ns.min(stretch.running_ns);
             let is_work = matches!(sign, Some(Sign::Pauses | Sign::IsHelped));
             self.work_ns += stretch.running_ns + queued_ns + u64::from(is_work) * stretch.sleep_ns;
+            self.crowded_ns += stretch.queued_ns - queued_ns;
         }
         self.note_request(trainer, stretch, is_relay);
         // A shorter sleep may only be the sum of several.
@@ -92,7 +95,9 @@ impl Rhythm {
             }
             _ => return,
         };
-        let wakeup = Wakeup { at_ns, work_ns: self.work_ns, tid: other.tid, kind };
+        // Requests are held against the GPU's time, which goes on while the trainer queues.
+        let work_ns = self.work_ns + self.crowded_ns;
+        let wakeup = Wakeup { at_ns, work_ns, tid: other.tid, kind };
         if other.owner != trainer.owner {
             self.to_workers.add(wakeup);
         } else if is_relay(other) {

@@ -56,12 +56,17 @@ pub fn events_in<'a, T>(
 
 /// The median gap, weighted by its length, so that bursts do not count.
 pub fn usual_gap_ns(gaps_ns: impl Iterator<Item = u64>) -> u64 {
+    weighted_quantile_ns(gaps_ns, 0.5)
+}
+
+/// The gap up to which the gaps take `share` of the time.
+pub fn weighted_quantile_ns(gaps_ns: impl Iterator<Item = u64>, share: f64) -> u64 {
     let mut gaps = Vec::from_iter(gaps_ns);
     gaps.sort_unstable();
-    let mut left_ns = gaps.iter().sum::<u64>() / 2;
-    let is_middle = |gap: &u64| {
+    let mut left_ns = (share * gaps.iter().sum::<u64>() as f64) as u64;
+    let is_reached = |gap: &u64| {
         left_ns = left_ns.saturating_sub(*gap);
         left_ns == 0
     };
-    gaps.into_iter().find(is_middle).unwrap_or(0)
+    gaps.into_iter().find(is_reached).unwrap_or(0)
 }

@@ -191,6 +191,7 @@ fn a_step_whose_gpu_work_ended_during_the_wait_for_its_batch_still_counts() {
 #[test]
 fn a_step_that_woke_nobody_counts_and_a_checkpoint_is_one_step() {
     assert_eq!(steps_waking(own(1), [50, 50, 50, 100].repeat(50)), Some(249));
+    assert_eq!(steps_waking(own(1), [50, 100].repeat(50)), Some(149));
     assert_eq!(steps([50, 50, 50, 50, 50, 150].repeat(50)), Some(299));
 }
 
@@ -241,11 +242,16 @@ fn each_request_is_a_step_however_uneven_the_work_and_none_is_lost_in_a_long_tra
 fn a_step_that_spins_for_a_late_rank_is_one_step() {
     let (mut rhythm, mut now) = (Rhythm::default(), 0);
     rhythm.has_workers = true;
-    for running in [50, 50, 400].repeat(30) {
-        for stretch in [request(1, now), work(TRAINER, now + running, running, 0)] {
+    for length in [50, 50, 400].repeat(30) {
+        // Many ranks spin on few CPUs.
+        let spin = Stretch {
+            queued_ns: length * 4 / 5 * MS,
+            ..work(TRAINER, now + length, length / 5, 0)
+        };
+        for stretch in [request(1, now), spin] {
             rhythm.add(thread(TRAINER), &stretch, |_| true);
         }
-        now += running;
+        now += length;
     }
     let steps = Rhythm::steps([&rhythm; 2].into_iter(), &(0..now * MS), 0.3).unwrap();
     assert_eq!(steps.lengths_ns.count(), 89);

@@ -101,6 +101,10 @@ impl Tracker {
                     _ => break,
                 };
                 means.entry(sample.gpu).or_default().add(sample, window.start_ns, window.end_ns);
+                let ends_here = (window.start_ns + 1..=window.end_ns).contains(&sample.end_ns);
+                if ends_here && sample.signal == GpuSignal::Utilization {
+                    window.utilization_samples.push(*sample);
+                }
             }
             let ranks = scope.attribution.ranks_on(sample.gpu);
             for rank in ranks.filter(|_| sample.signal == GpuSignal::SmActivity) {

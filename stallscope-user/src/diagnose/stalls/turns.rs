@@ -10,12 +10,12 @@ use crate::diagnose::{
     lockstep::{
         history::{RankHistory, Spans},
         rounds::rounds,
-        waits::{InputWait, are_out_of_step, exclusive},
+        waits::{InputWait, are_out_of_step, exclusive, union},
     },
     replay::credit::Replayed,
     sums::seconds,
 };
-use crate::model::OwnerId;
+use crate::model::{GpuSample, OwnerId};
 use crate::store::{Job, Scope};
 
 /// Two runs of one job differ by about this share of their time.
@@ -24,6 +24,8 @@ const NEGLIGIBLE: f64 = 0.02;
 const BLURRED: f64 = 0.15;
 /// A GPU that idles this much of a window beyond its trainer's waits has some other reason.
 const OTHERWISE_IDLE: f64 = 0.6;
+/// The gaps between kernels take less of a GPU's time than this. More idling is a stall.
+const MOST_GAPS: f64 = 0.1;
 
 /// How a job's ranks wait for each other, over the last few seconds.
 #[derive(Default)]
@@ -56,10 +58,12 @@ impl Turns {
                 *waited.entry(rank).or_default() += window.ranks[&rank].waited();
             }
         }
-        let (&leader, leader_idle) =
-            idle.iter().max_by(|(_, one), (_, other)| one.total_cmp(other))?;
-        let (others_idle, length) =
-            (idle.values().sum::<f64>() - leader_idle, seconds(span.end - span.start));
+        let (&leader, _) = idle.iter().max_by(|(_, one), (_, other)| one.total_cmp(other))?;
+        let length = seconds(span.end - span.start);
+        let stalled = |(rank, idle): (&OwnerId, &f64)| {
+            (idle - gaps_share(*rank, scope, windows) * (length - idle)).max(0.0)
+        };
+        let others_idle: f64 = idle.iter().filter(|(rank, _)| **rank != leader).map(stalled).sum();
         let others_waited = waited.values().sum::<f64>() - waited[&leader];
         let exposed =
             Some(others_idle / others_waited).filter(|share| *share < 1.0 - BLURRED).unwrap_or(1.0);
@@ -127,6 +131,24 @@ impl Turns {
         });
         Some(slice)
     }
+}
+
+/// The share of the time in which the rank's GPU idles although its trainer is not waiting. All
+/// the GPUs have such gaps at once, so they must not be added up.
+fn gaps_share(rank: OwnerId, scope: &Scope, windows: &[&Window]) -> f64 {
+    let own = windows.iter().filter_map(|window| window.ranks.get(&rank));
+    let waits = union(own.flat_map(|own| &own.input_waits).map(|wait| wait.span.clone()));
+    let is_far_from_waits = |sample: &&GpuSample| {
+        let margin_ns = sample.end_ns - sample.start_ns;
+        let next = waits.partition_point(|wait| wait.end + margin_ns <= sample.start_ns);
+        waits.get(next).is_none_or(|wait| wait.start >= sample.end_ns + margin_ns)
+    };
+    let gpus = &scope.judged().ranks[&rank];
+    let samples = windows.iter().flat_map(|window| &window.utilization_samples);
+    let samples = samples.filter(|sample| gpus.contains(&sample.gpu)).filter(is_far_from_waits);
+    let shares = samples.map(|sample| 1.0 - sample.value as f64 / 1000.0);
+    let shares = Vec::from_iter(shares.filter(|share| *share < MOST_GAPS));
+    shares.iter().sum::<f64>() / shares.len().max(1) as f64
 }
 
 /// Each other rank's waits while neither the leader waited, nor a rank that waited more.

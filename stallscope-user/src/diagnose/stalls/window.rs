@@ -9,7 +9,7 @@ use crate::diagnose::{
     sums::{Largest, seconds},
     v1::loaders::FELT_WITHIN_NS,
 };
-use crate::model::{Access, OwnerId, WaitTarget};
+use crate::model::{Access, GpuSample, OwnerId, WaitTarget};
 use crate::store::{Job, Mean, Scope};
 
 /// By how much two GPUs that do alike may differ in one window.
@@ -25,6 +25,8 @@ pub struct Window {
     pub end_ns: u64,
     pub ranks: BTreeMap<OwnerId, RankWindow>,
     pub utilization: BTreeMap<u32, Mean>,
+    /// Those that end in the window.
+    pub utilization_samples: Vec<GpuSample>,
     pub sm_activity: BTreeMap<u32, Mean>,
 }
 
