@@ -87,6 +87,19 @@ impl JobPart {
         }
     }
 
+    /// Its steps without the time that its ranks slept for other nodes, which only those can explain.
+    fn own_steps(&self) -> Vec<(Range<u64>, Step)> {
+        let unexplained = mean_share(&self.steps, |found| found.unexplained);
+        let for_others = (self.times.asleep / unexplained.max(1e-9)).min(1.0);
+        let mut steps = self.steps.clone();
+        for (_, Step { judgement, .. }) in &mut steps {
+            let asleep = for_others * judgement.unexplained;
+            judgement.idle -= asleep;
+            judgement.unexplained -= asleep;
+        }
+        steps
+    }
+
     /// By Slurm's id, or else as other ranks of a world of the same size that meets at the same address.
     pub fn belongs_with(&self, parts: &[Self]) -> bool {
         let (first, own) = (&parts[0], BTreeSet::from_iter(self.rank_numbers.iter().flatten()));
@@ -125,7 +138,7 @@ impl WholeJob {
         // At each step the others wait for the node that idles most.
         let mut idlest: BTreeMap<u64, (usize, Step)> = BTreeMap::new();
         for (index, part) in parts.iter().enumerate().filter(|(_, part)| !part.shares_gpu) {
-            let steps = part.steps.iter().cloned();
+            let steps = part.own_steps().into_iter();
             for (number, mut step) in steps.flat_map(|(numbers, step)| numbers.zip(repeat(step))) {
                 let (held_index, held) = idlest.entry(number).or_insert((index, step));
                 if *held_index == index {
@@ -155,7 +168,7 @@ impl WholeJob {
         let across = AcrossNodes::new(&times, parts[0].step_ns);
         for (part, lost) in parts.iter().zip(&mut by_part).filter(|(part, _)| !part.shares_gpu) {
             let mut hidden = *lost * -1.0;
-            for (numbers, step) in &part.steps {
+            for (numbers, step) in part.own_steps() {
                 hidden +=
                     step.judgement * (step.seconds * (numbers.end - numbers.start) as f64 / all_s);
             }
@@ -169,7 +182,20 @@ impl WholeJob {
             *lost += hidden;
             mean += hidden;
         }
-        mean.mean_spun = (mean.idle - mean_rank_idle(parts)).max(0.0);
+        let all_steps = parts.iter().flat_map(|part| &part.steps);
+        let shown_idle = mean_share(all_steps, |found| found.idle - found.mean_spun);
+        if parts.iter().any(|part| part.times.asleep > 0.0) {
+            let (asleep, known) = ((shown_idle - mean.idle).max(0.0), for_input(&mean).idle);
+            let explained = (across.waited - known).clamp(0.0, asleep);
+            let growth = if across.is_in_lockstep && known > 0.0 { explained / known } else { 0.0 };
+            for lost in by_part.iter_mut().chain([&mut mean]) {
+                *lost += for_input(lost) * growth;
+            }
+            // Whatever sleep no node's waits account for stays in doubt.
+            let rest = asleep - growth * known;
+            mean += Judgement { idle: rest, unexplained: rest, ..Judgement::default() };
+        }
+        mean.mean_spun = (mean.idle - shown_idle).max(0.0);
         let worst = (0..parts.len())
             .max_by(|&one, &other| by_part[one].idle.total_cmp(&by_part[other].idle))
             .unwrap_or(0);
@@ -209,13 +235,15 @@ fn for_input(found: &Judgement) -> Judgement {
     }
 }
 
-/// The share of the time in which the mean rank's GPU shows as idle.
-fn mean_rank_idle(parts: &[JobPart]) -> f64 {
-    let (mut idle_s, mut all_s) = (0.0, 0.0);
-    for (numbers, step) in parts.iter().flat_map(|part| &part.steps) {
+fn mean_share<'a>(
+    steps: impl IntoIterator<Item = &'a (Range<u64>, Step)>,
+    share: impl Fn(&Judgement) -> f64,
+) -> f64 {
+    let (mut part_s, mut all_s) = (0.0, 0.0);
+    for (numbers, step) in steps {
         let seconds = step.seconds * (numbers.end - numbers.start) as f64;
-        idle_s += seconds * (step.judgement.idle - step.judgement.mean_spun);
+        part_s += seconds * share(&step.judgement);
         all_s += seconds;
     }
-    idle_s / all_s
+    part_s / all_s.max(1e-9)
 }

@@ -201,10 +201,8 @@ fn ranks_that_sleep_for_each_other_hide_no_idle_time_so_none_is_added() {
     for intervals_joined in [1, 20] {
         let run = Run { sleeps: true, intervals_joined, ..PLAIN };
         let (one, four) = (run.on_one_node().verdict, run.on_four_nodes().verdict);
-        assert!((one.data_stall.unwrap() - run.truth()).abs() <= 0.03, "{one}");
-        let [low, high] = four.data_stall_range.unwrap();
-        assert!((low..=high).contains(&run.truth()), "{four}");
         for verdict in [one, four] {
+            assert!((verdict.data_stall.unwrap() - run.truth()).abs() <= 0.03, "{verdict}");
             assert!((verdict.gpu_idle.unwrap() - run.truth()).abs() <= 0.03, "{verdict}");
         }
     }

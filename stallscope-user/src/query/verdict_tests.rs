@@ -102,7 +102,7 @@ fn the_interval_moves_the_stall_by_2_points_at_most_but_for_the_known_misses() {
     let known = [
         "v2/resnet18-on-cpu-stalled 2.3",
         "v2/save-async-stalled 2.6",
-        "v2/torchrun-slow-rank-stalled 2.5",
+        "v2/torchrun-slow-rank-stalled 2.2",
     ];
     assert_eq!(misses, known);
 }

@@ -19,7 +19,7 @@ pub struct NodeTimes {
     waits: Spans,
     known: Range<u64>,
     /// The most of that time that one of them slept for other ranks, as a share.
-    asleep: f64,
+    pub asleep: f64,
 }
 
 impl NodeTimes {
@@ -63,6 +63,8 @@ pub struct AcrossNodes {
     pub last: Option<Vec<Vec<f64>>>,
     /// The share of the other nodes' waits that the node which waits most in each step does not cover.
     pub in_turn: f64,
+    /// The share of the time in which any rank waited for input.
+    pub waited: f64,
     pub is_in_lockstep: bool,
 }
 
@@ -92,11 +94,10 @@ impl AcrossNodes {
             (waits.iter().map(length_ns).sum::<u64>(), length_ns(&union(waits.concat())));
         let covered_ns = longest_in_each_step_ns(&waits, step_ns);
         let shared_ns = shared.end.saturating_sub(shared.start);
-        let asleep_ns = nodes.iter().map(|node| node.asleep).fold(0.0, f64::max) * shared_ns as f64;
-        let hidden_ns = ((union_ns - covered_ns) as f64 - asleep_ns).max(0.0);
         Self {
             is_in_lockstep: last.is_some() || !are_out_of_step(&waits, shared_ns),
-            in_turn: hidden_ns / (all_ns - covered_ns).max(1) as f64,
+            in_turn: (union_ns - covered_ns) as f64 / (all_ns - covered_ns).max(1) as f64,
+            waited: union_ns as f64 / shared_ns.max(1) as f64,
             last,
         }
     }

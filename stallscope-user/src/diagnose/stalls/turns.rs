@@ -30,7 +30,7 @@ const MOST_GAPS: f64 = 0.1;
 /// How a job's ranks wait for each other, over the last few seconds.
 #[derive(Default)]
 pub struct Turns {
-    /// The idlest rank. None if the others add nothing to its idle time.
+    /// The idlest rank. None if it does not wait for the others.
     leader: Option<OwnerId>,
     /// The share of the other ranks' waits that holds the job up. Those of a trainer that is ahead
     /// of its GPU do not.
@@ -71,7 +71,8 @@ impl Turns {
         let of_others = exposed * beyond.map(|(.., gains)| gains.all).sum::<f64>();
         let asleep_ns =
             histories.get(&leader).map(|own| own.collective_sleeps.length_within_ns(&span));
-        let by_waits = (of_others - seconds(asleep_ns.unwrap_or(0))).max(0.0);
+        let asleep = seconds(asleep_ns.unwrap_or(0));
+        let by_waits = (of_others - asleep).max(0.0);
 
         let of_ranks = |spans: fn(&RankHistory) -> &Spans| {
             let within =
@@ -87,8 +88,11 @@ impl Turns {
             !are_out_of_step(&of_ranks(|history| &history.waits), span.end - span.start);
         let for_input = if is_in_step { by_waits } else { by_waits.min(by_rounds) };
         let for_ranks = (by_rounds - for_input).max(0.0) / length;
+        // Ranks that sleep for each other idle alike, but a step apart. Taking the idlest in each
+        // window would count that step twice.
+        let for_others = (for_input + asleep.min(of_others)) / length + for_ranks;
         Some(Self {
-            leader: Some(leader).filter(|_| for_input / length + for_ranks >= NEGLIGIBLE),
+            leader: Some(leader).filter(|_| for_others >= NEGLIGIBLE),
             exposed: exposed * for_input / of_others.max(1e-9),
             for_ranks,
             doubtful: if rounds.is_empty() { (by_waits - for_input) / length } else { 0.0 },
