@@ -62,6 +62,8 @@ impl Function {
         Self(found.unwrap_or_else(|| panic!("{name:?} is missing")))
     }
 
+    /// Inlined, so that a caller can have a call instruction of its own, as a linked program has.
+    #[inline(always)]
     fn call(self, arguments: &[usize]) {
         let [a, b, c, d, e, f, g, h] =
             std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
@@ -163,7 +165,8 @@ fn train(job: &Job) {
             let may_throw = (job.throws && step % 2 == 1).then_some(throw as _);
             let handle =
                 FileHandle { file: file.as_raw_fd(), device: device.as_raw_fd(), may_throw };
-            let read = panic::catch_unwind(|| call(c"cuFileRead", &[address(&handle), 0, 1 << 20]));
+            let read = Function::named(c"cuFileRead");
+            let read = panic::catch_unwind(|| read.call(&[address(&handle), 0, 1 << 20]));
             assert_eq!(read.is_err(), may_throw.is_some());
         }
         if job.copy_bytes != 0 {

@@ -12,6 +12,9 @@ const MOST_SKEW_NS: i64 = 20_000_000;
 /// What is left of that difference once it has been estimated.
 const CLOCK_ERROR_NS: u64 = 100_000;
 
+/// The ranks leave a collective within this time of each other, even if some wait for a CPU.
+const RELEASED_WITHIN_NS: u64 = 10_000_000;
+
 /// A time for each rank.
 pub struct Round(Vec<u64>);
 
@@ -35,10 +38,18 @@ pub fn rounds(ranks: &[Vec<Range<u64>>]) -> Vec<Round> {
         let arrivals = Vec::from_iter(heads.iter().map(|head| head.start));
         let round = Round(arrivals);
         let all_arrived_ns = round.0[round.last()];
-        let is_over = |head: &Range<u64>| head.end + CLOCK_ERROR_NS < all_arrived_ns;
-        let is_matched = !heads.iter().any(|head| is_over(head));
+        let released_ns = heads.iter().map(|head| head.end).max().unwrap_or(0);
+        // A rank that leaves late overlaps the others' next round too, but that ends with its own.
+        let is_behind = |own: &[Range<u64>]| {
+            let early_ns = released_ns - own[0].end;
+            early_ns > RELEASED_WITHIN_NS
+                && own.get(1).is_some_and(|next| next.end.abs_diff(released_ns) < early_ns / 4)
+        };
+        let is_over =
+            |own: &[Range<u64>]| own[0].end + CLOCK_ERROR_NS < all_arrived_ns || is_behind(own);
+        let is_matched = !rest.iter().any(|own| is_over(own));
         let is_long = heads.iter().any(|head| head.end - head.start >= SHORTEST_NS);
-        for own in rest.iter_mut().filter(|own| is_matched || is_over(&own[0])) {
+        for own in rest.iter_mut().filter(|own| is_matched || is_over(own)) {
             *own = &own[1..];
         }
         rounds.extend((is_matched && is_long).then_some(round));
@@ -68,4 +79,21 @@ pub fn skew_ns(own_ns: &[u64], reference_ns: &[u64]) -> Option<i64> {
     offsets.retain(|ns| ns.abs() <= MOST_SKEW_NS);
     offsets.sort_unstable();
     offsets.get(offsets.len() / 2).copied().filter(|_| 2 * offsets.len() > count)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rank_that_leaves_each_round_late_is_matched_whichever_was_probed_first() {
+        let spans = |steps: Range<u64>, arrives_ms: u64, leaves_ms: u64| {
+            let at_ns = |step: u64, ms: u64| (60 * step + ms) * 1_000_000;
+            Vec::from_iter(steps.map(|step| at_ns(step, arrives_ms)..at_ns(step, leaves_ms)))
+        };
+        for (prompt, late) in [(0..9, 0..9), (1..9, 0..9), (0..9, 1..9)] {
+            let rounds = rounds(&[spans(prompt, 1, 60), spans(late, 40, 63)]);
+            assert!(rounds.len() >= 8 && rounds.iter().all(|round| round.last() == 1));
+        }
+    }
 }

@@ -29,8 +29,7 @@ use crate::source::{clock::Clock, sysfs::of_process};
 
 /// Shorter than the driver's shortest sampling period, and longer than GPM's.
 const POLL_EVERY: Duration = Duration::from_millis(125);
-/// Contexts, memory activity and PCIe are read on every so many polls, since each call takes a lock
-/// of the driver.
+/// Contexts and PCIe are read on every so many polls, since each call takes a lock of the driver.
 const SLOW_POLL: u64 = 4;
 const NO_MIG_MONITOR: &str = "no process can be attributed to a GPU, since NVML refuses to list \
     them. Under MIG that takes root or NVIDIA's mig-monitor capability, and in a container \
@@ -49,8 +48,6 @@ pub fn run(
         if poll % SLOW_POLL == 0 {
             sampler.read_contexts(&mut reading);
             lease.note_look(index, !reading.contexts.is_empty());
-            let memory = (&mut sampler.memory, Sampling::MemoryUtilization);
-            reading.samples.extend(read_buffer(&sampler.device, memory));
             if !sampler.has_pcie_means {
                 sampler.read_pcie(&mut reading.samples);
             }
@@ -110,6 +107,9 @@ impl<'nvml> Sampler<'nvml> {
         let fresh = read_buffer(&self.device, (&mut self.utilization, Sampling::GpuUtilization));
         if !fresh.is_empty() {
             self.buffered_at_ns = Some(self.utilization.covered_until_ns);
+            // The driver samples both together.
+            let memory = (&mut self.memory, Sampling::MemoryUtilization);
+            samples.extend(read_buffer(&self.device, memory));
         }
         samples.extend(fresh);
         let now_ns = Clock::now().monotonic_ns;
