@@ -72,7 +72,7 @@ class Session:
 
     def stallscope(self, *arguments: str, disable: str = "") -> str:
         done = subprocess.run(
-            ["env", f"STALLSCOPE_DISABLE={disable}", self.programs / "stallscope"]
+            ["env", f"STALLSCOPE_DISABLE={disable}", str(self.programs / "stallscope")]
             + list(arguments),
             capture_output=True,
             text=True,

@@ -43,6 +43,17 @@ fn a_rank_that_fetches_before_it_synchronizes_is_last_at_the_next_round() {
 }
 
 #[test]
+fn a_rank_that_leaves_each_round_late_is_matched_whichever_was_probed_first() {
+    let steps = |first: u64, arrives: u64, leaves: u64| {
+        Vec::from_iter((first..9).map(|step| (60 * step + arrives) * MS..(60 * step + leaves) * MS))
+    };
+    for (prompt, late) in [(0, 0), (1, 0), (0, 1)] {
+        let shares = last_shares(&[steps(prompt, 1, 60), steps(late, 40, 63)]).unwrap();
+        assert!(shares[0] == 0.0 && shares[1] > 0.99, "{shares:?}");
+    }
+}
+
+#[test]
 fn clocks_are_only_compared_by_moments_that_both_nodes_have() {
     let every = |from: u64| Vec::from_iter((0..20).map(|step| (from + 100 * step) * MS));
     assert_eq!(skew_ns(&every(3), &every(10)), Some(-7 * MS as i64));
