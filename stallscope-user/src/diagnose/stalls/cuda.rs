@@ -32,6 +32,7 @@ additive! {
         blocked_launching: Watched,
         copying: Watched,
         reading_back: Watched,
+        copying_otherwise: Watched,
         synchronizing: Watched,
         /// Of the copies to the GPU.
         bytes: Watched,
@@ -55,6 +56,7 @@ impl CudaTime {
             blocked_launching: blocking(CudaCall::Launch),
             copying: blocking(CudaCall::CopyToGpu),
             reading_back: blocking(CudaCall::CopyToHost),
+            copying_otherwise: blocking(CudaCall::OtherCopy),
             synchronizing: blocking(CudaCall::Synchronize),
             bytes: watched(CudaCall::CopyToGpu, |stats| stats.bytes as f64),
             copies: watched(CudaCall::CopyToGpu, |stats| stats.timed as f64),
@@ -68,7 +70,13 @@ impl CudaTime {
 
     /// The share of its time in which the trainer waits for its GPU.
     pub fn waiting(&self) -> f64 {
-        let parts = [self.blocked_launching, self.copying, self.reading_back, self.synchronizing];
+        let parts = [
+            self.blocked_launching,
+            self.copying,
+            self.reading_back,
+            self.copying_otherwise,
+            self.synchronizing,
+        ];
         parts.map(Watched::per_s).iter().sum::<f64>().min(1.0)
     }
 
