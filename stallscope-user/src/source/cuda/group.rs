@@ -130,12 +130,13 @@ impl Group {
         Ok(())
     }
 
-    /// The others cost nothing, and removing them would only delay these.
-    pub fn remove_links_that_ran(&mut self) {
+    /// Without `uprobe_multi`, a link stays until it has run. It costs nothing before that, and
+    /// removing it would delay the others.
+    pub fn remove_links(&mut self, has_multi: bool) {
         let ran = self
             .functions
             .iter_mut()
-            .filter_map(|own| std::mem::take(&mut own.has_run).then_some(own.slot));
+            .filter_map(|own| (std::mem::take(&mut own.has_run) || has_multi).then_some(own.slot));
         let mut removed = Vec::from_iter(ran);
         // A function loses all its probes or none, and a link can have those of several.
         while let Some(index) =

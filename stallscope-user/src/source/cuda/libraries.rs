@@ -22,7 +22,10 @@ use procfs::{
     process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps},
 };
 
-use super::functions::{Family, Function};
+use super::{
+    functions::{Family, Function},
+    instructions::{READ_BYTES, emulated_instruction, is_safe_to_probe},
+};
 use crate::source::sysfs::{file_name, of_process};
 
 /// The largest real table of symbols has a few megabytes.
@@ -70,11 +73,12 @@ pub fn find(pid: u32, known: &mut Vec<FileId>) -> ProcResult<Option<Vec<Found>>>
     Ok((!code.is_empty()).then_some(found))
 }
 
-/// The file and the offset of an instruction. None unless it has come from a file.
+/// The file and the offset of an instruction. None unless it has come from a file, and can take a probe.
 pub fn locate(pid: u32, address: u64) -> Option<(File, u64)> {
     let holds = |(map, _): &(MemoryMap, String)| (map.address.0..map.address.1).contains(&address);
     let (map, path) = code_of(pid).ok()?.find(holds)?;
-    Some((open(pid, &map, &path).ok()?, address - map.address.0 + map.offset))
+    let (file, offset) = (open(pid, &map, &path).ok()?, address - map.address.0 + map.offset);
+    code_to_probe(&file, offset).map(|_| (file, offset))
 }
 
 fn code_of(pid: u32) -> ProcResult<impl Iterator<Item = (MemoryMap, String)>> {
@@ -127,8 +131,8 @@ fn entries(file: &File, name: &str) -> Result<Vec<Entry>> {
     let entry = |symbol: &object::elf::Sym64<Endianness>| {
         let is_code = symbol.st_type() == STT_FUNC && !symbol.is_undefined(endian);
         let function = Function::named(symbol.name(endian, names).ok().filter(|_| is_code)?)?;
-        let (offset, mut code) = (offset_of(symbol.st_value(endian))?, [0; 16]);
-        file.read_exact_at(&mut code, offset).ok()?;
+        let offset = offset_of(symbol.st_value(endian))?;
+        let code = code_to_probe(file, offset)?;
         let cheap = emulated_instruction(&code).filter(|_| cfg!(target_arch = "x86_64"));
         let entry =
             Entry { function, offset: offset + cheap.unwrap_or(0), is_stepped: cheap.is_none() };
@@ -141,18 +145,11 @@ fn entries(file: &File, name: &str) -> Result<Vec<Entry>> {
     Ok(entries)
 }
 
-/// The offset of a `push` that the function begins with, on x86. What may come before it leaves
-/// the stack and the arguments as they are.
-fn emulated_instruction(code: &[u8]) -> Option<u64> {
-    let skipped = match code {
-        [0x50..=0x57, ..] | [0x41, 0x50..=0x57, ..] => return Some(0),
-        // endbr64
-        [0xf3, 0x0f, 0x1e, 0xfa, ..] => 4,
-        // libcuda's test of whether it has been shut down: cmpl $VALUE, OFFSET(%rip), then je
-        [0x81, 0x3d, _, _, _, _, _, _, _, _, 0x74, _, ..] => 12,
-        _ => return None,
-    };
-    Some(skipped as u64 + emulated_instruction(&code[skipped..])?)
+/// The instructions at an offset. None if a probe there could change what they do.
+fn code_to_probe(file: &File, offset: u64) -> Option<[u8; READ_BYTES]> {
+    let mut code = [0; READ_BYTES];
+    file.read_exact_at(&mut code, offset).ok()?;
+    (!cfg!(target_arch = "x86_64") || is_safe_to_probe(&code)).then_some(code)
 }
 
 #[cfg(test)]
@@ -160,22 +157,6 @@ mod tests {
     use std::io::Write;
 
     use super::*;
-
-    #[test]
-    fn a_probe_goes_on_a_push_only_while_the_stack_is_as_it_was_called() {
-        let shutdown_test = [0x81, 0x3d, 1, 2, 3, 4, 5, 6, 7, 8, 0x74, 0x44];
-        let starts: [(&[u8], _); 5] = [
-            (&[], Some(0)),
-            (&[0xf3, 0x0f, 0x1e, 0xfa], Some(4)),
-            (&shutdown_test, Some(12)),
-            (&shutdown_test[..10], None),
-            // sub $8, %rsp
-            (&[0x48, 0x83, 0xec, 0x08], None),
-        ];
-        for (start, offset) in starts {
-            assert_eq!(emulated_instruction(&[start, &[0x55, 0x48, 0x89]].concat()), offset);
-        }
-    }
 
     #[test]
     fn a_damaged_library_gives_an_error_or_no_function() {

@@ -7,6 +7,7 @@ mod calls;
 pub mod feed;
 mod functions;
 mod group;
+mod instructions;
 mod libraries;
 pub mod needs;
 mod prober;

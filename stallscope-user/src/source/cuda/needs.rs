@@ -33,7 +33,8 @@ pub fn can_be_disabled(name: &str) -> bool {
 #[derive(Clone, Copy)]
 pub struct Kernel {
     pub registers: CudaLayout,
-    /// Its return probes make a system call, which a seccomp filter can answer by killing.
+    /// Its return probes make a system call, which a seccomp filter can answer by killing. Even one
+    /// for a process without a filter reaches those that another tracer probes at the same place.
     filters_returns: bool,
 }
 
@@ -53,9 +54,8 @@ impl Kernel {
     /// A return probe also changes the return address, which a shadow stack takes for an attack.
     fn survives_them(&self, status: &str) -> bool {
         let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
-        let is_filtered = field("Seccomp:").is_some_and(|mode| mode != "0");
         let has_shadow_stack = field("x86_Thread_features:").is_some_and(|all| !all.is_empty());
-        !(has_shadow_stack || is_filtered && self.filters_returns)
+        !(has_shadow_stack || self.filters_returns)
     }
 }
 
@@ -85,8 +85,9 @@ mod tests {
         let mended = versions.map(|(a, b, c)| exempts_returns(KernelVersion::new(a, b, c)));
         assert_eq!(mended, [false, false, true, false, true, true]);
         for (filters_returns, status, survives) in [
-            (true, "Name:\tSeccomp: 0\nSeccomp:\t2\n", false),
-            (true, "Seccomp:\t0\nx86_Thread_features:\t\n", true),
+            (true, "Seccomp:\t2\n", false),
+            (true, "Seccomp:\t0\nx86_Thread_features:\t\n", false),
+            (false, "Name:\tx86_Thread_features: x\nx86_Thread_features:\t\n", true),
             (false, "Seccomp:\t2\n", true),
             (false, "Seccomp:\t0\nx86_Thread_features:\tshstk \n", false),
         ] {

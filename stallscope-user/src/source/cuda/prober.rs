@@ -95,8 +95,17 @@ impl Prober {
     /// Returns what it cannot measure there, and why.
     pub fn add(&mut self, owner: OwnerId, library: &Library) -> Option<String> {
         let pid = owner.pid()?;
-        let new = || Rank::new(owner, self.kernel.allows_return_probes(pid));
-        let rank = self.ranks.entry(owner).or_insert_with(new);
+        // The kernel gives a return probe to every process that has any probe at that place.
+        let is_safe = self.kernel.allows_return_probes(pid);
+        let returns = self.ranks.values().find_map(|rank| rank.has_return_probes_in(library.id));
+        if returns == Some(true) && !is_safe {
+            return Some(format!(
+                "the calls of {} are not seen in a rank that the other ranks' return probes could \
+                 kill. Set STALLSCOPE_DISABLE=uretprobe to see them",
+                library.name
+            ));
+        }
+        let rank = self.ranks.entry(owner).or_insert_with(|| Rank::new(owner));
         let slots = (0..).zip(&mut self.owners).skip(usize::from(calibration::SLOT) + 1);
         let free =
             Vec::from_iter(slots.filter(|(_, owner)| owner.is_none()).take(library.entries.len()));
@@ -114,7 +123,13 @@ impl Prober {
                 (&raw mut (*slot).layout).write_volatile(layout);
                 slot.read_volatile()
             };
-            rank.add(*entry, (library.id, &library.file), index as u16, seen);
+            rank.add(
+                *entry,
+                (library.id, &library.file),
+                index as u16,
+                seen,
+                returns.unwrap_or(is_safe),
+            );
             *taken_by = Some(owner);
         }
         let has = |family: &Family| {
@@ -169,7 +184,8 @@ impl Prober {
             self.ranks.values_mut().for_each(|rank| rank.budget.plan(now.monotonic_ns));
         }
         self.window_ns = next_window_ns(now.unix_ns);
-        self.ranks.values_mut().for_each(|rank| rank.close_windows(now.monotonic_ns));
+        let has_multi = self.context.uprobes.has_multi();
+        self.ranks.values_mut().for_each(|rank| rank.close_windows(has_multi, now.monotonic_ns));
         let (mut working, mut problem, mut libraries) = (BTreeSet::new(), None, Vec::new());
         for (owner, rank) in &mut self.ranks {
             let is_first = rank.libraries().any(|id| !libraries.contains(&id));

@@ -24,7 +24,6 @@ const MOST_CALL_SITES: usize = 4;
 
 pub struct Rank {
     owner: OwnerId,
-    allows_return_probes: bool,
     is_enabled: [bool; Family::ALL.len()],
     groups: [Group; Family::ALL.len()],
     calls: Calls,
@@ -32,10 +31,10 @@ pub struct Rank {
 }
 
 impl Rank {
-    pub fn new(owner: OwnerId, allows_return_probes: bool) -> Self {
+    pub fn new(owner: OwnerId) -> Self {
         let (groups, calls, budget) = Default::default();
         let is_enabled = Family::ALL.map(|family| check_enabled(family.into()).is_ok());
-        Self { owner, allows_return_probes, is_enabled, groups, calls, budget }
+        Self { owner, is_enabled, groups, calls, budget }
     }
 
     fn functions(&self) -> impl Iterator<Item = &Probed> {
@@ -50,15 +49,22 @@ impl Rank {
         self.functions().map(|function| function.library)
     }
 
+    /// None if it has no probes there.
+    pub fn has_return_probes_in(&self, library: FileId) -> Option<bool> {
+        let functions = self.functions().filter(|function| function.library == library);
+        functions.flat_map(|function| &function.probes).map(|own| own.place == Place::Return).max()
+    }
+
     pub fn add(
         &mut self,
         entry: Entry,
         (library, file): (FileId, &Arc<File>),
         slot: u16,
         seen: CudaSlot,
+        allows_return_probes: bool,
     ) {
         let has_return =
-            entry.function.is_timed() && self.allows_return_probes && !entry.function.may_throw();
+            entry.function.is_timed() && allows_return_probes && !entry.function.may_throw();
         let places = [Place::Entry].into_iter().chain(has_return.then_some(Place::Return));
         let point = (entry.offset, slot);
         let probe = |place| Probe { place, file: file.clone(), point, is_attached: false };
@@ -141,11 +147,11 @@ impl Rank {
     }
 
     /// Removes the probes whose window has ended.
-    pub fn close_windows(&mut self, now_ns: u64) {
+    pub fn close_windows(&mut self, has_multi: bool, now_ns: u64) {
         for (family, group) in Family::ALL.into_iter().zip(&mut self.groups) {
-            if !self.budget.allows(family, now_ns) && group.opened_ns.take().is_some() {
-                group.remove_links_that_ran();
-                if family != Family::CudaLaunches {
+            if !self.budget.allows(family, now_ns) {
+                group.remove_links(has_multi);
+                if group.opened_ns.take().is_some() && family != Family::CudaLaunches {
                     self.calls = Calls::default();
                 }
             }
@@ -183,5 +189,56 @@ impl Rank {
             links.chain(group.removals)
         };
         Vec::from_iter(self.groups.into_iter().flat_map(of_group)).into_iter()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::source::cuda::functions::Function;
+
+    const LIBRARY: FileId = ((0, 1), 2);
+
+    fn null() -> File {
+        File::open("/dev/null").unwrap()
+    }
+
+    /// Its launches are attached, and have spent its budget.
+    fn launching_rank(allows_return_probes: bool) -> Rank {
+        let (mut rank, function) =
+            (Rank::new(OwnerId::default()), Function::named(b"cuLaunchKernel").unwrap());
+        let entry = Entry { function, offset: 0, is_stepped: false };
+        rank.add(entry, (LIBRARY, &null().into()), 1, CudaSlot::default(), allows_return_probes);
+        rank.groups[0].links.push((null().into(), vec![1]));
+        rank.groups[0].opened_ns = Some(0);
+        let is_launch = |family| family == Family::CudaLaunches;
+        rank.budget.charge(Family::ALL.map(|own| (u64::from(is_launch(own)) << 30, true)), 1, 1);
+        rank
+    }
+
+    #[test]
+    fn a_window_without_calls_leaves_no_probe_for_the_next_burst() {
+        let mut rank = launching_rank(true);
+        rank.close_windows(true, 2);
+        assert!(rank.groups[0].links.is_empty());
+    }
+
+    #[test]
+    fn a_probe_that_is_slow_to_remove_goes_once_it_runs_outside_a_window() {
+        let mut rank = launching_rank(true);
+        rank.close_windows(false, 2);
+        assert_eq!(rank.groups[0].links.len(), 1);
+        rank.groups[0].functions[0].has_run = true;
+        rank.close_windows(false, 3);
+        assert!(rank.groups[0].links.is_empty());
+    }
+
+    #[test]
+    fn return_probes_are_known_by_their_library() {
+        let has = |allows, library| launching_rank(allows).has_return_probes_in(library);
+        assert_eq!(
+            [has(true, LIBRARY), has(false, LIBRARY), has(true, ((0, 1), 3))],
+            [Some(true), Some(false), None]
+        );
     }
 }
