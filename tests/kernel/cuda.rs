@@ -183,7 +183,7 @@ fn slow_copies_are_named_and_only_pageable_ones_get_the_advice_to_pin() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_job_that_its_launches_limit_is_told_so_and_probed_only_in_windows() {
-    let (report, _) = Training::start("--launches 1000 --kernel 1us --turns 10000").trace("", "");
+    let (report, _) = Training::start("--launches 1000 --kernel 1us --work 5us").trace("", "");
     let job = &report.rows("jobs")[0];
     assert!(job.text("verdict/sentence").starts_with("Kernel launches limit"), "{job:?}");
     let cuda = Report(job["ranks/0/cuda"].clone());

@@ -3,13 +3,12 @@
 use std::{
     ffi::{CStr, c_void},
     fs::File,
-    hint::black_box,
     io, mem,
     os::fd::AsRawFd,
     panic,
     path::PathBuf,
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use clap::Parser;
@@ -29,9 +28,9 @@ struct Job {
     launches: usize,
     #[arg(long, default_value = "5ms", value_parser = humantime::parse_duration)]
     kernel: Duration,
-    /// Turns of a loop before each launch
-    #[arg(long, default_value_t = 0)]
-    turns: u64,
+    /// The work before each launch
+    #[arg(long, default_value = "0s", value_parser = humantime::parse_duration)]
+    work: Duration,
     #[arg(long, default_value_t = 0)]
     copy_bytes: usize,
     #[arg(long)]
@@ -152,6 +151,17 @@ fn known_calls() {
     println!("called");
 }
 
+/// It goes by the clock, since a virtual CPU's speed varies by more than a trace costs. A gap
+/// between two readings is an interruption, in which no work gets done.
+fn work(mut left: Duration) {
+    const SHORTEST_INTERRUPTION: Duration = Duration::from_nanos(250);
+    let mut read = Instant::now();
+    while !left.is_zero() {
+        let before = mem::replace(&mut read, Instant::now());
+        left = left.saturating_sub(SHORTEST_INTERRUPTION.min(read - before));
+    }
+}
+
 fn train(job: &Job) {
     let (mut host, launch) = (address(job), Function::named(c"cuLaunchKernel"));
     if job.pinned {
@@ -174,7 +184,7 @@ fn train(job: &Job) {
             call(c"cuStreamSynchronize", &[]);
         }
         for _ in 0..job.launches {
-            (0..job.turns).for_each(|turn| _ = black_box(turn));
+            work(job.work);
             launch.call(&[job.kernel.as_nanos() as usize]);
         }
         if job.ranks > 1 {

@@ -170,16 +170,12 @@ impl LaunchingJob {
 
     /// It launches about so many a second.
     pub fn start(per_s: u32) -> Self {
-        let with_turns = |turns: f64| {
-            let gpus = SimulatedGpus::new(json!({"gpus": 1}));
-            let process = Running::start(
-                &mut gpus.cuda_job(&format!("--launches 2000 --kernel 1us --turns {turns:.0}")),
-            );
-            gpus.wait_for_first_step(0);
-            Self { process, gpus }
-        };
-        let trial_per_s = with_turns(1e4).launches_per_s(ms(1000));
-        with_turns(1e4 * trial_per_s / f64::from(per_s))
+        let (gpus, work_ns) = (SimulatedGpus::new(json!({"gpus": 1})), 1_000_000_000 / per_s);
+        let process = Running::start(
+            &mut gpus.cuda_job(&format!("--launches 2000 --kernel 1us --work {work_ns}ns")),
+        );
+        gpus.wait_for_first_step(0);
+        Self { process, gpus }
     }
 
     pub fn launches_per_s(&self, length: Duration) -> f64 {

@@ -13,7 +13,8 @@ use stallscope_tests::*;
 
 use crate::{Spread, cuda::LaunchingJob};
 
-const ROUNDS: usize = 15;
+/// Rounds differ by about 2%, so the median of so many is good to about 0.4%.
+const ROUNDS: usize = 45;
 
 fn work(turns: u64) {
     (0..turns).for_each(|turn| _ = black_box(turn));
