@@ -53,8 +53,8 @@ impl Kernel {
 
     /// A return probe also changes the return address, which a shadow stack takes for an attack.
     fn survives_them(&self, status: &str) -> bool {
-        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
-        let has_shadow_stack = field("x86_Thread_features:").is_some_and(|all| !all.is_empty());
+        let features = status.lines().find_map(|line| line.strip_prefix("x86_Thread_features:"));
+        let has_shadow_stack = features.is_some_and(|all| !all.trim().is_empty());
         !(has_shadow_stack || self.filters_returns)
     }
 }
