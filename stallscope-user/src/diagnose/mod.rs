@@ -12,13 +12,7 @@ mod sums;
 mod v1;
 
 pub use self::{
-    advice::{
-        evidence::{
-            BlockEvidence, Evidence, NetworkEvidence, ThreadShares, WaitEvidence, WaitTimes,
-        },
-        remedy::{Advice, Remedy},
-        rules::advise,
-    },
+    advice::{evidence::*, remedy::*, rules::advise},
     cluster::{JobPart, WholeJob},
     conclusion::Conclusion,
     pattern::{NodeLoss, Pattern, Suspect, Waiting, find_pattern},

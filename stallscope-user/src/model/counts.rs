@@ -11,7 +11,7 @@ use super::{
     io::{Cell, IoStats},
     maps::{counters, merge_maps},
     nvme::{Failure, TargetCell, TargetStats},
-    wait::{FilesystemId, RpcStats, WaitCell, WaitStats},
+    wait::{FilesystemId, RpcStats, Transfers, WaitCell, WaitStats},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +33,9 @@ pub struct Counts {
     pub target: BTreeMap<TargetCell, TargetStats>,
     #[serde(skip)]
     pub waits: BTreeMap<WaitCell, WaitStats>,
+    /// With peers.
+    #[serde(with = "pairs", skip_serializing_if = "BTreeMap::is_empty")]
+    pub transfers: BTreeMap<WaitCell, Transfers>,
     /// By NFS operation.
     #[serde(with = "pairs")]
     pub rpc: BTreeMap<(FilesystemId, String), RpcStats>,
@@ -53,6 +56,7 @@ impl Counts {
         merge_maps(&mut self.commands, &other.commands, add);
         merge_maps(&mut self.target, &other.target, TargetStats::merge);
         merge_maps(&mut self.waits, &other.waits, WaitStats::merge);
+        merge_maps(&mut self.transfers, &other.transfers, Transfers::merge);
         merge_maps(&mut self.rpc, &other.rpc, RpcStats::merge);
         merge_maps(&mut self.gpu_throttles, &other.gpu_throttles, |all, more| *all |= more);
         merge_maps(&mut self.cuda, &other.cuda, CudaStats::merge);

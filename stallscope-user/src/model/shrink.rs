@@ -12,7 +12,7 @@ use super::{
     maps::rekey,
     text::SECOND_NS,
     thread::{Activity, ThreadId},
-    wait::{FileCost, FileKey, Files, WaitCell, WaitStats, trim_files},
+    wait::{FileCost, FileKey, Files, Transfers, WaitCell, WaitStats, trim_files},
 };
 
 /// What merged processes are counted under. No process has PID 0.
@@ -37,6 +37,7 @@ pub fn merge_owners(
     let file = |key: &FileKey| Some(FileKey { owner: merged_into(key.owner)?, ..key.clone() });
     rekey(&mut counts.io, io, IoStats::merge);
     rekey(&mut counts.waits, wait, WaitStats::merge);
+    rekey(&mut counts.transfers, wait, Transfers::merge);
     rekey(files, file, FileCost::merge);
 }
 

@@ -65,6 +65,18 @@ impl WaitStats {
     }
 }
 
+counters! {
+    /// What went over the TCP connections on which a process waited.
+    #[derive(Serialize, Deserialize)]
+    #[serde(default)]
+    Transfers {
+        bytes,
+        /// The requests whose answers it waited for, and the time until each answer began.
+        requests,
+        first_byte_ns,
+    }
+}
+
 /// A filesystem, where a traced process sees it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

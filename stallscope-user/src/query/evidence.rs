@@ -4,19 +4,30 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     figures::{Percentiles, per_second, share},
-    rows::{jobs::JobRow, time::Breakdown},
+    rows::{advice::AdviceRow, jobs::JobRow, time::Breakdown},
     summary::Summary,
     verdict::cpu_use,
 };
 use crate::diagnose::{
     BlockEvidence, Evidence, Judged, NetworkEvidence, PhaseKind, ThreadShares, WaitEvidence,
-    WaitTimes,
+    WaitTimes, advise,
 };
 use crate::model::{Access, DeviceId, DeviceKind, IoStats, KernelWork, Op, WaitStats, WaitTarget};
 use crate::store::{Job, Store, Subject};
 
+pub fn advice_for(
+    store: &Store,
+    summary: &Summary,
+    job: &Job,
+    row: &JobRow,
+    judged: &Judged,
+) -> Vec<AdviceRow> {
+    let evidence = gather_evidence(store, summary, job, row, judged);
+    evidence.iter().flat_map(advise).map(AdviceRow::from).collect()
+}
+
 /// None if the job has no verdict.
-pub fn gather_evidence(
+fn gather_evidence(
     store: &Store,
     summary: &Summary,
     job: &Job,

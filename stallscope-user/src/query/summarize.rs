@@ -2,12 +2,12 @@
 
 use super::{
     bytes::{read_bytes_per_s, written_bytes_per_s},
-    evidence::gather_evidence,
+    evidence::advice_for,
     figures::{Operations, rounded, seconds},
     rows::{
         devices, events, gpus,
         health::Health,
-        jobs::{self, AdviceRow, JUDGED_NS},
+        jobs::{self, JUDGED_NS},
         nvme, owners,
         quality::{self, Quality},
         slowest,
@@ -18,7 +18,7 @@ use super::{
     trace::Trace,
     verdict::Verdict,
 };
-use crate::diagnose::{Judged, PhaseKind, advise};
+use crate::diagnose::{Judged, PhaseKind};
 use crate::model::{OTHER_NEIGHBOURS, OTHER_SELECTED, timestamp};
 use crate::store::{Reads, Subject, Totals};
 
@@ -128,8 +128,7 @@ impl Trace {
                 row.verdict.startup_lost_s = startup
                     .filter(|_| row.phases.len() > 1)
                     .map(|phase| rounded(phase.stalled_s()));
-                let evidence = gather_evidence(store, &summary, job, &row, &judged);
-                row.advice.extend(evidence.iter().flat_map(advise).map(AdviceRow::from));
+                row.advice = advice_for(store, &summary, job, &row, &judged);
             }
             summary.jobs.push(row);
         }

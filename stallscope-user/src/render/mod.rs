@@ -1,6 +1,7 @@
 //! Sentences, tables, the live view, HTML, metrics and exports. It lays out `query`'s results, and
 //! computes no figure of its own.
 
+mod advice;
 #[cfg(test)]
 mod agreement_tests;
 mod block_io;

@@ -56,7 +56,10 @@ pub fn write_report(
     let first = [
         section("", vec![Table::prose(verdict::opening(summary))]),
         section("", vec![Table::prose(opening)]),
-        section("What to do", verdict::by_job(summary, |job| Table::prose(verdict::advice(job)))),
+        section(
+            "What to do",
+            verdict::by_job(summary, |job| Table::prose(super::advice::lines(job))),
+        ),
         section("Read latency over time", vec![Table::prose(timeline)]),
     ];
     write_sections(output, first.into_iter().chain(sections::of(summary, SLOWEST_LISTED)))

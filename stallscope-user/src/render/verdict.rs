@@ -6,7 +6,7 @@ use super::{
     table::Table,
     units::{self, list, or_dash, percent, seconds},
 };
-use crate::query::{AdviceRow, JobRow, PhaseKind, Summary, Text, costliest_episodes};
+use crate::query::{JobRow, PhaseKind, Summary, Text, costliest_episodes};
 
 /// The JSON lists them all.
 const ROWS_LISTED: usize = 10;
@@ -61,19 +61,6 @@ pub fn ranks(summary: &Summary) -> Table {
         table.add(&[&list(pid), &list(gpus), &identity.phrases().join(", ")]);
     }
     table
-}
-
-pub fn advice(job: &JobRow) -> Vec<String> {
-    let item = |(number, advice): (u32, &AdviceRow)| {
-        let gain = advice
-            .expected_gain
-            .map_or(String::new(), |gain| format!(" (saves up to {})", percent(gain)));
-        [
-            format!("{number:>2}. {}{gain}.", advice.action),
-            format!("    Measured: {}.", advice.evidence),
-        ]
-    };
-    (1..).zip(&job.advice).flat_map(item).collect()
 }
 
 pub fn phases(job: &JobRow) -> Table {

@@ -5,18 +5,19 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::{
+    advice::{ADVICE_SHOWN, AdviceRow},
+    code::{CodeRow, StackRow},
     cuda::CudaRow,
     steps::StepsRow,
     time::{Breakdown, Caching},
 };
-use crate::diagnose::{Advice, Cause, Episode, Judged, Phase, PhaseKind, Remedy, judge};
+use crate::diagnose::{Cause, Episode, Judged, Phase, PhaseKind, judge};
 use crate::model::{Access, GpuSignal, OwnerId, SECOND_NS, Source, timestamp};
 use crate::query::{
     figures::{rounded, seconds},
-    text::as_text,
     verdict::Verdict,
 };
-use crate::store::{Holding, Identity, Job, Store, Subject, Totals};
+use crate::store::{Holding, Identity, Job, Store, Totals};
 
 /// A verdict on a recent time range looks back at least this far, to have enough to go on.
 pub const JUDGED_NS: u64 = 5 * SECOND_NS;
@@ -36,6 +37,11 @@ pub struct JobRow {
     pub covered_by: Option<String>,
     pub verdict: Verdict,
     pub steps: Option<StepsRow>,
+    /// None if no Python stack of the job was read.
+    pub code: Option<Vec<CodeRow>>,
+    /// The whole stacks behind `code`.
+    #[serde(skip)]
+    pub stacks: Vec<StackRow>,
     pub loader: Option<Breakdown>,
     pub trainer: Option<Breakdown>,
     pub page_cache: Caching,
@@ -49,6 +55,10 @@ impl JobRow {
     pub fn gpu_count(&self) -> usize {
         let gpus = self.ranks.iter().flat_map(|rank| rank.gpus.iter().map(|gpu| (&rank.host, gpu)));
         BTreeSet::from_iter(gpus).len()
+    }
+
+    pub fn shown_advice(&self) -> &[AdviceRow] {
+        &self.advice[..self.advice.len().min(ADVICE_SHOWN)]
     }
 
     pub fn longest_phases(&self, most: usize) -> (Vec<&PhaseRow>, usize) {
@@ -125,26 +135,6 @@ pub fn costliest_episodes(jobs: &[JobRow], most: usize) -> (Vec<(&JobRow, &Episo
     largest(all, most, |(_, episode)| episode.duration_s * episode.gpu_idle)
 }
 
-#[derive(Serialize)]
-pub struct AdviceRow {
-    pub id: &'static str,
-    #[serde(serialize_with = "as_text")]
-    pub action: Remedy,
-    #[serde(serialize_with = "as_text")]
-    pub evidence: Measured,
-    pub expected_gain: Option<f64>,
-}
-
-/// The measurement that calls for a remedy.
-pub struct Measured(pub Remedy);
-
-impl From<Advice> for AdviceRow {
-    fn from(Advice { remedy, gain }: Advice) -> Self {
-        let (id, evidence) = ((&remedy).into(), Measured(remedy.clone()));
-        Self { id, action: remedy, evidence, expected_gain: gain.map(rounded) }
-    }
-}
-
 /// It has no steps, no phases and no advice yet.
 pub fn row(
     store: &Store,
@@ -157,10 +147,6 @@ pub fn row(
     let untraced_pids = pids(job.ranks.iter().filter(|rank| !scope.is_selected(**rank)));
     let roots = job.root.map_or_else(|| pids(&job.ranks), |root| pids([&root]));
     let selectors = Vec::from_iter(roots.iter().map(|pid| format!("--pid {pid}")));
-    let mut reading = time.readers;
-    reading += time.trainer * (time.unaided / judged.sum.length.max(1e-9)).round();
-    let waits = scope.keyed_waits(&totals.counts, Subject::Selected);
-    let waits = waits.filter(|(cell, _)| scope.judged().is_in(cell.owner, job));
     JobRow {
         id: job.id.clone(),
         name: store.catalog().job_name(&job.id).to_owned(),
@@ -173,9 +159,11 @@ pub fn row(
         untraced_pids,
         verdict: Verdict::new(store, totals, job, &judged.sum, judged.judgement),
         steps: None,
+        code: None,
+        stacks: Vec::new(),
         loader: Breakdown::of_loader(time),
         trainer: Breakdown::of_trainer(time),
-        page_cache: Caching::new(reading.asked_bytes as u64, reading.fetched_bytes as u64, waits),
+        page_cache: Caching::of(store, totals, job, &judged.sum),
         phases: Vec::new(),
         episodes: episodes.iter().map(|episode| episode_row(store, episode)).collect(),
         advice: Vec::new(),

@@ -1,6 +1,8 @@
 //! The rows of a summary, in the shape of their JSON. docs/json.md describes each field.
 
+pub mod advice;
 pub mod chain;
+pub mod code;
 pub mod cuda;
 pub mod devices;
 pub mod events;

@@ -2,9 +2,10 @@
 
 use serde::Serialize;
 
-use crate::diagnose::{RankTime, Spent};
+use crate::diagnose::{RankTime, Slice, Spent};
 use crate::model::{Access, Activity, WaitCell, WaitStats, WaitTarget};
 use crate::query::figures::{rounded, seconds};
+use crate::store::{Job, Store, Subject, Totals};
 
 /// Summed over a process's threads.
 #[derive(Serialize)]
@@ -95,6 +96,16 @@ pub struct Caching {
 }
 
 impl Caching {
+    /// Of the threads that load the job's data.
+    pub fn of(store: &Store, totals: &Totals, job: &Job, slice: &Slice) -> Self {
+        let (scope, time) = (store.scope(), &slice.time);
+        let mut reading = time.readers;
+        reading += time.trainer * (time.unaided / slice.length.max(1e-9)).round();
+        let waits = scope.keyed_waits(&totals.counts, Subject::Selected);
+        let waits = waits.filter(|(cell, _)| scope.judged().is_in(cell.owner, job));
+        Self::new(reading.asked_bytes as u64, reading.fetched_bytes as u64, waits)
+    }
+
     /// The kernel counts neither what mmap, libaio and io_uring ask for, nor what some filesystems
     /// fetch past the page cache. The waits tell whether any of that went on.
     pub fn new<'a>(
