@@ -147,6 +147,7 @@ pub struct Layout {
     pub file_private: u32,
     pub inode_mode: u32,
     pub inode_sb: u32,
+    pub inode_size: u32,
     pub inode_aliases: u32,
     pub dentry_alias: u32,
     pub dentry_inode: u32,
@@ -158,6 +159,7 @@ pub struct Layout {
     pub sb_magic: u32,
     pub mapping_host: u32,
     pub page_mapping: u32,
+    pub page_index: u32,
     /// 0 in a kernel without large folios.
     pub folio_pages: u32,
     pub flag_page_head: u32,
@@ -180,6 +182,8 @@ pub struct Layout {
     pub sock_peer_port: u32,
     pub tcp_received: u32,
     pub tcp_acknowledged: u32,
+    pub tcp_sent_at: u32,
+    pub tcp_active_at: u32,
 
     pub css_set_links: u32,
     pub cgroup_link_node: u32,

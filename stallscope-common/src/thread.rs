@@ -82,7 +82,9 @@ with_cells! {
         /// An `Access`.
         pub access: u8,
         pub flags: u8,
-        pub padding: [u8; 5],
+        pub padding: u8,
+        /// What the thread has asked into the page cache since its last wait on storage.
+        pub filled_bytes: u32,
     }
 }
 
@@ -93,6 +95,11 @@ pub mod wait_flags {
     pub const EARLIER: u8 = 2;
     /// It is for a TCP peer, whose key is in `name`.
     pub const FOR_PEER: u8 = 4;
+    /// Its `filled_bytes` do not all follow on from those before.
+    pub const SCATTERED: u8 = 8;
+    /// It is no sleep, but `bytes` that went over a connection. Its length is 0, or the time from
+    /// a request to the start of the answer.
+    pub const TRANSFER: u8 = 16;
 }
 
 with_cells! {
@@ -169,7 +176,13 @@ with_cells! {
         pub has_timed_out: u8,
         /// 1 if the next TCP read tells what that sleep was for.
         pub awaits_peer: u8,
-        pub padding: [u64; 5],
+        /// Stands for the page that follows `paged_folio` in its file.
+        pub paged_next: u64,
+        /// `filled_bytes` at its last wait on storage.
+        pub sent_filled_bytes: u64,
+        /// `wait_flags::SCATTERED` if it has skipped pages since.
+        pub fill_flags: u8,
+        pub padding: [u8; 23],
     }
 }
 
@@ -184,6 +197,7 @@ impl Thread {
 #[derive(Clone, Copy)]
 pub struct Name {
     pub key: u64,
+    pub file_bytes: u64,
     pub filesystem: u32,
     /// Of `text`.
     pub length: u16,

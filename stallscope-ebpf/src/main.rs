@@ -23,6 +23,7 @@ mod settings;
 mod single_bio;
 mod sleeps;
 mod threads;
+mod transfers;
 mod unseen;
 mod wakeups;
 

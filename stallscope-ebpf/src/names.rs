@@ -57,6 +57,7 @@ pub fn name_file(dentry: u64) -> u64 {
         let is_directory = file.inode().file_type() == file_type::DIRECTORY;
         name.kind = if is_directory { NameKind::Directory } else { NameKind::File } as u8;
         name.filesystem = file.inode().filesystem().device_number();
+        name.file_bytes = file.inode().size();
         (name.length, name.is_whole) = (0, 0);
         let mut next = dentry;
         for _ in 0..DEEPEST_PATH {

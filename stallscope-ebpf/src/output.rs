@@ -56,7 +56,7 @@ rings! {
 
 /// Returns false if the ring is full. It does not wake the reader, which polls.
 #[inline(always)]
-fn send_to_ring<T: Kind + 'static>(record: &T) -> bool {
+pub fn send_to_ring<T: Kind + 'static>(record: &T) -> bool {
     // SAFETY: the helper has no preconditions.
     let shard = unsafe { bpf_get_smp_processor_id() } & setting!(ring_mask);
     let Some(mut entry) = ring(shard).and_then(|ring| ring.reserve::<Tagged<T>>(0)) else {

@@ -30,7 +30,7 @@ static WAKEUP_CONTROL: Array<WakeupControl> = Array::with_max_entries(1, BPF_F_M
 
 /// None unless the process is followed.
 #[inline(always)]
-fn control_for(pid: u32) -> Option<&'static WakeupControlCells> {
+pub fn control_for(pid: u32) -> Option<&'static WakeupControlCells> {
     cells(WAKEUP_CONTROL.get_ptr_mut(0))
         .filter(|control| control.follows_all.get() != 0 || is_marked(pid))
 }

@@ -169,6 +169,7 @@ impl Scene {
             filesystem: "xfs".into(),
             source: "/dev/nvme0n1".into(),
             device: Some(DISK),
+            ..Mount::default()
         };
         self.open.mounts.insert(DATA, mount);
     }

@@ -4,9 +4,9 @@ Each line of standard input is a job in JSON, as tests/src/job.rs writes it. The
 is forked, so that torch is imported once, and its PID is printed.
 """
 
-import http.client
+import contextlib
+import itertools
 import json
-import mmap
 import multiprocessing
 import os
 import queue
@@ -16,13 +16,16 @@ import sys
 import threading
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
 import torch
 from cuda_doubles import Cuda
+from readers import Reader, load_weights
 
 FOR_EVER = 1 << 30
+LOCK, LOCAL = threading.Lock(), threading.local()
 
 
 def compute(milliseconds):
@@ -31,46 +34,9 @@ def compute(milliseconds):
         pass
 
 
-class Reader:
-    """Opens a source, and reads one part of a sample at a time."""
-
-    def __init__(self, job, source):
-        self.job, self.path = job, source.path
-        self.buffer = mmap.mmap(-1, job.read_bytes)
-        self.read = getattr(self, f"read_{source.kind}")
-        if source.kind == "http":
-            self.server = http.client.HTTPConnection(source.path, timeout=60)
-        elif source.kind != "files":
-            direct = os.O_DIRECT if source.kind == "direct" else 0
-            self.file = os.open(source.path, os.O_RDONLY | direct)
-            self.parts = os.lseek(self.file, 0, os.SEEK_END) // job.read_bytes
-            os.posix_fadvise(self.file, 0, 0, os.POSIX_FADV_RANDOM)
-        if source.kind == "mapped":
-            size = self.parts * job.read_bytes
-            self.mapping = mmap.mmap(self.file, size, prot=mmap.PROT_READ)
-            self.mapping.madvise(mmap.MADV_RANDOM)
-
-    def read_direct(self, part):
-        os.preadv(self.file, [self.buffer], part % self.parts * self.job.read_bytes)
-
-    read_buffered = read_direct
-
-    def read_mapped(self, part):
-        self.buffer[0] = self.mapping[part % self.parts * self.job.read_bytes]
-
-    def read_files(self, part):
-        file = os.open(f"{self.path}/{part % 4000}", os.O_RDONLY)
-        os.readv(file, [self.buffer])
-        os.close(file)
-
-    def read_http(self, part):
-        self.server.request("GET", f"/{part}")
-        self.server.getresponse().read()
-
-
 class Samples(torch.utils.data.Dataset):
     def __init__(self, job, rank):
-        self.job, self.rank, self.local = job, rank, threading.local()
+        self.job, self.rank, self.pool = job, rank, None
         # Tensors cost CPU time, for which many ranks would queue on a few cores.
         self.is_raw = job.cuda and job.ranks > 1
 
@@ -92,17 +58,57 @@ class Samples(torch.utils.data.Dataset):
         is_its_turn = index % (period * job.ranks) == period * self.rank
         return cuda.late_reads if is_its_turn else 0
 
-    def __getitem__(self, index):
+    def read(self, index):
         job = self.job
-        if not hasattr(self.local, "reader"):
-            self.local.reader = Reader(job, self.source())
+        if not hasattr(LOCAL, "reader"):
+            LOCAL.reader, LOCAL.samples = Reader(job, self.source()), itertools.count()
+            LOCAL.in_order = itertools.count(random.randrange(FOR_EVER))
+        if next(LOCAL.samples) % job.samples_a_read:
+            return
         draw = random.Random(index % job.samples)
         first = draw.randrange(FOR_EVER)
-        for part in range(draw.randint(*job.reads) + self.late_reads(index)):
-            self.local.reader.read(first + part)
-        compute(job.decode_ms)
-        sample = self.local.reader.buffer[:16]
+        with LOCK if job.reads_under_lock else contextlib.nullcontext():
+            for part in range(draw.randint(*job.reads) + self.late_reads(index)):
+                LOCAL.reader.read(
+                    next(LOCAL.in_order) if job.reads_in_order else first + part
+                )
+
+    def decode(self, index):
+        compute(self.job.decode_ms)
+        for _ in range(self.job.tensor_operations):
+            torch.ones(1 << 19).mul_(2)
+        sample = index.to_bytes(16, "little")
         return sample if self.is_raw else torch.tensor(list(sample))
+
+    def __getitem__(self, index):
+        self.read(index)
+        return self.decode(index)
+
+    def __getitems__(self, indices):
+        if self.job.reads_in_flight == 1:
+            return [self[index] for index in indices]
+        self.pool = self.pool or ThreadPoolExecutor(self.job.reads_in_flight)
+        list(self.pool.map(self.read, indices))
+        return [self.decode(index) for index in indices]
+
+    def start_worker(self, _):
+        torch.set_num_threads(self.job.worker_threads)
+
+
+def in_workers(job, samples):
+    epochs = job.epochs
+    loader = torch.utils.data.DataLoader(
+        samples,
+        job.batch,
+        num_workers=job.workers,
+        sampler=range(epochs.steps * job.batch if epochs else FOR_EVER),
+        prefetch_factor=job.prefetch,
+        worker_init_fn=samples.start_worker,
+        multiprocessing_context="spawn" if epochs else None,
+        persistent_workers=bool(epochs and epochs.keep_workers),
+    )
+    while True:
+        yield from loader
 
 
 def threaded(job, samples):
@@ -132,9 +138,7 @@ def write_checkpoint(checkpoint):
 def train_with_cuda(job, rank):
     os.environ["NVML_DOUBLE_DIR"] = job.gpus
     gpu, model = Cuda(job.cuda_doubles, rank, job.ranks), torch.nn.Linear(16, 4)
-    for batch in torch.utils.data.DataLoader(
-        Samples(job, rank), job.batch, num_workers=job.workers, sampler=range(FOR_EVER)
-    ):
+    for batch in in_workers(job, Samples(job, rank)):
         gpu.copy(job.cuda.copy_bytes, job.cuda.is_pinned)
         compute(job.host_ms)
         gpu.launch(job.step_ms, job.cuda.launches)
@@ -160,13 +164,8 @@ def train(job, rank, barrier):
     for index in range(job.idle_threads):
         threading.Thread(target=doze, args=[0.1 + index], daemon=True).start()
     samples, model = Samples(job, rank), torch.nn.Linear(16, 4)
-    batches = (
-        threaded(job, samples)
-        if job.threaded
-        else torch.utils.data.DataLoader(
-            samples, job.batch, num_workers=job.workers, sampler=range(FOR_EVER)
-        )
-    )
+    batches = (threaded if job.threaded else in_workers)(job, samples)
+    background, saving = ThreadPoolExecutor(1), None
     for step, batch in enumerate(batches, 1):
         model(batch.float()).sum().backward()
         compute(job.host_ms)
@@ -180,7 +179,12 @@ def train(job, rank, barrier):
         if job.ranks > 1:
             barrier.wait()
         if job.checkpoint and step % job.checkpoint.every == 0:
-            write_checkpoint(job.checkpoint)
+            if saving:
+                saving.result()
+            if job.saves_in_background:
+                saving = background.submit(write_checkpoint, job.checkpoint)
+            else:
+                write_checkpoint(job.checkpoint)
 
 
 def launch(job):
@@ -188,6 +192,10 @@ def launch(job):
     if job.cgroup:
         Path(job.cgroup, "cgroup.procs").write_text(str(os.getpid()))
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: job.cpus])
+    if job.weights:
+        while not Path(job.gpus, "go").exists():
+            time.sleep(0.01)
+        load_weights(job.weights)
     barrier = multiprocessing.Barrier(job.ranks)
     if job.ranks == 1:
         train(job, 0, barrier)

@@ -29,6 +29,13 @@ impl Cgroup {
         cgroup
     }
 
+    pub fn with_memory_limit(bytes: u64) -> Self {
+        let cgroup = Self::with_controller("memory");
+        let file = if cgroup.is_v2 { "memory.max" } else { "memory.limit_in_bytes" };
+        fs::write(cgroup.directory.join(file), bytes.to_string()).unwrap();
+        cgroup
+    }
+
     /// By its name in version 1.
     fn with_controller(controller: &str) -> Self {
         static CREATED: AtomicU32 = AtomicU32::new(0);
@@ -64,10 +71,18 @@ impl Cgroup {
     }
 
     pub fn limit_reads_per_second(&self, disk: &Disk, reads: u32) {
+        self.limit_reads(disk, "iops", reads.into());
+    }
+
+    /// `unit` is `iops` or `bps`.
+    pub fn limit_reads(&self, disk: &Disk, unit: &str, per_s: u64) {
         let number = fs::read_to_string(format!("/sys/class/block/{}/dev", disk.name)).unwrap();
-        let (file, key) =
-            if self.is_v2 { ("io.max", "riops=") } else { ("blkio.throttle.read_iops_device", "") };
-        fs::write(self.directory.join(file), format!("{} {key}{reads}", number.trim())).unwrap();
+        let (file, key) = if self.is_v2 {
+            ("io.max".into(), format!("r{unit}="))
+        } else {
+            (format!("blkio.throttle.read_{unit}_device"), String::new())
+        };
+        fs::write(self.directory.join(file), format!("{} {key}{per_s}", number.trim())).unwrap();
     }
 }
 

@@ -37,6 +37,21 @@ pub struct Checkpoint {
     pub writes: u32,
 }
 
+/// Each has new workers, which are spawned, unless they are kept.
+#[derive(Clone, Serialize)]
+pub struct Epochs {
+    pub steps: u32,
+    pub keep_workers: bool,
+}
+
+/// Mapped before the job takes its GPU. It waits for `RunningJob::go` first.
+#[derive(Clone, Serialize)]
+pub struct Weights {
+    pub path: PathBuf,
+    pub pages: u32,
+    pub are_read_first: bool,
+}
+
 /// A step through the doubles of libcuda and libnccl.
 #[derive(Clone, Default, Serialize)]
 pub struct CudaStep {
@@ -61,8 +76,21 @@ pub struct Job {
     /// The fewest and the most for a sample.
     pub reads: (u32, u32),
     pub read_bytes: u32,
+    pub samples_a_read: u32,
+    pub reads_in_order: bool,
+    /// Otherwise it tells the kernel that its reads are random.
+    pub reads_ahead: bool,
+    pub reads_under_lock: bool,
+    /// For each worker.
+    pub reads_in_flight: u32,
     /// CPU time for each sample.
     pub decode_ms: f64,
+    /// For each sample, on the `worker_threads` of OpenMP.
+    pub tensor_operations: u32,
+    pub worker_threads: u32,
+    pub prefetch: Option<u32>,
+    pub epochs: Option<Epochs>,
+    pub weights: Option<Weights>,
     pub batch: u32,
     pub workers: u32,
     /// The workers are threads of the rank.
@@ -78,6 +106,7 @@ pub struct Job {
     /// Each rank leads a process group, as under Open MPI.
     pub has_groups: bool,
     pub checkpoint: Option<Checkpoint>,
+    pub saves_in_background: bool,
     pub cpus: u32,
     pub cgroup: Option<PathBuf>,
 }
@@ -91,7 +120,17 @@ impl Default for Job {
             samples: 1 << 30,
             reads: (1, 1),
             read_bytes: 64 << 10,
+            samples_a_read: 1,
+            reads_in_order: false,
+            reads_ahead: false,
+            reads_under_lock: false,
+            reads_in_flight: 1,
             decode_ms: 0.0,
+            tensor_operations: 0,
+            worker_threads: 1,
+            prefetch: None,
+            epochs: None,
+            weights: None,
             batch: 8,
             workers: 2,
             threaded: false,
@@ -103,6 +142,7 @@ impl Default for Job {
             cuda: None,
             has_groups: false,
             checkpoint: None,
+            saves_in_background: false,
             // So that a larger machine runs the same experiment.
             cpus: 2,
             cgroup: None,
@@ -132,7 +172,7 @@ impl PyTorch {
         Self { pids: BufReader::new(python.0.stdout.take().unwrap()), python, memory }
     }
 
-    /// Returns once it has taken its first steps.
+    /// Returns once it has taken its first steps, or at once if it has weights to load.
     pub fn run(&mut self, job: &Job) -> RunningJob {
         let (gpus, data) =
             (SimulatedGpus::new(json!({"gpus": job.ranks})), self.memory.path().join("data"));
@@ -149,10 +189,12 @@ impl PyTorch {
         writeln!(self.python.0.stdin.as_ref().unwrap(), "{line}").unwrap();
         let mut pid = String::new();
         self.pids.read_line(&mut pid).unwrap();
-        let job =
+        let running =
             RunningJob { pid: pid.trim().parse().unwrap(), gpu: job.only_rank.unwrap_or(0), gpus };
-        job.gpus.wait_for_first_step(job.gpu);
-        job
+        if job.weights.is_none() {
+            running.gpus.wait_for_first_step(running.gpu);
+        }
+        running
     }
 }
 
@@ -164,6 +206,10 @@ pub struct RunningJob {
 }
 
 impl RunningJob {
+    pub fn go(&self) {
+        fs::write(self.gpus.folder().join("go"), "").unwrap();
+    }
+
     /// The GPU's true utilization over the next `length`. A step's GPU time is fixed, so this is in
     /// proportion to the job's speed.
     pub fn busy_share(&self, length: Duration) -> f64 {
@@ -191,6 +237,7 @@ impl RunningJob {
             command.args(["--overwrite", "--record"]).arg(path);
         }
         let mut tracer = Tracer::spawn(&mut command);
+        self.go();
         let busy = self.busy_share(length);
         (tracer.wait(), busy)
     }

@@ -1,13 +1,16 @@
 //! Storage of known latency: `slow-fs`, and a loop device over one of its files.
 
 use std::{
+    fs,
     io::Write,
     ops::Deref,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
     time::Duration,
 };
 
+use rustix::fs::{major, minor};
 use tempfile::TempDir;
 
 use crate::{Disk, LoopDevice, Running, built, wait_until};
@@ -53,6 +56,17 @@ impl SlowFs {
     /// Makes one in so many reads take 500 ms.
     pub fn spike_every(&self, reads: u32) {
         self.tell("spike-every", reads.into());
+    }
+
+    /// For all reads together. 0 is no limit.
+    pub fn limit_bandwidth(&self, bytes_per_s: u64) {
+        self.tell("bytes-per-s", bytes_per_s.into());
+    }
+
+    pub fn set_read_ahead(&self, kibibytes: u64) {
+        let device = self.path().metadata().unwrap().dev();
+        let setting = format!("/sys/class/bdi/{}:{}/read_ahead_kb", major(device), minor(device));
+        fs::write(setting, kibibytes.to_string()).unwrap();
     }
 
     fn tell(&self, name: &str, value: u128) {

@@ -10,7 +10,7 @@ use crate::{
     workspace::{self, Profile},
 };
 
-/// With no arguments, all but those of the verdict and of recordings.
+/// With no arguments, all but those of the verdict, the advice and recordings.
 pub fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
     let aggregator = || {
         cmd!(sh, "cargo run --locked --release --features internals --example aggregator-speed")

@@ -84,6 +84,11 @@ impl Inode {
         Filesystem(self.0.follow(layout!(inode_sb)))
     }
 
+    #[inline(always)]
+    pub fn size(self) -> u64 {
+        self.0.read(layout!(inode_size))
+    }
+
     /// One of its names; null if it has none.
     #[inline(always)]
     pub fn dentry(self) -> Dentry {
@@ -174,18 +179,40 @@ impl Socket {
             && self.0.read::<u16>(layout!(sock_protocol)) == TCP
     }
 
+    #[inline(always)]
+    pub fn received_bytes(self) -> u64 {
+        self.0.read(layout!(tcp_received))
+    }
+
+    #[inline(always)]
+    pub fn sent_bytes(self) -> u64 {
+        self.0.read(layout!(tcp_acknowledged))
+    }
+
+    /// When the last data that the peer has acknowledged was sent.
+    #[inline(always)]
+    pub fn sent_at_us(self) -> u64 {
+        self.0.read(layout!(tcp_sent_at))
+    }
+
+    /// When its last packet came or went.
+    #[inline(always)]
+    pub fn active_at_us(self) -> u64 {
+        self.0.read(layout!(tcp_active_at))
+    }
+
     /// Whether it mostly receives. Heartbeats and collectives send as much as they get.
     #[inline(always)]
     pub fn is_download(self) -> bool {
-        let received = self.0.read::<u64>(layout!(tcp_received));
-        received >= 1024 && received / 2 >= self.0.read::<u64>(layout!(tcp_acknowledged))
+        let received = self.received_bytes();
+        received >= 1024 && received / 2 >= self.sent_bytes()
     }
 
     /// Whether it mostly sends, and more than requests would add up to.
     #[inline(always)]
     pub fn is_upload(self) -> bool {
-        let sent = self.0.read::<u64>(layout!(tcp_acknowledged));
-        sent >= 1 << 16 && sent / 4 >= self.0.read::<u64>(layout!(tcp_received))
+        let sent = self.sent_bytes();
+        sent >= 1 << 16 && sent / 4 >= self.received_bytes()
     }
 
     /// Whether this end opened the connection. An accepted socket inherits its listener's backlog.
@@ -208,6 +235,12 @@ impl Socket {
             return self.0.read(layout!(sock_peer_v6));
         }
         [0, u64::from(self.0.read::<u32>(layout!(sock_peer))) << 32 | 0xffff_0000]
+    }
+
+    /// The peer's port, and the own one that follows it.
+    #[inline(always)]
+    pub fn ports(self) -> u32 {
+        self.0.read(layout!(sock_peer_port))
     }
 
     #[inline(always)]

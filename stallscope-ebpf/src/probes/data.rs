@@ -1,7 +1,7 @@
 //! Where a thread's data comes from, for the sleeps whose system call does not say.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
-use stallscope_common::{Access, Call, State};
+use stallscope_common::{Access, Call, State, wait_flags::SCATTERED};
 
 use super::context::pointer;
 use crate::{
@@ -11,7 +11,8 @@ use crate::{
     settings::{layout, setting},
     sleeps::{on_file, on_socket},
     threads,
-    wakeups::note_peer,
+    transfers::note_transfer,
+    wakeups::{control_for, note_peer},
 };
 
 #[inline(always)]
@@ -37,6 +38,10 @@ pub fn mm_filemap_add_to_page_cache(context: BtfTracePointContext) {
     if inode.file_type() == file_type::REGULAR {
         thread.paged_inode.set(inode.0.0);
         thread.paged_folio.set(folio.0);
+        let page = inode.0.0.wrapping_add(folio.read(layout!(page_index)));
+        if thread.paged_next.replace(page.wrapping_add(pages.into())) != page {
+            thread.fill_flags.set(SCATTERED);
+        }
         thread.paged_from.set(registers.instruction());
     }
 }
@@ -70,9 +75,13 @@ pub fn balance_dirty_pages(_: BtfTracePointContext) {
 /// Fires whenever TCP has copied data to a reader.
 #[btf_tracepoint(function = "tcp_rcv_space_adjust")]
 pub fn tcp_rcv_space_adjust(context: BtfTracePointContext) {
-    let Some(thread) = threads::find(Task::current()) else { return };
+    let task = Task::current();
+    let Some(thread) = threads::find(task) else { return };
     let is_decided = thread.undecided_ns.get() == 0 || State::is_io(thread.outcome.state.get());
     let socket = Socket(untyped(&context, 0));
+    if control_for(task.pid()).is_some() {
+        note_transfer(thread, socket.0.0);
+    }
     if thread.awaits_peer.replace(0) != 0 && (socket.is_client() || socket.is_download()) {
         let access = if socket.is_upload() { Access::Write } else { Access::Read };
         note_peer(thread, name_peer(socket.0.0), access as u8, now_ns());

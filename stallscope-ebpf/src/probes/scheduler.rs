@@ -163,7 +163,7 @@ pub fn start_running(thread: *const ThreadCells, now: u64) -> u32 {
 #[inline(never)]
 pub fn end_wait(thread: *const ThreadCells, length_ns: u64, ended_ns: u64) -> u32 {
     let Some(thread) = passed_ref(thread) else { return 0 };
-    let wait = thread.wait.get();
+    let mut wait = thread.wait.get();
     if let Some(spent_ns) = thread.spent_ns.get(usize::from(wait.state)) {
         spent_ns.increase(length_ns);
     }
@@ -175,6 +175,9 @@ pub fn end_wait(thread: *const ThreadCells, length_ns: u64, ended_ns: u64) -> u3
         if wait.access == Access::Write as u8 {
             thread.writing_ns.increase(length_ns);
         }
+        let filled_bytes = thread.filled_bytes.get();
+        wait.filled_bytes = (filled_bytes - thread.sent_filled_bytes.replace(filled_bytes)) as u32;
+        wait.flags |= thread.fill_flags.replace(0);
         note_storage_wait(thread, length_ns, ended_ns);
     }
     if wait.flags & EARLIER == 0 {

@@ -12,7 +12,7 @@ mod sums;
 mod v1;
 
 pub use self::{
-    advice::{evidence::*, remedy::*, rules::advise},
+    advice::{evidence::*, queueing::Queueing, remedy::*, rules::advise},
     cluster::{JobPart, WholeJob},
     conclusion::Conclusion,
     pattern::{NodeLoss, Pattern, Suspect, Waiting, find_pattern},

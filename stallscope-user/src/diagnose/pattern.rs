@@ -3,7 +3,7 @@
 use strum::IntoStaticStr;
 
 use super::{
-    advice::remedy::{Advice, Remedy},
+    advice::remedy::{Advice, Gain, Remedy},
     straggler::{NOTABLE, median},
 };
 
@@ -106,7 +106,9 @@ fn few_nodes(stalled: &[&NodeLoss], well: &[&NodeLoss], of: usize) -> (Pattern, 
     };
     let hosts = Vec::from_iter(stalled.iter().map(|node| node.host.to_owned()));
     let gain = stalled.iter().map(|node| node.holds_up).sum::<Option<f64>>();
-    let advice = Advice { remedy: Remedy::SlowNode { hosts: hosts.clone(), read_us }, gain };
-    let advice = Some(advice).filter(|_| gain.is_some() && suspect != Suspect::Workload);
+    let remedy = Remedy::SlowNode { hosts: hosts.clone(), read_us };
+    let advice = gain
+        .filter(|_| suspect != Suspect::Workload)
+        .map(|gain| Advice { remedy, gain: Gain::About(gain) });
     (Pattern::Nodes { hosts, of, worst_stall: worst.stall, suspect, read_us }, advice)
 }

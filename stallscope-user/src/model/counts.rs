@@ -11,6 +11,7 @@ use super::{
     io::{Cell, IoStats},
     maps::{counters, merge_maps},
     nvme::{Failure, TargetCell, TargetStats},
+    requests::{RequestRun, Server},
     wait::{FilesystemId, RpcStats, Transfers, WaitCell, WaitStats},
 };
 
@@ -33,9 +34,13 @@ pub struct Counts {
     pub target: BTreeMap<TargetCell, TargetStats>,
     #[serde(skip)]
     pub waits: BTreeMap<WaitCell, WaitStats>,
-    /// With peers.
     #[serde(with = "pairs", skip_serializing_if = "BTreeMap::is_empty")]
     pub transfers: BTreeMap<WaitCell, Transfers>,
+    #[serde(with = "pairs", skip_serializing_if = "BTreeMap::is_empty")]
+    pub request_runs: BTreeMap<Server, Vec<RequestRun>>,
+    /// By the id of a `MemoryLimit` that was reached: the file pages that were read in again.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub refaulted_bytes: BTreeMap<u64, u64>,
     /// By NFS operation.
     #[serde(with = "pairs")]
     pub rpc: BTreeMap<(FilesystemId, String), RpcStats>,
@@ -57,6 +62,10 @@ impl Counts {
         merge_maps(&mut self.target, &other.target, TargetStats::merge);
         merge_maps(&mut self.waits, &other.waits, WaitStats::merge);
         merge_maps(&mut self.transfers, &other.transfers, Transfers::merge);
+        merge_maps(&mut self.request_runs, &other.request_runs, |all, more| {
+            more.iter().for_each(|run| RequestRun::append(all, run))
+        });
+        merge_maps(&mut self.refaulted_bytes, &other.refaulted_bytes, add);
         merge_maps(&mut self.rpc, &other.rpc, RpcStats::merge);
         merge_maps(&mut self.gpu_throttles, &other.gpu_throttles, |all, more| *all |= more);
         merge_maps(&mut self.cuda, &other.cuda, CudaStats::merge);

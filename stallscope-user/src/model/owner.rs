@@ -1,7 +1,7 @@
 //! Who submits I/O.
 
 use serde::{Deserialize, Serialize};
-use stallscope_common::{KernelWork, OwnerId};
+use stallscope_common::{DeviceId, KernelWork, OwnerId};
 
 use super::thread::CpuPool;
 
@@ -30,6 +30,8 @@ impl Owner {
                 }
                 if new.cpu_pools.is_empty() {
                     new.cpu_pools = old.cpu_pools.clone();
+                    new.memory_limit = old.memory_limit.clone();
+                    new.read_limits = old.read_limits.clone();
                 }
             }
             (new @ Self::Kernel { cgroup: None, .. }, old) => *new = old.clone(),
@@ -65,4 +67,32 @@ pub struct ProcessFacts {
     pub is_shell_job: bool,
     /// Empty if it exited before it could be asked.
     pub cpu_pools: Vec<CpuPool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_limit: Option<MemoryLimit>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub read_limits: Vec<ReadLimit>,
+}
+
+/// The tightest over a process.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MemoryLimit {
+    pub cgroup: String,
+    pub id: u64,
+    pub bytes: u64,
+}
+
+/// A cgroup's limit on the reads from one disk.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReadLimit {
+    pub cgroup: String,
+    pub device: DeviceId,
+    pub unit: LimitUnit,
+    pub per_s: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LimitUnit {
+    Bytes,
+    Ios,
 }

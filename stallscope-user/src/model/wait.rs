@@ -66,16 +66,28 @@ impl WaitStats {
 }
 
 counters! {
-    /// What went over the TCP connections on which a process waited.
+    /// The data that a cell's waits were for.
     #[derive(Serialize, Deserialize)]
     #[serde(default)]
     Transfers {
+        /// Over the connections to a peer, or into the page cache.
         bytes,
-        /// The requests whose answers it waited for, and the time until each answer began.
+        /// To a peer, with the sum of the times until each answer began.
         requests,
         first_byte_ns,
+        /// The waits for the page cache, and those of them whose pages did not follow the last one's.
+        fills,
+        scattered_fills,
+        /// The files that were read, each once in an interval, and the sum of their sizes.
+        files,
+        file_bytes,
+        /// The waits on files of up to `SMALL_FILE_BYTES`.
+        small_file_ns,
     }
 }
+
+/// A few windows of read-ahead. A stream of reads has hardly begun when such a file ends.
+pub const SMALL_FILE_BYTES: u64 = 1 << 20;
 
 /// A filesystem, where a traced process sees it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -86,6 +98,7 @@ pub struct Mount {
     pub source: String,
     /// None for a network or FUSE filesystem.
     pub device: Option<DeviceId>,
+    pub read_ahead_bytes: Option<u64>,
 }
 
 impl Mount {

@@ -31,11 +31,17 @@ pub fn mounts(summary: &Summary) -> Table {
 }
 
 pub fn peers(summary: &Summary) -> Table {
-    let mut table = Table::new(&format!("<PEER <FOR {FIGURES}"));
+    let mut table = Table::new(&format!("<PEER <FOR BYTES RATE FIRST-BYTE {FIGURES}"));
     for row in summary.peers.iter().take(ROWS_LISTED) {
-        let both = [("read", &row.read), ("write", &row.write)];
-        for (kind, figures) in both.into_iter().filter(|(_, figures)| figures.waits != 0) {
-            table.add(&[&row.address.as_deref().unwrap_or("(others)"), &kind]).and(cells(figures));
+        let both = [("read", &row.read, row.received), ("write", &row.write, row.sent)];
+        for (kind, figures, moved) in both.into_iter().filter(|(_, figures, _)| figures.waits != 0)
+        {
+            table.add(&[&row.address.as_deref().unwrap_or("(others)"), &kind]).and([
+                units::or_dash(moved.map(|moved| moved.bytes), units::bytes),
+                units::rate(moved.map(|moved| moved.bytes_per_s)),
+                units::time_us(moved.and_then(|moved| moved.first_byte_us)),
+            ]);
+            table.and(cells(figures));
         }
     }
     table

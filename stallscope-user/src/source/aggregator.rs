@@ -84,7 +84,7 @@ impl Aggregator {
     pub fn move_into(&mut self, interval: &mut Interval) {
         self.nvme.move_into(interval);
         self.stretches.move_into(interval, |key| self.waits.peer(key));
-        self.waits.move_into(interval);
+        self.waits.move_into(interval, self.clock);
         self.block.move_into(interval, self.clock);
     }
 }

@@ -16,6 +16,7 @@ use super::{
     pollers::Pollers,
     process::{
         cgroups::{self, Cgroups},
+        limits::{self, MemoryLimits},
         workloads::Namer,
     },
     sched::mounts::Mounts,
@@ -31,6 +32,7 @@ pub struct Feed {
     /// None without the CUDA probes.
     ranks: Option<RankSender>,
     cgroups: Cgroups,
+    memory_limits: MemoryLimits,
     devices: BTreeSet<DeviceId>,
     /// Devices to describe though they may see no I/O.
     wanted_devices: Vec<DeviceId>,
@@ -66,6 +68,7 @@ impl Feed {
             watched: BTreeSet::new(),
             ranks,
             cgroups,
+            memory_limits: MemoryLimits::default(),
             devices: BTreeSet::new(),
             wanted_devices,
             mounts: Mounts::default(),
@@ -95,13 +98,14 @@ impl Feed {
     }
 
     fn described(&mut self, mut interval: Interval) -> Interval {
-        for owner in interval.owners.values_mut() {
+        for (id, owner) in &mut interval.owners {
             if let Owner::Process(facts) = owner
                 && facts.exited_ns.is_none()
             {
-                describe_process(facts, &self.cgroups);
+                describe_process(*id, facts, &self.cgroups, &mut self.memory_limits);
             }
         }
+        self.memory_limits.poll(&mut interval);
         self.describe_kernel_owners(&mut interval);
         self.namer.describe(&mut interval);
         self.mounts.describe(&mut interval);
@@ -150,7 +154,12 @@ impl Feed {
     }
 }
 
-fn describe_process(facts: &mut ProcessFacts, cgroups: &Cgroups) -> Option<()> {
+fn describe_process(
+    id: OwnerId,
+    facts: &mut ProcessFacts,
+    cgroups: &Cgroups,
+    memory_limits: &mut MemoryLimits,
+) -> Option<()> {
     let process = Process::new(facts.pid as i32).ok()?;
     let memberships = cgroups.of_process(facts.pid)?;
     facts.cgroup = cgroups::most_telling(&memberships);
@@ -159,7 +168,10 @@ fn describe_process(facts: &mut ProcessFacts, cgroups: &Cgroups) -> Option<()> {
     facts.other_cgroups = BTreeSet::from_iter(others.cloned()).into_iter().collect();
     let affinity =
         of_process::<Status>(facts.pid, "status").ok()?.cpus_allowed_list.map(CpuPool::Affinity);
-    facts.cpu_pools = affinity.into_iter().chain(cgroups.quota(&memberships)).collect();
+    facts.cpu_pools =
+        affinity.into_iter().chain(limits::cpu_quota(cgroups, &memberships)).collect();
+    facts.memory_limit = memory_limits.find(id, cgroups, &memberships);
+    facts.read_limits = limits::read_limits(cgroups, &memberships);
     let own = process.stat().ok()?;
     let parent = Process::new(own.ppid).ok()?.stat().ok()?;
     facts.is_shell_job = own.session == parent.session && own.pgrp != parent.pgrp;

@@ -29,6 +29,8 @@ const FIRST_SMALL: u64 = 4;
 enum Pace {
     /// With what multiplies the delay.
     Data(f64),
+    /// With when its bytes have passed.
+    Limited(Instant),
     Metadata,
     Spike,
 }
@@ -46,12 +48,19 @@ struct State {
     variation: Option<fastrand::Rng>,
     spike_every: u64,
     reads: u64,
+    bytes_per_s: u64,
+    busy_until: Option<Instant>,
     waiting: Vec<Pending>,
 }
 
 impl State {
-    fn next_read(&mut self) -> Pace {
+    fn next_read(&mut self, bytes: u32) -> Pace {
         self.reads += 1;
+        if self.bytes_per_s != 0 {
+            let start = self.busy_until.max(Some(Instant::now())).unwrap();
+            let length = Duration::from_secs_f64(f64::from(bytes) / self.bytes_per_s as f64);
+            return Pace::Limited(*self.busy_until.insert(start + length));
+        }
         if self.reads.is_multiple_of(self.spike_every) {
             return Pace::Spike;
         }
@@ -84,6 +93,7 @@ impl SlowFs {
             let (delay, metadata_delay, now) = (state.delay, state.metadata_delay, Instant::now());
             let due = |pending: &Pending| match pending.pace {
                 Pace::Data(luck) => pending.arrived + delay.mul_f64(luck),
+                Pace::Limited(passed) => passed + delay,
                 Pace::Metadata => pending.arrived + metadata_delay,
                 Pace::Spike => pending.arrived + SPIKE,
             };
@@ -165,7 +175,7 @@ impl Filesystem for SlowFs {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        self.later(State::next_read, move || reply.data(&vec![0; bytes as usize]));
+        self.later(|state| state.next_read(bytes), move || reply.data(&vec![0; bytes as usize]));
     }
 
     fn write(
@@ -222,6 +232,7 @@ fn main() -> io::Result<()> {
             "delay-us" => state.delay = Duration::from_micros(value),
             "metadata-delay-us" => state.metadata_delay = Duration::from_micros(value),
             "vary-by-seed" => state.variation = Some(fastrand::Rng::with_seed(value)),
+            "bytes-per-s" => state.bytes_per_s = value,
             "spike-every" => state.spike_every = value,
             _ => panic!("unknown setting {name}"),
         });

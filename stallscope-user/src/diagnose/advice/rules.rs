@@ -1,241 +1,170 @@
-//! When each remedy is called for. A gain is the part of the stall that it addresses.
+//! Ranks the remedies, and has the arithmetic that their rules share.
 
 use std::cmp::Reverse;
 
 use super::{
-    evidence::{BlockEvidence, Evidence, ThreadShares, WaitEvidence},
-    remedy::{Advice, Remedy},
+    cpu,
+    evidence::Evidence,
+    limits, loader,
+    queueing::Queueing,
+    reads,
+    remedy::{Advice, Gain, Remedy, Room},
+    storage,
 };
-use crate::diagnose::stalls::judgement::Cause;
 
 /// Within the model's error, a smaller gain is none.
-const WORTHWHILE: f64 = 0.05;
-const SMALL_READ_BYTES: u64 = 32 << 10;
+pub const WORTHWHILE: f64 = 0.05;
+/// A remedy that saves this much of what the best one does comes first if it is easier.
+const AS_GOOD: f64 = 0.85;
+/// A stage that only just keeps up still stalls the job whenever its times vary.
+pub const HEADROOM: f64 = 1.3;
+/// One stream that is this fast may be all that its link or its disk can carry.
+pub const FAST_STREAM_BYTES_PER_S: f64 = 100e6;
 
-/// The easiest first.
-pub const RULES: [fn(&Evidence) -> Option<Advice>; 23] = [
-    throttle,
-    neighbour,
-    slow_path,
-    more_workers,
-    prefetch,
-    pinned_memory,
-    scheduler,
-    read_ahead,
-    direct_io,
-    more_cpus,
-    async_checkpoints,
-    full_link,
-    retransmits,
-    hot_device,
-    request_size,
-    alignment,
-    async_reads,
-    shards,
-    decoding,
-    cache_tier,
-    stripe_size,
-    gpudirect,
-    not_storage,
+/// What removes a cause comes first, then the settings, and last the changes to data and hardware.
+pub const RULES: [fn(&Evidence) -> Option<Advice>; 32] = [
+    limits::throttle,
+    limits::memory_limit,
+    limits::rate_limit,
+    storage::neighbour,
+    storage::slow_path,
+    loader::persistent_workers,
+    loader::lock,
+    cpu::fewer_threads,
+    cpu::use_processes,
+    reads::less_read_ahead,
+    loader::more_workers,
+    loader::prefetch,
+    cpu::pinned_memory,
+    reads::read_ahead,
+    reads::direct_io,
+    cpu::more_cpus,
+    storage::async_checkpoints,
+    reads::faster_start,
+    storage::scheduler,
+    limits::full_link,
+    storage::hot_device,
+    loader::async_reads,
+    reads::shards,
+    reads::request_size,
+    cpu::decoding,
+    storage::cache_tier,
+    storage::faster_checkpoints,
+    storage::retransmits,
+    reads::alignment,
+    storage::stripe_size,
+    storage::gpudirect,
+    storage::not_storage,
 ];
 
-/// The largest gain first and, among equal ones, the easiest.
+/// Those that save about the most come first, from the easiest on. The rest follow by their gain.
 pub fn advise(evidence: &Evidence) -> Vec<Advice> {
     let mut advice = Vec::from_iter(RULES.iter().filter_map(|rule| rule(evidence)));
-    advice.sort_by_key(|item| Reverse(item.gain.map(|gain| (100.0 * gain).round() as i64)));
+    let best = advice.iter().filter_map(|item| item.gain.most()).fold(0.0, f64::max);
+    let rank = |gain: f64| (1e3 * gain.min(AS_GOOD * best)) as i64;
+    advice.sort_by_key(|item| Reverse(item.gain.most().map(rank)));
     advice
 }
 
-fn gaining(gain: f64, remedy: Remedy) -> Option<Advice> {
-    (gain >= WORTHWHILE).then_some(Advice { remedy, gain: Some(gain) })
+pub fn gaining(gain: Gain, remedy: Remedy) -> Option<Advice> {
+    (gain.most() >= Some(WORTHWHILE)).then_some(Advice { remedy, gain })
 }
 
-/// For a remedy that is called for, but whose effect no measurement gives.
-fn unquantified(stall: f64, remedy: Remedy) -> Option<Advice> {
-    (stall >= WORTHWHILE).then_some(Advice { remedy, gain: None })
+/// For a remedy that is called for, but of whose effect no measurement says anything.
+pub fn unquantified(stall: f64, remedy: Remedy) -> Option<Advice> {
+    (stall >= WORTHWHILE).then_some(Advice { remedy, gain: Gain::Unknown })
+}
+
+pub fn about_if(is_sure: bool, gain: f64) -> Gain {
+    if is_sure { Gain::About(gain) } else { Gain::AtMost(gain) }
+}
+
+/// How many times as fast the job runs once it saves `gain`.
+pub fn speedup(gain: f64) -> f64 {
+    1.0 / (1.0 - gain).max(0.02)
+}
+
+/// A delay on the path to the trainer, in shares of wall-clock time.
+#[derive(Clone, Copy)]
+pub struct Delay {
+    /// Of removing all of it.
+    pub saving: f64,
+    time: f64,
+}
+
+impl Delay {
+    pub fn new(saving: f64, time: f64) -> Self {
+        Self { saving, time: time.min(1.0).max(saving).max(1e-9) }
+    }
+
+    /// What removing a part of it saves.
+    pub fn cut_by(self, part: f64) -> f64 {
+        (part.clamp(0.0, 1.0) * self.time).min(self.saving)
+    }
+
+    /// The part whose removal saves as much as removing all.
+    pub fn part_to_cut(self) -> f64 {
+        1.0 - (1.0 - self.saving / self.time) / HEADROOM
+    }
+
+    /// The same as a factor. None if only removing all of it will do.
+    pub fn speedup_needed(self) -> Option<f64> {
+        Some(self.part_to_cut()).filter(|part| *part < 0.95).map(speedup)
+    }
 }
 
 impl Evidence {
-    fn reading(&self) -> f64 {
-        self.savings.storage - self.savings.writes
+    /// The waits for reads from storage.
+    pub(super) fn reading(&self) -> Delay {
+        self.delay_of_reads(self.savings.storage - self.savings.writes)
     }
 
-    fn fetching(&self) -> f64 {
-        self.reading().max(self.savings.network - self.savings.uploads)
+    /// The same with those for downloads.
+    pub(super) fn fetching(&self) -> Delay {
+        let downloading = self.savings.network - self.savings.uploads;
+        self.delay_of_reads(self.reading().saving.max(downloading))
     }
 
-    fn full_link(&self) -> Option<&(String, f64)> {
-        self.network.fullest_link.as_ref().filter(|(_, used)| self.is_remote && *used >= 0.85)
+    fn delay_of_reads(&self, saving: f64) -> Delay {
+        let time = self.savings.reading.max(self.savings.ceaseless_reads);
+        match self.reads.saving.filter(|own| *own < saving) {
+            Some(own) => Delay::new(own, time * own / saving),
+            None => Delay::new(saving, time),
+        }
+    }
+
+    pub(super) fn room(&self) -> Room {
+        Room { target: self.reads.target.clone(), queueing: self.reads.queueing }
     }
 
     /// More requests at once would only queue.
-    fn is_saturated(&self) -> bool {
-        let block = &self.block;
-        let is_crowded = block.neighbour.as_ref().is_some_and(|(.., share)| *share >= 0.5);
-        self.fetching() >= WORTHWHILE
-            && (block.queued >= 0.5
-                || is_crowded
-                || block.is_throttled_unseen
-                || self.full_link().is_some())
+    pub(super) fn is_saturated(&self) -> bool {
+        let is_crowded = self.block.neighbour.as_ref().is_some_and(|(.., share)| *share >= 0.5)
+            && matches!(self.reads.queueing, Queueing::Unknown { .. });
+        let is_full = self.reads.queueing.is_saturated() || self.block.queued >= 0.5;
+        self.fetching().saving >= WORTHWHILE && (is_full || is_crowded || self.is_at_a_limit())
     }
 
-    fn has_slack(&self) -> bool {
+    /// Whether to expect that more requests at once take no longer each. One request at a time
+    /// cannot show that. But NVMe and network stores are built for many, and a slow stream there
+    /// waits for round trips.
+    pub(super) fn has_room(&self) -> bool {
+        let reads = &self.reads;
+        let is_slow_stream = match (reads.peer, reads.mean_bytes.zip(reads.times_ns)) {
+            (Some(peer), _) => peer.until_first_byte >= 0.5,
+            (_, Some((bytes, times))) => {
+                1e9 * bytes as f64 <= FAST_STREAM_BYTES_PER_S * times.mean as f64
+            }
+            _ => true,
+        };
+        self.fetching().saving < WORTHWHILE
+            || matches!(reads.queueing, Queueing::SideBySide { .. })
+            || reads.queueing.is_one_at_a_time()
+                && (reads.is_remote || self.block.is_nvme)
+                && is_slow_stream
+    }
+
+    pub(super) fn has_slack(&self) -> bool {
         self.loader.as_ref().is_some_and(|loader| loader.idle >= 0.4)
     }
-
-    fn read_bytes(&self) -> Option<u64> {
-        self.block.mean_bytes.or(self.waits.mean_bytes)
-    }
-}
-
-fn more_workers(evidence: &Evidence) -> Option<Advice> {
-    let Evidence { loader, has_phases, cpu_use, savings, .. } = *evidence;
-    gaining(savings.more_workers, Remedy::MoreWorkers { loader, has_phases, cpu_use })
-        .filter(|_| !evidence.has_slack() && !evidence.is_saturated())
-}
-
-fn prefetch(evidence: &Evidence) -> Option<Advice> {
-    let times = evidence.waits.times_ns.filter(|times| times.max >= 10 * times.p50)?;
-    gaining(evidence.fetching(), Remedy::Prefetch(times)).filter(|_| evidence.has_slack())
-}
-
-fn async_reads(evidence: &Evidence) -> Option<Advice> {
-    let synchronous = evidence.waits.synchronous;
-    gaining(evidence.fetching() * synchronous, Remedy::AsyncReads { synchronous })
-        .filter(|_| synchronous >= 0.5 && !evidence.has_slack() && !evidence.is_saturated())
-}
-
-fn shards(evidence: &Evidence) -> Option<Advice> {
-    let WaitEvidence { metadata, files_per_s, reads_per_file, .. } = evidence.waits;
-    let are_small = files_per_s >= 50.0
-        && reads_per_file <= 2.0
-        && evidence.read_bytes().is_some_and(|size| size <= 4 * SMALL_READ_BYTES);
-    let addressed = if are_small { metadata.midpoint(1.0) } else { metadata };
-    let remedy = Remedy::Shards { metadata, target: evidence.target.clone() };
-    gaining(evidence.reading() * addressed, remedy).filter(|_| addressed >= 0.25)
-}
-
-fn request_size(evidence: &Evidence) -> Option<Advice> {
-    let mean = evidence.read_bytes().filter(|&size| size < SMALL_READ_BYTES)?;
-    let (wanted, for_data) = (4 * SMALL_READ_BYTES, 1.0 - evidence.waits.metadata);
-    let gain = evidence.reading() * for_data * (1.0 - mean as f64 / wanted as f64);
-    gaining(gain, Remedy::RequestSize { mean, wanted })
-}
-
-fn alignment(evidence: &Evidence) -> Option<Advice> {
-    let unaligned = Some(evidence.block.unaligned).filter(|&share| share >= 0.25)?;
-    unquantified(evidence.reading(), Remedy::Alignment { unaligned })
-}
-
-fn read_ahead(evidence: &Evidence) -> Option<Advice> {
-    let BlockEvidence { sequential, read_ahead_bytes, mean_bytes, .. } = evidence.block;
-    let window = read_ahead_bytes.filter(|&window| window < 2 << 20 && sequential >= 0.7)?;
-    mean_bytes.filter(|&size| size <= window.max(4096) && 2 * size >= window)?;
-    gaining(evidence.reading() * sequential, Remedy::ReadAhead { sequential, window })
-}
-
-fn direct_io(evidence: &Evidence) -> Option<Advice> {
-    let amplification = evidence.amplification.filter(|&factor| factor >= 2.0)?;
-    gaining(evidence.reading() * (1.0 - 1.0 / amplification), Remedy::DirectIo { amplification })
-}
-
-fn cache_tier(evidence: &Evidence) -> Option<Advice> {
-    let times = evidence.waits.times_ns?;
-    let is_slow_disk =
-        !evidence.block.is_nvme && times.p50 >= 1_000_000 && !evidence.is_saturated();
-    let remedy = Remedy::CacheTier { mean_ns: times.mean, target: evidence.target.clone() };
-    gaining(evidence.fetching(), remedy).filter(|_| evidence.is_remote || is_slow_disk)
-}
-
-fn scheduler(evidence: &Evidence) -> Option<Advice> {
-    let (block, queued) = (&evidence.block, evidence.block.in_scheduler);
-    let (disk, name) =
-        block.scheduler.clone().filter(|(_, name)| name != "none" && queued >= 0.25)?;
-    gaining(evidence.reading() * queued, Remedy::Scheduler { disk, name, queued })
-}
-
-fn stripe_size(evidence: &Evidence) -> Option<Advice> {
-    let requests = evidence.block.requests_per_io;
-    let chunk = evidence.block.chunk_bytes.filter(|&chunk| chunk < 256 << 10 && requests >= 4.0)?;
-    unquantified(evidence.reading(), Remedy::StripeSize { chunk, requests })
-}
-
-fn hot_device(evidence: &Evidence) -> Option<Advice> {
-    let (disk, share, disks) = evidence.block.hottest.clone()?;
-    let gain = evidence.reading() * (share - 1.0 / disks as f64);
-    gaining(gain, Remedy::HotDevice { disk, share, disks })
-        .filter(|_| disks > 1 && share >= 1.6 / disks as f64)
-}
-
-fn neighbour(evidence: &Evidence) -> Option<Advice> {
-    let (name, pid, share) =
-        evidence.block.neighbour.clone().filter(|(.., share)| *share >= 0.3)?;
-    gaining(evidence.reading() * share, Remedy::Neighbour { name, pid, share })
-}
-
-fn throttle(evidence: &Evidence) -> Option<Advice> {
-    let held = Some(evidence.block.throttled).filter(|&share| share >= 0.25);
-    let addressed = held.or(evidence.block.is_throttled_unseen.then_some(1.0))?;
-    gaining(evidence.reading() * addressed, Remedy::Throttle { held })
-}
-
-fn slow_path(evidence: &Evidence) -> Option<Advice> {
-    let (path, factor, share) = evidence.block.slow_path.clone()?;
-    gaining(evidence.reading() * share * (1.0 - 1.0 / factor), Remedy::SlowPath { path, factor })
-}
-
-fn full_link(evidence: &Evidence) -> Option<Advice> {
-    let (link, used) = evidence.full_link()?.clone();
-    gaining(evidence.fetching(), Remedy::FullLink { link, used })
-}
-
-fn retransmits(evidence: &Evidence) -> Option<Advice> {
-    let share = Some(evidence.network.retransmitted).filter(|&share| share >= 0.005)?;
-    unquantified(evidence.fetching(), Remedy::Retransmits { share }).filter(|_| evidence.is_remote)
-}
-
-fn decoding(evidence: &Evidence) -> Option<Advice> {
-    let ThreadShares { threads, running, cpu_wait, .. } =
-        evidence.loader.unwrap_or(evidence.trainer);
-    // Its wait for a CPU shrinks too only if it is the job itself that fills them.
-    let own = if evidence.cpu_use >= 0.8 { 1.0 } else { running / (running + cpu_wait).max(1e-9) };
-    let has_loader = evidence.loader.is_some();
-    // The CPU work on the chain may be someone else's, such as a helper of the trainer.
-    let most = (running + cpu_wait) * threads.max(1.0);
-    gaining((evidence.savings.cpu * own).min(most), Remedy::Decoding { running, has_loader })
-}
-
-fn more_cpus(evidence: &Evidence) -> Option<Advice> {
-    let cpu_wait = evidence.loader.unwrap_or(evidence.trainer).cpu_wait;
-    let remedy = Remedy::MoreCpus { cpu_wait, limit: evidence.cpu_limit.clone() };
-    gaining(evidence.savings.cpu, remedy).filter(|_| cpu_wait >= 0.15)
-}
-
-fn async_checkpoints(evidence: &Evidence) -> Option<Advice> {
-    let idle = evidence.savings.writes + evidence.savings.uploads;
-    gaining(idle, Remedy::AsyncCheckpoints { idle })
-}
-
-fn pinned_memory(evidence: &Evidence) -> Option<Advice> {
-    let idle = evidence.savings.pageable;
-    gaining(idle, Remedy::PinnedMemory { idle })
-}
-
-/// Only data that reaches the GPU as it was read can pass the CPU by.
-fn gpudirect(evidence: &Evidence) -> Option<Advice> {
-    let BlockEvidence { bytes_per_s: rate, mean_bytes, is_nvme, .. } = evidence.block;
-    let is_undecoded = (rate / 2.0..=rate * 2.0).contains(&evidence.pcie_bytes_per_s);
-    let size =
-        mean_bytes.filter(|&size| size >= 512 << 10 && is_nvme && rate >= 1e9 && is_undecoded)?;
-    let stall = evidence.savings.cpu.max(evidence.reading());
-    unquantified(stall, Remedy::Gpudirect { rate: rate as u64, size })
-}
-
-fn not_storage(evidence: &Evidence) -> Option<Advice> {
-    let savings = &evidence.savings;
-    let is_cleared = evidence.is_conclusive
-        && matches!(evidence.cause, Cause::Compute | Cause::Cpu | Cause::Other)
-        && savings.data + savings.unexplained < WORTHWHILE;
-    is_cleared
-        .then_some(Advice { remedy: Remedy::NotStorage { saving: savings.storage }, gain: None })
 }

@@ -20,6 +20,12 @@ additive! {
         cpu: f64,
         data_or_unknown: f64,
         all: f64,
+        back_off: f64,
+        worker_starts: f64,
+        /// The time of each delay on the path to the trainer, with the part that its GPU's work hides.
+        reading: f64,
+        writing: f64,
+        computing: f64,
         /// What is left of the waits for its own helpers, and of those for other ranks.
         for_helpers: f64,
         for_ranks: f64,

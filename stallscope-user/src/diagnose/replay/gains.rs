@@ -15,15 +15,31 @@ pub const CPU: Experiment = 5;
 /// `DATA`, and the sleeps that nothing explains.
 pub const DATA_OR_UNKNOWN: Experiment = 6;
 pub const ALL: Experiment = 7;
-const NAMED: usize = 8;
+/// The pauses between two requests to a peer.
+pub const BACK_OFF: Experiment = 8;
+/// What workers do before their first batch, and the waits for them to exit.
+pub const WORKER_STARTS: Experiment = 9;
+/// These remove only a `PART` of their delays, and so show what a partial remedy saves.
+pub const PART_OF_READS: Experiment = 10;
+pub const PART_OF_WRITES: Experiment = 11;
+pub const PART_OF_CPU: Experiment = 12;
+/// Small, so that the gain stays in proportion to it.
+pub const PART: f64 = 0.125;
+const NAMED: usize = 13;
 const TARGETS: usize = 24;
 
 /// A mount or a peer that has not been waited on for this long gives way to another.
 const TARGET_KEPT_NS: u64 = 10 * SECOND_NS;
 
 /// In seconds.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Gains([f64; NAMED + TARGETS]);
+
+impl Default for Gains {
+    fn default() -> Self {
+        Self([0.0; _])
+    }
+}
 
 impl Index<Experiment> for Gains {
     type Output = f64;

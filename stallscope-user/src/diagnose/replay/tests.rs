@@ -32,6 +32,10 @@ impl Jobs for OneRank {
         false
     }
 
+    fn is_exiting(&self, _: OwnerId, _: u64) -> bool {
+        false
+    }
+
     fn are_siblings(&self, _: [OwnerId; 2]) -> bool {
         true
     }

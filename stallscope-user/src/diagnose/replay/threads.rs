@@ -1,11 +1,11 @@
 //! Takes the stretches in order of time, and carries each thread's gains along the wake-ups.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     chain::Chain,
     credit::{Credit, Origins, Replayed},
-    gains::{ALL, CPU, DATA, DATA_OR_UNKNOWN, Gains, NETWORK, STORAGE, Targets, UPLOADS, WRITES},
+    gains::*,
     thread::{Thread, Timeouts},
 };
 use crate::diagnose::sums::seconds;
@@ -29,12 +29,15 @@ pub trait Jobs {
     /// Whether a peer of that process is another rank of its job, on any node.
     fn is_rank(&self, process: OwnerId, peer: WaitTarget) -> bool;
     fn are_siblings(&self, processes: [OwnerId; 2]) -> bool;
+    fn is_exiting(&self, process: OwnerId, at_ns: u64) -> bool;
 }
 
 #[derive(Default)]
 pub struct Replay {
     threads: FxHashMap<ThreadId, Thread>,
     targets: Targets,
+    /// The processes that began during the trace, and have yet to wake a trainer.
+    starting: FxHashSet<OwnerId>,
 }
 
 /// One stretch, while it is replayed.
@@ -65,6 +68,9 @@ impl Replay {
             let is_recent = thread.reached_ns + FORGOTTEN_NS > interval.end_ns;
             !has_exited && (is_recent || thread.trainer == Some(*id))
         });
+        self.starting.retain(|id| {
+            id.pid().is_some_and(|tid| self.threads.contains_key(&ThreadId { owner: *id, tid }))
+        });
         credits
     }
 
@@ -92,6 +98,13 @@ impl Replay {
         // A trainer's own work stays in every experiment.
         let cpu_ns = stretch.queued_ns + if is_trainer { 0 } else { stretch.running_ns };
         turn.thread.gains.add([CPU, ALL], seconds(cpu_ns));
+        turn.thread.gains[PART_OF_CPU] += PART * seconds(cpu_ns);
+        if !is_trainer && self.starting.contains(&id.owner) {
+            // Imports mostly look files up. The reads for a first batch stay.
+            let is_import = stretch.storage.is_some_and(|(_, access)| access == Access::Metadata);
+            turn.thread.gains[WORKER_STARTS] +=
+                seconds(cpu_ns + u64::from(is_import) * stretch.storage_ns);
+        }
         if let Some(wait) = stretch.storage {
             let length = seconds(stretch.storage_ns);
             self.remove_io(&mut turn, wait, length);
@@ -131,6 +144,7 @@ impl Replay {
                 let parent = self.thread(parent, jobs.role(parent.owner));
                 turn.thread.gains = parent.gains;
                 turn.thread.trainer = turn.thread.trainer.or(parent.trainer);
+                self.starting.extend(id.is_main().then_some(id.owner));
             }
             (_, Some(waker), _) => self.wait_for(turn, waker, jobs),
             (.., Some((peer, _))) if jobs.is_rank(id.owner, peer) => {
@@ -153,6 +167,8 @@ impl Replay {
             all.for_each(|thread| thread.gains[new] = 0.0);
         }
         turn.thread.gains.add(experiments, length);
+        let part = if wait.1 == Access::Write { PART_OF_WRITES } else { PART_OF_READS };
+        turn.thread.gains[part] += PART * length;
         turn.thread.note_io(id.owner, wait, length, end_ns);
     }
 
@@ -166,7 +182,10 @@ impl Replay {
         let mut length = seconds(turn.stretch.sleep_ns) + timeouts.waiting;
         match (is_retry, turn.is_trainer) {
             (true, true) => turn.found.backing_off = timeouts.paused,
-            (true, false) => length += timeouts.paused,
+            (true, false) => {
+                length += timeouts.paused;
+                turn.thread.gains[BACK_OFF] += timeouts.paused;
+            }
             (false, true) => {}
             (false, false) => turn.thread.gains.add([DATA_OR_UNKNOWN, ALL], timeouts.paused),
         }
@@ -208,6 +227,12 @@ impl Replay {
             }
         }
         turn.thread.gains = turn.thread.gains.after_wait(&offered, length);
+        if turn.is_trainer && waker_id.owner != id.owner {
+            self.starting.remove(&waker_id.owner);
+            if jobs.is_exiting(waker_id.owner, end_ns) && waker_id.is_main() {
+                turn.thread.gains[WORKER_STARTS] = before[WORKER_STARTS] + length;
+            }
+        }
 
         let (gained, thread) = (turn.thread.gains[DATA] - before[DATA], &mut turn.thread);
         let recently_ns = turn.since_ns.saturating_sub(SECOND_NS);
@@ -294,6 +319,11 @@ impl Replay {
             cpu: gained[CPU],
             data_or_unknown: gained[DATA_OR_UNKNOWN],
             all: gained[ALL],
+            back_off: gained[BACK_OFF],
+            worker_starts: gained[WORKER_STARTS],
+            reading: gained[PART_OF_READS] / PART,
+            writing: gained[PART_OF_WRITES] / PART,
+            computing: gained[PART_OF_CPU] / PART,
             ..turn.found
         };
         let Stretch { thread, end_ns, .. } = *turn.stretch;

@@ -50,6 +50,9 @@ fn by_replay(idle: f64, time: &RankTime, has_gpu: bool) -> Judgement {
     // Decoding and a trainer's own code look alike when one thread does both.
     let decoding = time.unaided * (idle - waits).min(trainer.running);
     let mut other = idle - waits - decoding;
+    // Threads that bring no data pass for the trainer's helpers, but those never take turns.
+    let for_turns = time.layout.turn_time.min(1.0) * gains.for_helpers.min(other);
+    other -= for_turns;
     let mut doubtful = own + gains.data_or_unknown + unseen + time.lossy;
     if time.saturated.data > time.saturated.cpu && gains.for_batches < other {
         // Its loader is flat out, so a trainer that seems to work may be spinning for a batch.
@@ -70,7 +73,7 @@ fn by_replay(idle: f64, time: &RankTime, has_gpu: bool) -> Judgement {
         writes: (trainer.writing + gains.writes).min(storage),
         network,
         uploads: gains.uploads.min(network),
-        cpu: saving(trainer.queued + decoding + gains.cpu, time.floors.cpu),
+        cpu: saving(trainer.queued + decoding + gains.cpu + for_turns, time.floors.cpu),
         other,
         for_ranks,
         copy,
@@ -83,6 +86,12 @@ fn by_replay(idle: f64, time: &RankTime, has_gpu: bool) -> Judgement {
             time.unaided * (own - trainer.writing) + decoding + for_input,
             0.0,
         ),
+        back_off: (gains.back_off + time.replayed.backing_off).min(network),
+        worker_starts: saving(gains.worker_starts, 0.0),
+        turns: without_io(time.layout.turn_time.min(1.0) * (for_input + for_turns), 0.0),
+        reading: own - trainer.writing + gains.reading,
+        writing: trainer.writing + gains.writing,
+        computing: trainer.queued + decoding + gains.computing,
         unexplained: without_io(doubtful, 0.0) - unfloored,
         in_turn: time.starved_elsewhere.min(busy),
         beyond_floor: at_best - data,

@@ -81,6 +81,17 @@ additive! {
         maybe_in_turn: f64,
         /// What a loader with enough threads would save, on the CPUs that it has.
         more_workers: f64,
+        /// Part of `network`: the pauses between two requests.
+        back_off: f64,
+        /// What workers that stayed alive would save.
+        worker_starts: f64,
+        /// What threads that take turns would save as processes.
+        turns: f64,
+        /// The time of each delay on the path to the trainer. Removing a part of the delay saves
+        /// that part of this time, until something else limits the job.
+        reading: f64,
+        writing: f64,
+        computing: f64,
         unexplained: f64,
         /// The most that is lost if other ranks starve while this one spins for them.
         in_turn: f64,

@@ -10,6 +10,7 @@ mod cuda;
 pub mod episodes;
 pub mod judge;
 pub mod judgement;
+mod layout;
 mod observe;
 pub mod phases;
 mod roles;

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::{
     cuda::CudaTime,
+    layout::Layout,
     slice::RankTime,
     threads::{self, ThreadHistories, ThreadHistory},
 };
@@ -30,7 +31,13 @@ pub fn observe<'a>(
     let cells = interval.counts.waits.range(WaitCell::first_of(*owners.start())..);
     let cells = cells.take_while(|(cell, _)| owners.contains(&cell.owner));
     let cells = cells.filter(|(cell, _)| is_feeder(cell.owner));
-    let (mut time, loaders) = threads::rank_time(histories, rank, feeders, interval);
+    let feeders = Vec::from_iter(feeders);
+    let (mut time, loaders) =
+        threads::rank_time(histories, rank, feeders.iter().copied(), interval);
+    let trainer = histories.trainer(rank, interval.end_ns).map(|(id, _)| id);
+    let own = feeders.iter().filter(|(id, _, is_own)| *is_own && Some(*id) != trainer);
+    let own = Vec::from_iter(own.map(|(id, history, _)| (*id, history.usual())));
+    time.layout = Layout::of(store.catalog(), rank, &own) * time.watched;
     if store.header().has_stretches {
         threads::add_stages(&mut time, &loaders);
         time.cuda = CudaTime::of(rank, interval);

@@ -1,6 +1,6 @@
 //! What is kept of a job for a time range. All of it is in seconds, and adds up.
 
-use super::cuda::CudaTime;
+use super::{cuda::CudaTime, layout::Layout};
 use crate::diagnose::{
     replay::credit::{Origins, Replayed},
     sums::{Delays, Largest, additive, seconds},
@@ -22,6 +22,8 @@ additive! {
         paused: f64,
         /// Idle, but too briefly to have run out of work: for example, waiting for Python's lock.
         contending: f64,
+        /// As brief, in waits for a helper thread.
+        briefly_helped: f64,
         /// Part of `device` and `filesystem`.
         writing: f64,
         sleeps: f64,
@@ -45,6 +47,7 @@ impl Spent {
                 + seconds(activity.helped_ns),
             paused: seconds(activity.paused_ns),
             contending: 0.0,
+            briefly_helped: 0.0,
             writing: seconds(activity.writing_ns),
             sleeps: activity.sleeps as f64,
             preemptions: activity.preemptions as f64,
@@ -103,6 +106,7 @@ additive! {
         /// More such time, if ranks that seem independent do wait for each other.
         maybe_in_turn: f64,
         cuda: CudaTime,
+        layout: Layout,
     }
 }
 

@@ -23,7 +23,7 @@ const MOST_CONTENDING: f64 = 0.25;
 /// garbage collector can stop in any thread for a second.
 const RELAYING: f64 = 0.25;
 /// Each second, at the least.
-const DELIVERS: f64 = 0.05;
+pub const DELIVERS: f64 = 0.05;
 /// How sharply the floors follow the slowest thread. The plain maximum would chase every burst.
 const SHARPNESS: i32 = 8;
 
@@ -41,7 +41,7 @@ pub struct ThreadHistory {
 
 impl ThreadHistory {
     /// As shares of its time.
-    fn usual(&self) -> Spent {
+    pub fn usual(&self) -> Spent {
         self.faded * (1.0 / self.faded_length)
     }
 }
@@ -64,12 +64,14 @@ impl ThreadHistories {
         }
         for stretch in &interval.stretches {
             let length = seconds(stretch.sleep_ns);
-            if let Some(history) = self.0.get_mut(&stretch.thread)
-                && matches!(stretch.ending, SleepEnd::Woken | SleepEnd::Interrupt)
-                && stretch.peer.is_none()
-                && length < WAIT_FOR_WORK
-            {
-                history.now.contending += length;
+            let is_brief = stretch.peer.is_none() && length < WAIT_FOR_WORK;
+            let Some(history) = self.0.get_mut(&stretch.thread).filter(|_| is_brief) else {
+                continue;
+            };
+            match stretch.ending {
+                SleepEnd::Woken | SleepEnd::Interrupt => history.now.contending += length,
+                SleepEnd::Helped => history.now.briefly_helped += length,
+                _ => {}
             }
         }
         let fading = (-length / MEMORY_S).exp();

@@ -67,7 +67,10 @@ fn join(mut rows: Vec<JobRow>, whole: &WholeJob) -> JoinedJob {
             steps.shares = steps.shares.map(|own| StepShares::new(mean, own.gpu.is_some()));
         }
         // Its gains are one node's, whose recording may cover less of the job.
-        let gains = row.advice.iter_mut().filter_map(|advice| advice.expected_gain.as_mut());
+        let gains = row
+            .advice
+            .iter_mut()
+            .filter_map(|advice| advice.expected_gain.as_mut().or(advice.max_gain.as_mut()));
         gains.for_each(|gain| *gain = gain.min(rounded(mean.idle)));
     }
     JoinedJob { row: JobRow { hosts, ranks, ..row }, by_host }

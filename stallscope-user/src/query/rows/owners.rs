@@ -104,8 +104,9 @@ pub fn processes(
             devices,
             waits: activity.map(|_| Waits::of(store, totals, Subject::Owner(id))),
             time: activity.as_ref().map(ProcessTime::new),
-            page_cache: activity
-                .map(|own| Caching::new(own.asked_bytes, own.fetched_bytes, waits())),
+            page_cache: activity.map(|own| {
+                Caching::new(store, totals, [own.asked_bytes, own.fetched_bytes], waits())
+            }),
             io: Operations::new(store, totals, Subject::Owner(id)),
         });
     }

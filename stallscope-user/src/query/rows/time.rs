@@ -1,5 +1,7 @@
 //! Where the time of processes and of a job's threads went, and what the page cache served.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use crate::diagnose::{RankTime, Slice, Spent};
@@ -103,20 +105,31 @@ impl Caching {
         reading += time.trainer * (time.unaided / slice.length.max(1e-9)).round();
         let waits = scope.keyed_waits(&totals.counts, Subject::Selected);
         let waits = waits.filter(|(cell, _)| scope.judged().is_in(cell.owner, job));
-        Self::new(reading.asked_bytes as u64, reading.fetched_bytes as u64, waits)
+        Self::new(
+            store,
+            totals,
+            [reading.asked_bytes, reading.fetched_bytes].map(|bytes| bytes as u64),
+            waits,
+        )
     }
 
     /// The kernel counts neither what mmap, libaio and io_uring ask for, nor what some filesystems
     /// fetch past the page cache. The waits tell whether any of that went on.
     pub fn new<'a>(
-        asked_bytes: u64,
-        fetched_bytes: u64,
+        store: &Store,
+        totals: &Totals,
+        [asked_bytes, fetched_bytes]: [u64; 2],
         waits: impl Iterator<Item = (&'a WaitCell, &'a WaitStats)>,
     ) -> Self {
         const READ_AHEAD_BYTES: u64 = 128 << 10;
-        let (mut uncounted, mut remote_reads) = (0, 0);
+        let (mut uncounted, mut remote_reads, mut owners) = (0, 0, BTreeSet::new());
         for (cell, stats) in waits {
+            owners.insert(cell.owner);
+            // Lustre reads ahead in threads of its own.
+            let is_lustre =
+                store.catalog().mount(cell.target).is_some_and(|own| own.filesystem == "lustre");
             match (cell.access, cell.target) {
+                (Access::Read, _) if is_lustre => uncounted += asked_bytes / READ_AHEAD_BYTES,
                 (Access::Fault | Access::AsyncRead, _) | (_, WaitTarget::Peer(_)) => {
                     uncounted += stats.wait_ns.count()
                 }
@@ -129,6 +142,10 @@ impl Caching {
             && uncounted * READ_AHEAD_BYTES <= asked_bytes / 20
             && fetched_bytes >= 2048 * remote_reads;
         let amplification = is_known.then(|| fetched_bytes as f64 / asked_bytes as f64);
+        // Direct reads pass the page cache by. What else was asked for came from pipes and sockets.
+        let activities = owners.iter().filter_map(|id| totals.activities.get(id));
+        let is_direct = 2 * activities.map(|own| own.filled_bytes).sum::<u64>() < fetched_bytes;
+        let amplification = amplification.filter(|_| !is_direct);
         let cached = amplification.map(|fetched| rounded((1.0 - fetched).max(0.0)));
         Self { asked_bytes, fetched_bytes, cached, amplification: amplification.map(rounded) }
     }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::model::{Access, FileCost, RpcStats, WaitStats, WaitTarget};
-use crate::query::figures::{Percentiles, rounded, seconds, share};
+use crate::model::{Access, FileCost, RpcStats, Transfers, WaitCell, WaitStats, WaitTarget};
+use crate::query::figures::{Percentiles, per_second, rounded, seconds, share};
 use crate::store::{Job, Store, Subject, Totals};
 
 pub const FILES_LISTED: usize = 20;
@@ -137,6 +137,37 @@ pub struct PeerRow {
     pub read: WaitFigures,
     /// For uploads.
     pub write: WaitFigures,
+    /// Null if its connections were not followed.
+    pub received: Option<TransferFigures>,
+    pub sent: Option<TransferFigures>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct TransferFigures {
+    pub bytes: u64,
+    pub bytes_per_s: u64,
+    pub requests: u64,
+    /// The mean time from the end of a request to the start of its answer.
+    pub first_byte_us: Option<u64>,
+}
+
+impl TransferFigures {
+    pub fn new(totals: &Totals, is_wanted: impl Fn(&WaitCell) -> bool) -> Option<Self> {
+        let sums = sum_transfers(totals, is_wanted);
+        (sums.bytes != 0).then(|| Self {
+            bytes: sums.bytes,
+            bytes_per_s: per_second(sums.bytes, totals.duration_ns()) as u64,
+            requests: sums.requests,
+            first_byte_us: (sums.first_byte_ns / 1000).checked_div(sums.requests),
+        })
+    }
+}
+
+pub fn sum_transfers(totals: &Totals, is_wanted: impl Fn(&WaitCell) -> bool) -> Transfers {
+    let mut sums = Transfers::default();
+    let wanted = totals.counts.transfers.iter().filter(|(cell, _)| is_wanted(cell));
+    wanted.for_each(|(_, more)| sums.merge(more));
+    sums
 }
 
 /// Each list starts with the costliest.
@@ -161,7 +192,13 @@ pub fn targets(store: &Store, totals: &Totals) -> (Vec<MountRow>, Vec<PeerRow>) 
         let (mount, host) = (catalog.mount(target), header.host.clone());
         if let WaitTarget::Peer(address) = target {
             let address = address.map(|address| address.to_string());
-            peers.push(PeerRow { address, host, read: waits.read, write: waits.write });
+            let [received, sent] = [Access::Read, Access::Write].map(|access| {
+                TransferFigures::new(totals, |cell| {
+                    (cell.target, cell.access) == (target, access) && scope.is_selected(cell.owner)
+                })
+            });
+            let Waits { read, write, .. } = waits;
+            peers.push(PeerRow { address, host, read, write, received, sent });
             continue;
         }
         let own_calls =

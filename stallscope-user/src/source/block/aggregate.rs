@@ -10,10 +10,11 @@ use stallscope_common::{
 use super::{
     busy::BusyTime,
     examples::{self, Longest, Sampler},
+    runs::RunSampler,
     sequential::Streams,
 };
 use crate::model::{
-    Cell, DeviceId, Histogram, Interval, IoStats, Layers, Op, SECOND_NS, ServedBy, SlowIo,
+    Cell, DeviceId, Histogram, Interval, IoStats, Layers, Op, SECOND_NS, ServedBy, Server, SlowIo,
 };
 use crate::source::{
     clock::Clock,
@@ -29,7 +30,7 @@ const IDLE_DISK_NS: u64 = 600 * SECOND_NS;
 #[derive(Default)]
 pub struct BlockAggregator {
     cells: FxHashMap<Cell, Box<OpenCell>>,
-    disks: FxHashMap<DeviceId, BusyTime>,
+    disks: FxHashMap<DeviceId, (BusyTime, RunSampler)>,
     sampler: Sampler,
 }
 
@@ -53,7 +54,9 @@ impl BlockAggregator {
         let has = |flag: u8| record.flags & flag != 0;
         if has(REQUEST) && has(TIMED) {
             let issued_ns = record.ended_ns.saturating_sub(record.device_ns);
-            self.disks.entry(record.request_device).or_default().add(issued_ns, record.ended_ns);
+            let (busy, runs) = self.disks.entry(record.request_device).or_default();
+            busy.add(issued_ns, record.ended_ns);
+            runs.add(record.ended_ns, record.device_ns);
         }
         if has(BIO) {
             let cell = self.cells.entry(bio_cell(record)).or_default();
@@ -133,7 +136,10 @@ impl BlockAggregator {
             }
             open.active_ns == now_ns || keeps_idle && now_ns - open.active_ns < IDLE_CELL_NS
         });
-        self.disks.retain(|disk, busy| {
+        let elapsed_ns = now_ns - interval.start_ns;
+        self.disks.retain(|disk, (busy, runs)| {
+            let run = runs.take(clock.monotonic_ns + now_ns, elapsed_ns);
+            counts.request_runs.extend(run.map(|run| (Server::Disk(*disk), vec![run])));
             if let busy_ns @ 1.. = busy.take_ns() {
                 counts.busy_ns.insert(*disk, busy_ns);
             }

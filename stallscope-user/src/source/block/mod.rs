@@ -6,5 +6,6 @@ pub mod devices;
 mod examples;
 pub mod in_flight;
 pub mod needs;
+pub mod runs;
 mod sequential;
 pub mod stuck;

@@ -15,10 +15,10 @@ use procfs::{
 use stallscope_common::CgroupKey;
 use walkdir::{DirEntryExt, WalkDir};
 
-use crate::model::{CpuPool, Workload};
+use crate::model::Workload;
 use crate::source::{
     error::Error,
-    sysfs::{attribute, number, of_process},
+    sysfs::{attribute, of_process},
 };
 
 const RESCAN_AFTER: Duration = Duration::from_secs(1);
@@ -30,6 +30,13 @@ struct Hierarchy {
     controllers: Vec<String>,
     /// What /proc calls `/`, which differs within a cgroup namespace.
     namespace_root: PathBuf,
+}
+
+pub struct Cgroup {
+    /// From its hierarchy's root.
+    pub path: String,
+    pub directory: PathBuf,
+    pub is_v2: bool,
 }
 
 #[derive(Default)]
@@ -111,24 +118,18 @@ impl Cgroups {
         self.selected.iter().any(|selected| path.starts_with(selected))
     }
 
-    /// The tightest CPU quota over a process.
-    pub fn quota(&self, memberships: &[ProcessCGroup]) -> Option<CpuPool> {
-        let hierarchy = self.with_controller("cpu")?;
-        let own = memberships.iter().find(|membership| membership.hierarchy == hierarchy.id)?;
-        let limit = |cgroup: &Path| {
-            let directory = hierarchy.mount.join(cgroup.strip_prefix("/").ok()?);
-            // No limit is `max` or -1, which do not parse.
-            let (quota_us, period_us): (u64, u64) = if hierarchy.id == 0 {
-                let both = attribute(&directory, "cpu.max")?;
-                let (quota, period) = both.split_once(' ')?;
-                (quota.parse().ok()?, period.parse().ok()?)
-            } else {
-                (number(&directory, "cpu.cfs_quota_us")?, number(&directory, "cpu.cfs_period_us")?)
-            };
-            Some(((1000 * quota_us).checked_div(period_us)?, cgroup.to_string_lossy().into_owned()))
+    /// A process's cgroup for a controller, and those above it.
+    pub fn lineage(&self, controller: &str, memberships: &[ProcessCGroup]) -> Vec<Cgroup> {
+        let Some(hierarchy) = self.with_controller(controller) else { return Vec::new() };
+        let own = memberships.iter().filter(|membership| membership.hierarchy == hierarchy.id);
+        let cgroup = |path: &Path| {
+            Some(Cgroup {
+                path: path.to_string_lossy().into_owned(),
+                directory: hierarchy.mount.join(path.strip_prefix("/").ok()?),
+                is_v2: hierarchy.id == 0,
+            })
         };
-        let (millicpus, cgroup) = Path::new(&own.pathname).ancestors().filter_map(limit).min()?;
-        Some(CpuPool::Quota { cgroup, millicpus })
+        own.flat_map(|own| Path::new(&own.pathname).ancestors()).filter_map(cgroup).collect()
     }
 
     /// The version 1 hierarchy that has it, or else version 2.

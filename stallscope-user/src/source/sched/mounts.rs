@@ -6,7 +6,10 @@ use procfs::process::{MountInfo, MountInfos};
 use rustc_hash::FxHashMap;
 
 use crate::model::{FilePath, FilesystemId, Interval, Mount, OwnerId};
-use crate::source::{block::devices, sysfs::of_process};
+use crate::source::{
+    block::devices,
+    sysfs::{self, of_process},
+};
 
 const VIEWS_KEPT: usize = 8192;
 
@@ -97,10 +100,15 @@ pub fn describe(info: &MountInfo) -> Mount {
     let source = unescape(info.mount_source.as_deref().unwrap_or_default());
     // btrfs has device numbers of its own. A FUSE daemon can claim any source.
     let by_source = || (info.fs_type == "btrfs").then(|| devices::find(&source).ok()).flatten();
+    let disk = Path::new("/sys/dev/block").join(&info.majmin);
+    // A partition has its disk's.
+    let settings = [Path::new("/sys/class/bdi").join(&info.majmin), disk.join("../bdi")];
+    let read_ahead = settings.iter().find_map(|bdi| sysfs::number::<u64>(bdi, "read_ahead_kb"));
     Mount {
+        read_ahead_bytes: read_ahead.map(|kibibytes| kibibytes << 10),
         path: unescape(&info.mount_point.to_string_lossy()),
         filesystem: info.fs_type.clone(),
-        device: devices::id_of(&Path::new("/sys/dev/block").join(&info.majmin)).or_else(by_source),
+        device: devices::id_of(&disk).or_else(by_source),
         source,
     }
 }

@@ -9,7 +9,7 @@ use crate::model::FilesystemId;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Named {
-    File { filesystem: FilesystemId, path: String, is_directory: bool },
+    File { filesystem: FilesystemId, path: String, is_directory: bool, bytes: u64 },
     Peer(SocketAddr),
 }
 
@@ -54,5 +54,6 @@ fn parse(name: &Name) -> Option<Named> {
         filesystem: name.filesystem,
         path: format!("{}/{}", if name.is_whole == 0 { "…" } else { "" }, components.join("/")),
         is_directory: name.kind == NameKind::Directory as u8,
+        bytes: name.file_bytes,
     })
 }

@@ -72,6 +72,7 @@ fn fields(btf: &Btf, layout: &mut Layout) -> Result<(), String> {
     layout.file_private = btf.field("file.private_data")?;
     layout.inode_mode = btf.field("inode.i_mode")?;
     layout.inode_sb = btf.field("inode.i_sb")?;
+    layout.inode_size = btf.field("inode.i_size")?;
     layout.inode_aliases = btf.field("inode.i_dentry")?;
     layout.dentry_alias = btf.field("dentry.d_u.d_alias").or(btf.field("dentry.d_alias"))?;
     layout.dentry_inode = btf.field("dentry.d_inode")?;
@@ -83,6 +84,7 @@ fn fields(btf: &Btf, layout: &mut Layout) -> Result<(), String> {
     layout.sb_magic = btf.field("super_block.s_magic")?;
     layout.mapping_host = btf.field("address_space.host")?;
     layout.page_mapping = btf.field("folio.mapping").or(btf.field("page.mapping"))?;
+    layout.page_index = btf.field("folio.index").or(btf.field("page.index"))?;
     layout.folio_pages =
         btf.field("folio._nr_pages").or(btf.field("folio._folio_nr_pages")).unwrap_or(0);
     layout.flag_page_head = 1 << btf.constant("PG_head")?;
@@ -101,6 +103,8 @@ fn fields(btf: &Btf, layout: &mut Layout) -> Result<(), String> {
     layout.sock_peer_port = btf.field("sock_common.skc_dport")?;
     layout.tcp_received = btf.field("tcp_sock.bytes_received")?;
     layout.tcp_acknowledged = btf.field("tcp_sock.bytes_acked")?;
+    layout.tcp_sent_at = btf.field("tcp_sock.first_tx_mstamp")?;
+    layout.tcp_active_at = btf.field("tcp_sock.tcp_mstamp")?;
     Ok(())
 }
 

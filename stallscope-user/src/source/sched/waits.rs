@@ -3,7 +3,10 @@
 use std::{collections::BTreeSet, net::SocketAddr};
 
 use rustc_hash::FxHashMap;
-use stallscope_common::{Access, Aggregate, State, Wait, WaitRecord, wait_flags::EARLIER};
+use stallscope_common::{
+    Access, Aggregate, State, Wait, WaitRecord,
+    wait_flags::{EARLIER, SCATTERED, TRANSFER},
+};
 
 use super::{
     names::{Named, Names},
@@ -11,9 +14,9 @@ use super::{
 };
 use crate::model::{
     Blocked, FileCost, FileKey, FilePath, Files, FilesystemId, Histogram, Interval, OwnerId,
-    SECOND_NS, WaitCell, WaitStats, WaitTarget, trim_files,
+    SECOND_NS, SMALL_FILE_BYTES, Server, Transfers, WaitCell, WaitStats, WaitTarget, trim_files,
 };
-use crate::source::tally::Tally;
+use crate::source::{block::runs::RunSampler, clock::Clock, tally::Tally};
 
 const FILES_PER_INTERVAL: usize = 256;
 /// Past this many in one interval, the files so far are ranked, to bound their memory.
@@ -21,6 +24,7 @@ const FILES_HELD: usize = 1 << 15;
 const PEERS: usize = 1024;
 /// Once they are used up, the names are given out anew this often.
 const PEERS_RENEWED_NS: u64 = 3600 * SECOND_NS;
+const IDLE_SERVER_NS: u64 = 600 * SECOND_NS;
 
 /// A peer's key waits for the interval's end, by when its name has come.
 type OpenCell = (WaitCell, u64);
@@ -28,8 +32,11 @@ type OpenCell = (WaitCell, u64);
 #[derive(Default)]
 pub struct WaitAggregator {
     pub names: Names,
-    cells: FxHashMap<OpenCell, (WaitStats, Tally)>,
-    files: FxHashMap<(OwnerId, u64), (WaitTarget, FileCost)>,
+    cells: FxHashMap<OpenCell, (WaitStats, Tally, Transfers)>,
+    /// Each with the cell of its first wait for data, or else of its first wait.
+    files: FxHashMap<(OwnerId, u64), (WaitCell, FileCost)>,
+    /// Each with when it was last waited on.
+    runs: FxHashMap<Server, (RunSampler, u64)>,
     ranked_files: Files,
     peers: BTreeSet<SocketAddr>,
     peers_since_ns: u64,
@@ -58,22 +65,41 @@ impl WaitAggregator {
     pub fn add(&mut self, record: &WaitRecord) {
         let (name, cell) = (record.wait.name, cell(record.owner, &record.wait));
         let peer = if cell.target == WaitTarget::Peer(None) { name } else { 0 };
-        let (stats, wait_ns) = self.cells.entry((cell, peer)).or_default();
+        let Wait { bytes, filled_bytes, flags, .. } = record.wait;
+        let (stats, wait_ns, transfers) = self.cells.entry((cell, peer)).or_default();
+        if flags & TRANSFER != 0 {
+            transfers.bytes += u64::from(bytes);
+            transfers.requests += u64::from(record.length_ns != 0);
+            transfers.first_byte_ns += record.length_ns;
+            return;
+        }
         wait_ns.add(record.length_ns);
-        stats.sized += u64::from(record.wait.bytes != 0);
-        stats.sized_bytes += u64::from(record.wait.bytes);
+        stats.sized += u64::from(bytes != 0);
+        stats.sized_bytes += u64::from(bytes);
+        transfers.bytes += u64::from(filled_bytes);
+        transfers.fills += u64::from(filled_bytes != 0);
+        transfers.scattered_fills += u64::from(flags & SCATTERED != 0);
         if name != peer {
-            let (_, cost) = self.files.entry((cell.owner, name)).or_insert_with(|| {
+            let (first, cost) = self.files.entry((cell.owner, name)).or_insert_with(|| {
                 stats.files += 1;
-                (cell.target, FileCost::default())
+                (cell, FileCost::default())
             });
+            if first.access == Access::Metadata {
+                *first = cell;
+            }
             cost.merge(&FileCost { blocked_ns: record.length_ns, waits: 1 });
+        }
+        // One wait for libaio or io_uring stands for any number of requests.
+        if let Some(server) = Server::of(cell.target).filter(|_| cell.access != Access::AsyncRead) {
+            let (runs, last_ns) = self.runs.entry(server).or_default();
+            runs.add(record.ended_ns, record.length_ns);
+            *last_ns = record.ended_ns;
         }
     }
 
     /// Waits in the overflow map have lost their file or peer.
     pub fn add_aggregated_sizes(&mut self, owner: OwnerId, wait: &Wait, sums: &Aggregate) {
-        let (stats, _) = self.cells.entry((cell(owner, wait), 0)).or_default();
+        let (stats, ..) = self.cells.entry((cell(owner, wait), 0)).or_default();
         stats.sized += sums.sized;
         stats.sized_bytes += sums.bytes;
         self.untimed += sums.count;
@@ -94,14 +120,23 @@ impl WaitAggregator {
     fn rank_files(&mut self) {
         // Summed under borrowed names, since few of them are kept.
         let mut costs: FxHashMap<_, FileCost> = FxHashMap::default();
-        for ((owner, name), (target, cost)) in self.files.drain() {
-            let Some(Named::File { filesystem, path, is_directory }) = self.names.get(name) else {
+        for ((owner, name), (cell, cost)) in self.files.drain() {
+            let Some(Named::File { filesystem, path, is_directory, bytes }) = self.names.get(name)
+            else {
                 continue;
             };
+            if let Some((.., transfers)) = self.cells.get_mut(&(cell, 0))
+                && !matches!(cell.access, Access::Metadata | Access::Write)
+                && *bytes != 0
+            {
+                transfers.files += 1;
+                transfers.file_bytes = transfers.file_bytes.saturating_add(*bytes);
+                transfers.small_file_ns += u64::from(*bytes <= SMALL_FILE_BYTES) * cost.blocked_ns;
+            }
             let parent = path.rfind('/').map(|end| (true, &path[..end.max(1)]));
             let own = (*is_directory, path.as_str());
             for entry in [own].into_iter().chain(parent.filter(|_| !is_directory)) {
-                costs.entry((owner, target, *filesystem, entry)).or_default().merge(&cost);
+                costs.entry((owner, cell.target, *filesystem, entry)).or_default().merge(&cost);
             }
         }
         let mut costs = Vec::from_iter(costs);
@@ -135,11 +170,12 @@ impl WaitAggregator {
         Blocked { tid: thread.tid, cell: cell(thread.owner, &wait), path, age_ns, is_older }
     }
 
-    pub fn move_into(&mut self, interval: &mut Interval) {
+    pub fn move_into(&mut self, interval: &mut Interval, clock: Clock) {
+        self.rank_files();
         if self.peers.len() >= PEERS && interval.end_ns > self.peers_since_ns + PEERS_RENEWED_NS {
             (self.peers, self.peers_since_ns) = (BTreeSet::new(), interval.end_ns);
         }
-        for ((mut cell, peer), (mut stats, mut wait_ns)) in self.cells.drain() {
+        for ((mut cell, peer), (mut stats, mut wait_ns, transfers)) in self.cells.drain() {
             if let Some(Named::Peer(address)) = self.names.get(peer)
                 && (self.peers.len() < PEERS || self.peers.contains(address))
             {
@@ -147,10 +183,20 @@ impl WaitAggregator {
                 cell.target = WaitTarget::Peer(Some(*address));
             }
             wait_ns.move_into(&mut stats.wait_ns);
-            interval.counts.waits.entry(cell).or_default().merge(&stats);
+            if stats != WaitStats::default() {
+                interval.counts.waits.entry(cell).or_default().merge(&stats);
+            }
+            if transfers != Transfers::default() {
+                interval.counts.transfers.entry(cell).or_default().merge(&transfers);
+            }
         }
+        let now_ns = clock.monotonic_ns + interval.end_ns;
+        self.runs.retain(|server, (runs, last_ns)| {
+            let run = runs.take(now_ns, interval.end_ns - interval.start_ns);
+            interval.counts.request_runs.extend(run.map(|run| (*server, vec![run])));
+            now_ns < *last_ns + IDLE_SERVER_NS
+        });
         interval.counts.losses.waits += std::mem::take(&mut self.untimed);
-        self.rank_files();
         interval.files = std::mem::take(&mut self.ranked_files);
     }
 }

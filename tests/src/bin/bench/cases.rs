@@ -10,13 +10,7 @@ pub struct Case {
     random: fastrand::Rng,
     /// Of one read.
     delay_ms: f64,
-    fixtures: Vec<Box<dyn Any>>,
-}
-
-impl Drop for Case {
-    fn drop(&mut self) {
-        while self.fixtures.pop().is_some() {}
-    }
+    fixtures: Fixtures,
 }
 
 type Shape = fn(&mut Case);
@@ -159,7 +153,7 @@ impl Case {
             job: Job::default(),
             random: fastrand::Rng::with_seed(seed),
             delay_ms: 0.0,
-            fixtures: Vec::new(),
+            fixtures: Fixtures::default(),
         };
         case.job.step_ms = case.draw(15.0..35.0);
         shape(&mut case);
@@ -171,7 +165,7 @@ impl Case {
     }
 
     fn keep(&mut self, fixture: impl Any) -> &mut Self {
-        self.fixtures.push(Box::new(fixture));
+        self.fixtures.keep(fixture);
         self
     }
 

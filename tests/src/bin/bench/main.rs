@@ -1,5 +1,6 @@
 //! The benchmarks. Each says whether it met its targets.
 
+mod advice;
 mod cases;
 mod cost;
 mod cuda;
@@ -16,7 +17,7 @@ use std::{fmt, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
-/// With no command, it runs all but `verdict` and `recordings`. `aggregator` times the aggregation of records.
+/// With no command, it runs all but `verdict`, `advice` and `recordings`. `aggregator` times the aggregation of records.
 #[derive(Parser)]
 #[command(name = "cargo xtask bench")]
 struct Arguments {
@@ -34,6 +35,8 @@ enum Benchmark {
     Footprint,
     /// The verdict's prediction, beside the result of running each job again
     Verdict(verdict::Options),
+    /// What each piece of advice promises, beside what following it brings
+    Advice(verdict::Options),
     /// A recording's size, and the time and memory of a report on a day, and on 192 nodes
     Recordings(recordings::Options),
 }
@@ -66,6 +69,7 @@ fn main() -> ExitCode {
         Some(Benchmark::Harm) => harm::run(),
         Some(Benchmark::Footprint) => footprint::run(),
         Some(Benchmark::Verdict(options)) => verdict::run(&options),
+        Some(Benchmark::Advice(options)) => advice::run(&options),
         Some(Benchmark::Recordings(options)) => recordings::run(&options),
     };
     if has_met_targets { ExitCode::SUCCESS } else { ExitCode::FAILURE }

@@ -26,13 +26,23 @@ const RERUN: Duration = Duration::from_millis(2500);
 pub struct Options {
     /// [default: a random one]
     #[arg(long)]
-    seed: Option<u64>,
+    pub seed: Option<u64>,
     /// Run only the cases whose names contain one of these
     #[arg(long)]
     name: Vec<String>,
     /// Keep each case's truth and recording in this folder
     #[arg(long, value_name = "FOLDER")]
-    store: Option<PathBuf>,
+    pub store: Option<PathBuf>,
+}
+
+impl Options {
+    pub fn includes(&self, name: &str) -> bool {
+        self.name.is_empty() || self.name.iter().any(|part| name.contains(part))
+    }
+
+    pub fn stored(&self, name: &str, ending: &str) -> Option<PathBuf> {
+        self.store.as_ref().map(|folder| folder.join(format!("{name}.{ending}")))
+    }
 }
 
 /// The job without each of the delays that it has, under the cause that this would prove.
@@ -75,12 +85,7 @@ struct Bench<'a> {
 impl Bench<'_> {
     /// None if the case is skipped. It is drawn anyway, so that `--name` repeats a case of a full run.
     fn seed(&mut self, name: &str) -> Option<u64> {
-        let (seed, parts) = (self.seeds.u64(..), &self.options.name);
-        (parts.is_empty() || parts.iter().any(|part| name.contains(part))).then_some(seed)
-    }
-
-    fn stored(&self, name: &str, ending: &str) -> Option<PathBuf> {
-        self.options.store.as_ref().map(|folder| folder.join(format!("{name}.{ending}")))
+        Some(self.seeds.u64(..)).filter(|_| self.options.includes(name))
     }
 
     /// Says whether they all meet their targets.
@@ -89,8 +94,10 @@ impl Bench<'_> {
         let (mut pytorch, mut has_met_targets) = (None, true);
         for (name, measure) in cuda::CASES {
             let Some(seed) = self.seed(name) else { continue };
-            let (pytorch, recording) =
-                (pytorch.get_or_insert_with(PyTorch::start), self.stored(name, "jsonl.zst"));
+            let (pytorch, recording) = (
+                pytorch.get_or_insert_with(PyTorch::start),
+                self.options.stored(name, "jsonl.zst"),
+            );
             let rows = measure(pytorch, &mut fastrand::Rng::with_seed(seed), recording.as_deref());
             has_met_targets &= cuda::print(name, &rows);
         }
@@ -101,7 +108,7 @@ impl Bench<'_> {
     fn case(&mut self, name: &str, measure: impl FnOnce(u64, Option<&Path>) -> (Report, Truth)) {
         let Some(seed) = self.seed(name) else { return };
         let [recording, truth_file] =
-            ["jsonl.zst", "truth.json"].map(|ending| self.stored(name, ending));
+            ["jsonl.zst", "truth.json"].map(|ending| self.options.stored(name, ending));
         let start = CpuTicks::now();
         // One job that breaks must not cost the results of the others.
         match catch_unwind(AssertUnwindSafe(|| measure(seed, recording.as_deref()))) {

@@ -1,0 +1,65 @@
+//! How a rank's loader is divided into processes and threads, and whether those get in each
+//! other's way.
+
+use std::collections::BTreeSet;
+
+use super::{slice::Spent, threads::DELIVERS};
+use crate::diagnose::sums::additive;
+use crate::model::{OwnerId, ThreadId};
+use crate::store::Catalog;
+
+/// A thread that runs less only passes messages on.
+const WORKING: f64 = 0.01;
+/// Threads under one lock use one CPU together, less the hand-overs, and more where they let go.
+const ONE_CPU: std::ops::Range<f64> = 0.7..1.2;
+/// Of two such threads, each waits for the other half of the time.
+const LEAST_WAITING: f64 = 0.25;
+/// A worker has a thread for its own code, and often one or two for its queue and its downloads.
+const SMALLEST_POOL: usize = 4;
+
+additive! {
+    /// Each is multiplied by the time for which it held.
+    Layout {
+        /// The processes that hand data to the rank.
+        workers: f64,
+        /// 1 if threads of one process take turns at computing, and their number.
+        turn_time: f64,
+        turn_threads: f64,
+        /// The workers that compute in a pool of threads, all those threads, and their CPU time.
+        pools: f64,
+        pool_threads: f64,
+        pool_running: f64,
+    }
+}
+
+impl Layout {
+    /// `threads` are in order, and have shares of their time. The trainer is not among them.
+    pub fn of(catalog: &Catalog, rank: OwnerId, threads: &[(ThreadId, Spent)]) -> Self {
+        let delivering =
+            threads.iter().filter(|(id, own)| id.owner != rank && own.deliveries >= DELIVERS);
+        let delivering = BTreeSet::from_iter(delivering.map(|(id, _)| id.owner));
+        // A worker's own children, such as curl, are part of it.
+        let is_worker = |id: &&OwnerId| {
+            catalog.process(**id).is_none_or(|facts| !delivering.contains(&facts.parent))
+        };
+        let workers = delivering.iter().filter(is_worker).count() as f64;
+        let mut layout = Self { workers, ..Self::default() };
+        for process in threads.chunk_by(|(one, _), (next, _)| one.owner == next.owner) {
+            let working = process.iter().map(|(_, own)| own).filter(|own| own.running >= WORKING);
+            let running: f64 = working.clone().map(|own| own.running).sum();
+            let is_waiting = |own: &&Spent| own.contending + own.briefly_helped >= LEAST_WAITING;
+            let in_turn = Vec::from_iter(working.clone().filter(is_waiting));
+            let computing = working.filter(|own| own.storage() + own.socket < WORKING).count();
+            if process[0].0.owner != rank && computing >= SMALLEST_POOL {
+                layout.pools += 1.0;
+                layout.pool_threads += computing as f64;
+                layout.pool_running += running;
+            } else if in_turn.len() > 1
+                && ONE_CPU.contains(&in_turn.iter().map(|own| own.running).sum())
+            {
+                (layout.turn_time, layout.turn_threads) = (1.0, in_turn.len() as f64);
+            }
+        }
+        layout
+    }
+}
