@@ -176,7 +176,7 @@ with_cells! {
         pub has_timed_out: u8,
         /// 1 if the next TCP read tells what that sleep was for.
         pub awaits_peer: u8,
-        /// Stands for the page that follows `paged_folio` in its file.
+        /// Stands for the page that follows the last one that it added to the page cache.
         pub paged_next: u64,
         /// `filled_bytes` at its last wait on storage.
         pub sent_filled_bytes: u64,

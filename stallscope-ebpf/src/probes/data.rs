@@ -33,15 +33,15 @@ pub fn mm_filemap_add_to_page_cache(context: BtfTracePointContext) {
     let is_large = layout!(folio_pages) != 0 && folio.read::<u32>(0) & layout!(flag_page_head) != 0;
     let pages = if is_large { folio.read::<u32>(layout!(folio_pages)) } else { 1 };
     thread.filled_bytes.increase(u64::from(pages) * u64::from(setting!(page_bytes)));
-    // A filesystem reads its own metadata through its device's inode.
     let inode = Inode::of_mapping(folio.follow(layout!(page_mapping)));
+    let page = inode.0.0.wrapping_add(folio.read(layout!(page_index)));
+    if thread.paged_next.replace(page.wrapping_add(pages.into())) != page {
+        thread.fill_flags.set(SCATTERED);
+    }
+    // A filesystem reads its own metadata through its device's inode.
     if inode.file_type() == file_type::REGULAR {
         thread.paged_inode.set(inode.0.0);
         thread.paged_folio.set(folio.0);
-        let page = inode.0.0.wrapping_add(folio.read(layout!(page_index)));
-        if thread.paged_next.replace(page.wrapping_add(pages.into())) != page {
-            thread.fill_flags.set(SCATTERED);
-        }
         thread.paged_from.set(registers.instruction());
     }
 }

@@ -56,9 +56,8 @@ pub fn more_cpus(evidence: &Evidence) -> Option<Advice> {
     let (limit, used) = (evidence.cpus.limit.clone(), evidence.cpus.used);
     let gain =
         evidence.computing().saving.min(cpu_wait + evidence.loader.map_or(0.0, |own| own.idle));
-    let to =
-        limit.as_ref().map(|pool| (pool.cpus() * used * speedup(gain) * HEADROOM).ceil() as u64);
-    gaining(Gain::About(gain), Remedy::MoreCpus { to, cpu_wait, limit, is_own_load: used >= FULL })
+    let to = limit.as_ref().filter(|_| used >= FULL).map(|pool| (pool.cpus() * used * speedup(gain) * HEADROOM).ceil() as u64);
+    gaining(Gain::About(gain), Remedy::MoreCpus { to, cpu_wait, limit })
 }
 
 pub fn pinned_memory(evidence: &Evidence) -> Option<Advice> {

@@ -169,11 +169,11 @@ pub enum Remedy {
         has_loader: bool,
         hot_code: Option<String>,
     },
+    /// `to` is None if it is others that fill the CPUs.
     MoreCpus {
         to: Option<u64>,
         cpu_wait: f64,
         limit: Option<CpuPool>,
-        is_own_load: bool,
     },
     AsyncCheckpoints {
         idle: f64,

@@ -31,6 +31,7 @@ additive! {
         deliveries: f64,
         asked_bytes: f64,
         fetched_bytes: f64,
+        filled_bytes: f64,
     }
 }
 
@@ -54,6 +55,7 @@ impl Spent {
             deliveries: activity.deliveries as f64,
             asked_bytes: activity.asked_bytes as f64,
             fetched_bytes: activity.fetched_bytes as f64,
+            filled_bytes: activity.filled_bytes as f64,
         }
     }
 

@@ -105,7 +105,7 @@ pub fn processes(
             waits: activity.map(|_| Waits::of(store, totals, Subject::Owner(id))),
             time: activity.as_ref().map(ProcessTime::new),
             page_cache: activity.map(|own| {
-                Caching::new(store, totals, [own.asked_bytes, own.fetched_bytes], waits())
+                Caching::new(store, [own.asked_bytes, own.fetched_bytes, own.filled_bytes], waits())
             }),
             io: Operations::new(store, totals, Subject::Owner(id)),
         });

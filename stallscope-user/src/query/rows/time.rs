@@ -1,7 +1,5 @@
 //! Where the time of processes and of a job's threads went, and what the page cache served.
 
-use std::collections::BTreeSet;
-
 use serde::Serialize;
 
 use crate::diagnose::{RankTime, Slice, Spent};
@@ -105,26 +103,20 @@ impl Caching {
         reading += time.trainer * (time.unaided / slice.length.max(1e-9)).round();
         let waits = scope.keyed_waits(&totals.counts, Subject::Selected);
         let waits = waits.filter(|(cell, _)| scope.judged().is_in(cell.owner, job));
-        Self::new(
-            store,
-            totals,
-            [reading.asked_bytes, reading.fetched_bytes].map(|bytes| bytes as u64),
-            waits,
-        )
+        let bytes = [reading.asked_bytes, reading.fetched_bytes, reading.filled_bytes];
+        Self::new(store, bytes.map(|bytes| bytes as u64), waits)
     }
 
     /// The kernel counts neither what mmap, libaio and io_uring ask for, nor what some filesystems
     /// fetch past the page cache. The waits tell whether any of that went on.
     pub fn new<'a>(
         store: &Store,
-        totals: &Totals,
-        [asked_bytes, fetched_bytes]: [u64; 2],
+        [asked_bytes, fetched_bytes, filled_bytes]: [u64; 3],
         waits: impl Iterator<Item = (&'a WaitCell, &'a WaitStats)>,
     ) -> Self {
         const READ_AHEAD_BYTES: u64 = 128 << 10;
-        let (mut uncounted, mut remote_reads, mut owners) = (0, 0, BTreeSet::new());
+        let (mut uncounted, mut remote_reads) = (0, 0);
         for (cell, stats) in waits {
-            owners.insert(cell.owner);
             // Lustre reads ahead in threads of its own.
             let is_lustre =
                 store.catalog().mount(cell.target).is_some_and(|own| own.filesystem == "lustre");
@@ -141,11 +133,9 @@ impl Caching {
         let is_known = asked_bytes != 0
             && uncounted * READ_AHEAD_BYTES <= asked_bytes / 20
             && fetched_bytes >= 2048 * remote_reads;
-        let amplification = is_known.then(|| fetched_bytes as f64 / asked_bytes as f64);
         // Direct reads pass the page cache by. What else was asked for came from pipes and sockets.
-        let activities = owners.iter().filter_map(|id| totals.activities.get(id));
-        let is_direct = 2 * activities.map(|own| own.filled_bytes).sum::<u64>() < fetched_bytes;
-        let amplification = amplification.filter(|_| !is_direct);
+        let is_direct = 2 * filled_bytes < fetched_bytes;
+        let amplification = (is_known && !is_direct).then(|| fetched_bytes as f64 / asked_bytes as f64);
         let cached = amplification.map(|fetched| rounded((1.0 - fetched).max(0.0)));
         Self { asked_bytes, fetched_bytes, cached, amplification: amplification.map(rounded) }
     }

@@ -139,7 +139,7 @@ impl Display for Remedy {
             ),
             Self::Throttle { .. } => "Raise the I/O limit of the job's cgroup",
             Self::MemoryLimit { memory, to } => &format!(
-                "Raise the memory limit of cgroup {} from {} to {} or more, so that the data stays cached",
+                "Raise the memory limit of cgroup {} from {} to {}, so that its files stay cached",
                 memory.limit.cgroup,
                 bytes(memory.limit.bytes),
                 bytes(*to)
@@ -153,15 +153,17 @@ impl Display for Remedy {
                 &format!("Give the node {speedup:.1} times the bandwidth, or fetch fewer bytes")
             }
             Self::Retransmits { .. } => "Look for packet loss on the way to the storage",
-            Self::Decoding { cut, hot_code, .. } => &format!(
-                "Cut the CPU time for a sample by {}{}",
-                percent(*cut),
-                hot_code.as_ref().map_or(
+            Self::Decoding { cut, hot_code, .. } => {
+                let how = hot_code.as_ref().map_or(
                     ": store decoded samples, or decode on the GPU".into(),
-                    |code| format!(", starting with {code}")
-                )
-            ),
-            Self::MoreCpus { to: Some(to), limit: Some(pool), is_own_load: true, .. } => {
+                    |code| format!(", starting with {code}"),
+                );
+                &match *cut < 1.0 {
+                    true => format!("Cut the loader's CPU time by {}{how}", percent(*cut)),
+                    false => format!("Take the CPU work out of the loader{how}"),
+                }
+            }
+            Self::MoreCpus { to: Some(to), limit: Some(pool), .. } => {
                 &format!("Give the job {} instead of {}", plural(*to, "CPU"), pool.cpus())
             }
             Self::MoreCpus { .. } => "Give the job CPUs that nothing else uses",
