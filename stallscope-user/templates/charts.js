@@ -1,7 +1,7 @@
 // Draws a report's charts on one time axis, which all of them zoom along together.
 
 /**
- * @typedef {{kind: "heat", label: string, column_s: number, columns: number[][]}} HeatRow
+ * @typedef {{kind: "heat", label: string, unit: string, column_s: number, columns: number[][]}} HeatRow
  * @typedef {{kind: "busy", label: string, column_s: number, busy: (number | null)[]}} BusyRow
  * @typedef {object} Data
  * @property {string} started_at
@@ -15,13 +15,19 @@
  * @property {[number, string][]} events
  *
  * @typedef {object} Chart
- * @property {number} height
+ * @property {() => number} height
  * @property {(pen: CanvasRenderingContext2D) => void} paint
- * @property {(seconds: number, y: number) => string} describe
+ * @property {(x: number, y: number) => string} describe What a pixel shows.
+ *
+ * @typedef {{first: number, end: number, left: number, width: number}} Run Columns drawn as one.
  */
 
 /** The room for labels, left of the plots. */
 const GUTTER = 56;
+/** In pixels. One slow I/O in a narrower cell is hard to see, and to point at. */
+const NARROWEST_CELL = 3;
+/** With more nodes, the map has no room for their names, and pointing at a row gives them. */
+const NODES_NAMED = 40;
 const DECADES_NS = [1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10];
 const TICK_STEPS_S = [
   0.1, 0.25, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 10800, 21600, 86400,
@@ -64,18 +70,23 @@ function horizontal() {
   return (seconds) => Math.max(GUTTER, GUTTER + Math.round((seconds - view.from) * perSecond));
 }
 
-/**
- * Calls `visit` for each run of columns in view that is at least a pixel wide.
- * @type {(columnS: number, visit: (first: number, end: number, left: number, width: number) => void) => void}
- */
-function eachRun(columnS, visit) {
-  const x = horizontal();
-  const run = Math.ceil((view.to - view.from) / columnS / plotWidth());
-  for (let first = Math.floor(view.from / columnS); first * columnS < view.to; first += run) {
-    const left = x(first * columnS);
-    visit(first, first + run, left, x((first + run) * columnS) - left);
+/** @type {(x: number) => number} */
+const secondsAt = (x) =>
+  view.from + Math.max(0, Math.min(1, (x - GUTTER) / plotWidth())) * (view.to - view.from);
+
+/** Those in view. Painting and pointing both go by them. @type {(columnS: number) => Run[]} */
+function runs(columnS) {
+  const [x, found] = [horizontal(), /** @type {Run[]} */ ([])];
+  const joined = Math.ceil((NARROWEST_CELL * (view.to - view.from)) / columnS / plotWidth());
+  for (let first = Math.floor(view.from / columnS); first * columnS < view.to; first += joined) {
+    const [end, left] = [first + joined, x(first * columnS)];
+    found.push({ first, end, left, width: x(end * columnS) - left });
   }
+  return found;
 }
+
+/** @type {(columnS: number, x: number) => Run | undefined} */
+const runAt = (columnS, x) => runs(columnS).find(({ left, width }) => left <= x && x < left + width);
 
 /** @type {() => (share: number) => string} */
 function heatScale() {
@@ -105,9 +116,27 @@ function heatmap(row, height) {
   const [bottom, top] = [Math.max(0, lowest - margin), highest + margin];
   /** @type {(band: number) => number} */
   const y = (band) => Math.round(height * (1 - (band - bottom) / (top - bottom)));
+  /** The count in each band. @type {(run: Run) => number[]} */
+  const sums = ({ first, end }) => {
+    const counts = new Array(top).fill(0);
+    for (const column of row.columns.slice(first, end)) {
+      for (let at = 1; at < column.length; at++) counts[column[0] + at - 1] += column[at];
+    }
+    return counts;
+  };
+  const isEmpty = () =>
+    row.columns
+      .slice(Math.floor(view.from / row.column_s), Math.ceil(view.to / row.column_s))
+      .every((column) => column.length === 0);
   return {
-    height,
+    // An empty chart makes way for the one that shows the stall.
+    height: () => (isEmpty() ? 20 : height),
     paint(pen) {
+      if (isEmpty()) {
+        pen.fillStyle = colour("faint");
+        pen.fillText(`no ${row.unit}s in this time`, GUTTER + 6, 10);
+        return;
+      }
       const steps = height / (top - bottom) > 5 ? [1, 2, 5] : [1];
       for (const ns of DECADES_NS.flatMap((decade) => steps.map((step) => step * decade))) {
         const level = y(Math.log2(ns / data.lowest_ns) * data.bands_an_octave);
@@ -116,32 +145,34 @@ function heatmap(row, height) {
         pen.fillStyle = colour("rule");
         pen.fillRect(GUTTER, level, plotWidth(), 1);
       }
-      /** @type {[number, number, number[]][]} */
-      const runs = [];
-      eachRun(row.column_s, (first, end, left, width) => {
-        const sums = new Array(top).fill(0);
-        for (const column of row.columns.slice(first, end)) {
-          for (let at = 1; at < column.length; at++) sums[column[0] + at - 1] += column[at];
-        }
-        runs.push([left, width, sums]);
-      });
-      const most = runs.reduce((sofar, [, , sums]) => Math.max(sofar, ...sums), 2);
+      const cells = runs(row.column_s).map((run) => ({ ...run, counts: sums(run) }));
+      const most = cells.reduce((sofar, { counts }) => Math.max(sofar, ...counts), 2);
       const shade = heatScale();
-      for (const [left, width, sums] of runs) {
-        sums.forEach((count, band) => {
+      for (const { left, width, counts } of cells) {
+        counts.forEach((count, band) => {
           if (count === 0) return;
           pen.fillStyle = shade(Math.log(count) / Math.log(most));
           pen.fillRect(left, y(band + 1), width, y(band) - y(band + 1));
         });
       }
     },
-    describe(seconds, level) {
-      const band = Math.floor(bottom + (1 - level / height) * (top - bottom));
-      const column = row.columns[Math.floor(seconds / row.column_s)] ?? [];
-      const count = band >= column[0] ? (column[band - column[0] + 1] ?? 0) : 0;
-      return `${count} of ${duration(bandNs(band))} to ${duration(bandNs(band + 1))}, in ${duration(1e9 * row.column_s)}`;
+    describe(x, level) {
+      const run = runAt(row.column_s, x);
+      if (!run || isEmpty()) return "";
+      const counts = sums(run);
+      const band = counts.findIndex((_, band) => y(band + 1) <= level && level < y(band));
+      if (band < 0) return "";
+      const count = `${counts[band] || "no"} ${row.unit}${counts[band] === 1 ? "" : "s"}`;
+      const length = duration(1e9 * row.column_s * (run.end - run.first));
+      return `${count} took ${duration(bandNs(band))} to ${duration(bandNs(band + 1))}, in these ${length}`;
     },
   };
+}
+
+/** In percent. @type {(row: BusyRow, run: Run) => number | null} */
+function meanBusy(row, { first, end }) {
+  const known = row.busy.slice(first, end).filter((percent) => percent !== null);
+  return known.length > 0 ? known.reduce((sum, percent) => sum + percent) / known.length : null;
 }
 
 /**
@@ -149,23 +180,23 @@ function heatmap(row, height) {
  * @type {(row: BusyRow, visit: (percent: number, left: number, width: number) => void) => void}
  */
 function eachMean(row, visit) {
-  eachRun(row.column_s, (first, end, left, width) => {
-    const known = row.busy.slice(first, end).filter((percent) => percent !== null);
-    if (known.length > 0)
-      visit(known.reduce((sum, percent) => sum + percent) / known.length, left, width);
-  });
+  for (const run of runs(row.column_s)) {
+    const percent = meanBusy(row, run);
+    if (percent !== null) visit(percent, run.left, run.width);
+  }
 }
 
-/** @type {(row: BusyRow, seconds: number) => string} */
-function busyAt(row, seconds) {
-  const percent = row.busy[Math.floor(seconds / row.column_s)] ?? null;
-  return percent === null ? "not measured" : `${percent}% busy`;
+/** @type {(row: BusyRow, x: number) => string} */
+function busyAt(row, x) {
+  const run = runAt(row.column_s, x);
+  const percent = run ? meanBusy(row, run) : null;
+  return percent === null ? "not measured" : `${Math.round(percent)}% busy`;
 }
 
 /** @type {(row: BusyRow, height: number) => Chart} */
 function track(row, height) {
   return {
-    height,
+    height: () => height,
     paint(pen) {
       gutterLabel(pen, "100%", 6);
       gutterLabel(pen, "0", height - 6);
@@ -177,35 +208,33 @@ function track(row, height) {
         pen.fillRect(left, height - bar, width, bar);
       });
     },
-    describe: (seconds) => busyAt(row, seconds),
+    describe: (x) => busyAt(row, x),
   };
 }
 
 /** @type {(rows: BusyRow[]) => Chart} */
 function nodeMap(rows) {
-  const each = Math.max(2, Math.min(16, Math.floor(400 / rows.length)));
+  // A name has a line to itself, since any part of it may be all that sets it apart.
+  const line = rows.length <= NODES_NAMED ? 14 : 0;
+  const each = line + Math.max(2, Math.min(10, Math.floor(400 / rows.length)));
   return {
-    height: each * rows.length,
+    height: () => each * rows.length,
     paint(pen) {
-      const starved = colour("storage");
+      const [starved, faint] = [colour("storage"), colour("faint")];
       rows.forEach((row, index) => {
-        if (each >= 12)
-          gutterLabel(
-            pen,
-            row.label.length > 8 ? `…${row.label.slice(-7)}` : row.label,
-            each * (index + 0.5),
-          );
+        pen.fillStyle = faint;
+        if (line > 0) pen.fillText(row.label, GUTTER + 4, each * index + 8, plotWidth() - 8);
         pen.fillStyle = starved;
         eachMean(row, (percent, left, width) => {
           pen.globalAlpha = 1 - percent / 100;
-          pen.fillRect(left, each * index, width, each);
+          pen.fillRect(left, each * index + line, width, each - line);
         });
         pen.globalAlpha = 1;
       });
     },
-    describe(seconds, y) {
+    describe(x, y) {
       const row = rows[Math.max(0, Math.min(rows.length - 1, Math.floor(y / each)))];
-      return `${row.label}: ${busyAt(row, seconds)}`;
+      return `${row.label}: ${busyAt(row, x)}`;
     },
   };
 }
@@ -213,7 +242,7 @@ function nodeMap(rows) {
 /** The stalls and the events, over the time axis. @type {() => Chart} */
 function axis() {
   return {
-    height: 40,
+    height: () => 40,
     paint(pen) {
       const x = horizontal();
       pen.clearRect(GUTTER, 16, plotWidth(), 24);
@@ -241,7 +270,8 @@ function axis() {
           pen.fillText(text, x(seconds), 31);
       }
     },
-    describe(seconds) {
+    describe(x) {
+      const seconds = secondsAt(x);
       const near = (6 * (view.to - view.from)) / plotWidth();
       const stalls = data.episodes.filter(
         ([start, length]) => start <= seconds && seconds <= start + length,
@@ -262,20 +292,22 @@ function draw() {
   const ratio = window.devicePixelRatio;
   for (const [canvas, chart] of charts) {
     if (canvas.closest("details")?.open === false) continue;
+    const height = chart.height();
+    canvas.style.height = `${height}px`;
     canvas.width = Math.round((GUTTER + plotWidth()) * ratio);
-    canvas.height = Math.round(chart.height * ratio);
+    canvas.height = Math.round(height * ratio);
     const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
     pen.scale(ratio, ratio);
     pen.font = "11px system-ui, sans-serif";
     pen.textBaseline = "middle";
     pen.fillStyle = colour("panel");
-    pen.fillRect(GUTTER, 0, plotWidth(), chart.height);
+    pen.fillRect(GUTTER, 0, plotWidth(), height);
     chart.paint(pen);
     if (dragged) {
       const x = horizontal();
       pen.globalAlpha = 0.25;
       pen.fillStyle = colour("link");
-      pen.fillRect(x(dragged.from), 0, x(dragged.to) - x(dragged.from), chart.height);
+      pen.fillRect(x(dragged.from), 0, x(dragged.to) - x(dragged.from), height);
     }
   }
   element("range").textContent =
@@ -297,38 +329,63 @@ function add(parent, label, chart) {
       Object.assign(document.createElement("div"), { className: "label", textContent: label }),
     );
   const canvas = parent.appendChild(document.createElement("canvas"));
-  canvas.style.height = `${chart.height}px`;
   canvas.setAttribute("role", "img");
   canvas.setAttribute("aria-label", label || "Stalls and time");
   charts.set(canvas, chart);
-  /** @type {(event: PointerEvent) => number} */
-  const time = (event) =>
-    view.from +
-    Math.max(0, Math.min(1, (event.offsetX - GUTTER) / plotWidth())) * (view.to - view.from);
-  const tip = element("tip");
+  listen(canvas, chart);
+}
+
+/** @type {(event: PointerEvent, chart: Chart) => void} */
+function showTip({ offsetX, offsetY, clientX, clientY }, chart) {
+  const [tip, shown] = [element("tip"), chart.describe(Math.floor(offsetX), Math.floor(offsetY))];
+  tip.hidden = offsetX < GUTTER;
+  tip.textContent = `${utc(secondsAt(offsetX)).slice(11, 22)} UTC\n${shown}`;
+  const room = document.documentElement.clientWidth - tip.offsetWidth - 4;
+  tip.style.left = `${Math.max(4, Math.min(clientX + 14, room))}px`;
+  // Above, where no finger covers it.
+  tip.style.top = `${Math.max(4, clientY - tip.offsetHeight - 14)}px`;
+}
+
+/** One pointer drags out a time range, and two pinch. @type {(canvas: HTMLElement, chart: Chart) => void} */
+function listen(canvas, chart) {
+  /** Each pointer that is down holds on to a time. @type {Map<number, {seconds: number, x: number}>} */
+  const held = new Map();
   canvas.onpointerdown = (event) => {
-    dragged = { from: time(event), to: time(event) };
+    const seconds = secondsAt(event.offsetX);
+    held.set(event.pointerId, { seconds, x: event.offsetX });
+    dragged = held.size === 1 ? { from: seconds, to: seconds } : null;
     canvas.setPointerCapture(event.pointerId);
+    showTip(event, chart);
   };
   canvas.onpointermove = (event) => {
-    tip.hidden = false;
-    tip.textContent = `${utc(time(event)).slice(11, 22)}\n${chart.describe(time(event), event.offsetY)}`;
-    tip.style.left = `${Math.min(event.clientX + 14, window.innerWidth - 240)}px`;
-    tip.style.top = `${event.clientY + 14}px`;
+    const own = held.get(event.pointerId);
+    if (own) own.x = event.offsetX;
+    const [one, other] = held.values();
+    if (other) {
+      element("tip").hidden = true;
+      const perPixel = (other.seconds - one.seconds) / (other.x - one.x);
+      const middle = one.seconds + (GUTTER + plotWidth() / 2 - one.x) * perPixel;
+      if (perPixel > 0 && perPixel < Infinity) show(middle, perPixel * plotWidth());
+      return;
+    }
+    showTip(event, chart);
     if (!dragged) return;
-    dragged.to = time(event);
+    dragged.to = secondsAt(event.offsetX);
     draw();
   };
-  canvas.onpointerup = () => {
-    const { from, to } = dragged ?? view;
+  canvas.onpointerup = canvas.onpointercancel = (event) => {
+    const { from, to } = dragged ?? { from: 0, to: 0 };
+    held.delete(event.pointerId);
     dragged = null;
-    const isClick = Math.abs(to - from) < (4 * (view.to - view.from)) / plotWidth();
-    if (isClick) draw();
-    else show((from + to) / 2, Math.abs(to - from));
+    // A finger wobbles by several pixels in a tap.
+    const isTap = Math.abs(to - from) < (8 * (view.to - view.from)) / plotWidth();
+    if (isTap || event.type === "pointercancel") return draw();
+    show((from + to) / 2, Math.abs(to - from));
+    showTip(event, chart);
   };
-  canvas.onpointercancel = canvas.onpointerleave = () => {
-    tip.hidden = true;
-    dragged = null;
+  // A finger leaves as it lifts, before its tip has been read.
+  canvas.onpointerleave = (event) => {
+    if (event.pointerType !== "touch") element("tip").hidden = true;
   };
 }
 
@@ -341,7 +398,7 @@ function addRows(parent, rows, size) {
 
 if (data.map.length > 0)
   add(element("charts"), "Idle time of each node's idlest GPU", nodeMap(data.map));
-addRows(element("charts"), data.main, 240);
+addRows(element("charts"), data.main, data.main.length > 2 ? 160 : 240);
 for (const [title, rows] of data.groups) {
   const group = element("charts").appendChild(document.createElement("details"));
   group.append(Object.assign(document.createElement("summary"), { textContent: title }));
@@ -369,6 +426,9 @@ for (const button of document.querySelectorAll("button")) {
     element("timeline").scrollIntoView();
   };
 }
+window.onscroll = () => {
+  element("tip").hidden = true;
+};
 window.onresize = window.onbeforeprint = draw;
 window.matchMedia("(prefers-color-scheme: dark)").onchange = draw;
 draw();

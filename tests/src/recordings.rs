@@ -1,12 +1,12 @@
 //! A folder of recordings, and the commands that read them.
 
 use std::{
-    env,
+    env, fs,
     path::{Path, PathBuf},
     process::{Command, Output},
 };
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{Disk, Report, Running, SimulatedGpus, Tracer, run, shell, stallscope};
@@ -77,6 +77,18 @@ impl Recordings {
         let mut tracer = Tracer::spawn(command.arg(self.path(name)));
         meanwhile();
         tracer.wait()
+    }
+
+    /// Copies a recording of tests/stored, with `edit` applied to each of its lines.
+    pub fn of_stored(&self, name: &str, stored: &str, mut edit: impl FnMut(&mut Value)) {
+        let file = fs::read(in_repository(&format!("tests/stored/{stored}.jsonl.zst"))).unwrap();
+        let (text, mut edited) = (zstd::decode_all(&file[..]).unwrap(), String::new());
+        for line in serde_json::Deserializer::from_slice(&text).into_iter() {
+            let mut line = line.unwrap();
+            edit(&mut line);
+            edited += &format!("{line}\n");
+        }
+        fs::write(self.path(name), edited).unwrap();
     }
 
     /// Runs a script of tests/python in the folder, and parses what it prints.

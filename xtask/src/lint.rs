@@ -39,7 +39,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     page(sh)
 }
 
-/// The report's script and style sheet.
+/// The report's scripts and style sheet.
 fn page(sh: &Shell) -> Result<()> {
     if !tools::exists(sh, "npm") {
         tools::debian_packages(sh, &["npm"])?;
@@ -51,14 +51,13 @@ fn page(sh: &Shell) -> Result<()> {
             Ok(cmd!(sh, "npm install --silent --prefix {root} typescript@{TYPESCRIPT_VERSION} @biomejs/biome@{BIOME_VERSION}").run()?)
         },
     )?;
-    let (bin, [script, style]) = (
-        root.join("node_modules/.bin"),
-        ["charts.js", "style.css"].map(|name| format!("stallscope-user/templates/{name}")),
-    );
-    cmd!(sh, "{bin}/tsc --allowJs --checkJs --strict --noEmit --target es2022 --moduleDetection force {script}").run()?;
+    let bin = root.join("node_modules/.bin");
+    let [charts, flame, style] = ["charts.js", "flame.js", "style.css"]
+        .map(|name| format!("stallscope-user/templates/{name}"));
+    cmd!(sh, "{bin}/tsc --allowJs --checkJs --strict --noEmit --target es2022 --moduleDetection force {charts} {flame}").run()?;
     Ok(cmd!(
         sh,
-        "{bin}/biome ci --colors=off --error-on-warnings --indent-style=space --line-width=100 {script} {style}"
+        "{bin}/biome ci --colors=off --error-on-warnings --indent-style=space --line-width=100 {charts} {flame} {style}"
     )
     .run()?)
 }

@@ -58,7 +58,7 @@ fn measure(sources: &[PathBuf], arguments: &CheckArguments) -> Result<Measuremen
         played.warn(range);
         return Ok(Measurements::new(&played.trace, gap(range, &played)));
     }
-    let keep = |range: &TimeRange, played: &mut Played| {
+    let keep = |range: &TimeRange, played: &Played| {
         let (host, trace) = (&range.run.header.host, &played.trace);
         let fits = trace.store().mismatch().is_none();
         let own = fits.then(|| (host.clone(), Measurements::new(trace, None)));

@@ -10,25 +10,31 @@ use super::{
     reading::{
         cursor::play_alone,
         select,
-        time_range::{TimeRange, progress_bar},
+        time_range::{TimeRange, progress_bar, redact},
     },
 };
 use crate::model::Selectors;
-use crate::query::{ComparedRun, Comparison};
+use crate::query::{ComparedRun, Comparison, REDACTED};
 use crate::render::{comparison, json, write_comparison};
 
 pub fn run(arguments: CompareArguments) -> Result<ExitCode> {
-    let CompareArguments { baseline, others, presentation, excerpt } = &arguments;
+    let CompareArguments { baseline, others, presentation, sharing, excerpt } = &arguments;
     let paths = [baseline].into_iter().chain(others);
-    let ranges = paths.map(|path| select::find_one(path, excerpt)).collect::<Result<Vec<_>>>()?;
+    let mut ranges =
+        paths.map(|path| select::find_one(path, excerpt)).collect::<Result<Vec<_>>>()?;
+    if sharing.redact {
+        redact(&mut ranges);
+    }
     let selectors = Selectors { one_suffices: true, ..excerpt.selection.selectors() };
     let progress = progress_bar(&ranges);
-    let measure = |range: &TimeRange| {
+    let measure = |(number, range): (u32, &TimeRange)| {
         let played = play_alone(range, &selectors, &progress, |_, _| Ok(()))?;
         let gap = played.gap.or(played.shortfall).or(range.note.clone());
-        Ok(ComparedRun::new(range.name(), &played.trace, presentation.gpu_cost.as_ref(), gap))
+        let name = if sharing.redact { format!("run-{number}") } else { range.name() };
+        Ok(ComparedRun::new(name, &played.trace, presentation.gpu_cost.as_ref(), gap))
     };
-    let found = Comparison::new(ranges.iter().map(measure).collect::<Result<_>>()?);
+    let mut found = Comparison::new((1..).zip(&ranges).map(measure).collect::<Result<_>>()?);
+    found.note = sharing.redact.then_some(REDACTED);
     progress.finish_and_clear();
     output::write(presentation.output.as_deref(), |output| match presentation.format() {
         ReportFormat::Text => comparison::write_text(output, &found),

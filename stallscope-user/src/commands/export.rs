@@ -3,6 +3,7 @@
 use std::{
     io::{self, IsTerminal},
     process::ExitCode,
+    slice,
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -13,7 +14,11 @@ use super::{
         refuse,
     },
     output,
-    reading::{cursor::play_alone, select, time_range::progress_bar},
+    reading::{
+        cursor::play_alone,
+        select,
+        time_range::{progress_bar, redact},
+    },
 };
 use crate::model::timestamp;
 use crate::query::Profile;
@@ -29,7 +34,10 @@ pub fn run(arguments: ExportArguments) -> Result<ExitCode> {
             refuse("a Perfetto trace is binary; pass --output run.pftrace");
         }
     }
-    let range = select::find_one(&arguments.file, &arguments.excerpt)?;
+    let mut range = select::find_one(&arguments.file, &arguments.excerpt)?;
+    if arguments.sharing.redact {
+        redact(slice::from_mut(&mut range));
+    }
     // Also for Perfetto, which writes as it reads: bad input then leaves --output alone.
     let played = play_alone(&range, &selectors, &progress_bar([&range]), |_, _| Ok(()))?;
     played.warn(&range);

@@ -1,6 +1,6 @@
 //! `stallscope report`.
 
-use std::{process::ExitCode, sync::Mutex};
+use std::process::ExitCode;
 
 use anyhow::Result;
 
@@ -11,12 +11,11 @@ use super::{
         cursor::Cursor,
         nodes::{self, Merged},
         select,
-        time_range::{TimeRange, progress_bar},
+        time_range::{TimeRange, progress_bar, redact},
     },
 };
-use crate::query::{Cost, Summary, Trace};
+use crate::query::{Cost, LEFT_OUT, Summary, Trace};
 use crate::render::{Charts, html::report, json, text};
-use crate::store::Aliases;
 
 /// Of the page's charts.
 const COLUMNS: usize = 4096;
@@ -30,7 +29,10 @@ struct Findings {
 }
 
 pub fn run(arguments: ReportArguments) -> Result<ExitCode> {
-    let ranges = select::find(&arguments.files, &arguments.excerpt)?;
+    let mut ranges = select::find(&arguments.files, &arguments.excerpt)?;
+    if arguments.sharing.redact {
+        redact(&mut ranges);
+    }
     let Findings { mut summary, timeline, charts } = match &ranges[..] {
         [range] => of_one_node(range, &arguments)?,
         _ => of_many_nodes(&ranges, &arguments)?,
@@ -60,30 +62,20 @@ fn of_one_node(range: &TimeRange, arguments: &ReportArguments) -> Result<Finding
         cursor.play(trace, |_, _, _| Ok(()))?.fitting(range)?
     };
     played.warn(range);
-    let mut trace = played.trace;
-    if arguments.redact {
-        trace.store_mut().redact(&mut Aliases::default());
-    }
+    let trace = played.trace;
     let (timeline, charts) = (text::timeline(&trace), vec![Charts::new(&trace)]);
     Ok(Findings { summary: trace.summary(), timeline, charts })
 }
 
 fn of_many_nodes(ranges: &[TimeRange], arguments: &ReportArguments) -> Result<Findings> {
-    let aliases = Mutex::new(Aliases::default());
     let Merged { mut summary, kept, left_out } = nodes::merge(
         ranges,
         &arguments.excerpt.selection.selectors(),
         |trace| keep_heatmaps(trace, arguments, COLUMNS_AMONG_MANY, 1),
-        |_, played| {
-            if arguments.redact {
-                let mut aliases = aliases.lock().expect("redacting does not panic");
-                played.trace.store_mut().redact(&mut aliases);
-            }
-            Charts::new(&played.trace)
-        },
+        |_, played| Charts::new(&played.trace),
     )?;
     // They name the recordings' files.
-    let hidden = |note| if arguments.redact { "a node is left out".into() } else { note };
+    let hidden = |note| if arguments.sharing.redact { format!("a node {LEFT_OUT}") } else { note };
     summary.quality.notes.extend(left_out.into_iter().map(hidden));
     Ok(Findings { summary, timeline: Vec::new(), charts: kept })
 }

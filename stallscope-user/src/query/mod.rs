@@ -31,7 +31,7 @@ mod verdict_tests;
 mod viewport;
 
 pub use self::{
-    charts::{Chart, ChartOf, Content},
+    charts::{Chart, ChartOf, Content, flame::FlameBox},
     cluster::{merge::merge_nodes, node::Node},
     comparison::{
         caveats::{Caveat, RunCaveat},
@@ -66,7 +66,7 @@ pub use self::{
     },
     series::{RECENT_NS, Series, SignalSeries, Sort, Time},
     summarize::Progress,
-    summary::{LatencyOf, Summary},
+    summary::{COVERS_ONLY, CUT_SHORT, HAS_GAP, LEFT_OUT, LatencyOf, REDACTED, Summary},
     text::Text,
     trace::Trace,
     verdict::{Observation, Verdict},

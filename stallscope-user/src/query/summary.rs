@@ -17,13 +17,22 @@ use super::{
         quality::{HungRow, Quality},
         slowest::SlowRow,
         steps::StepsRow,
-        waits::{BlockedRow, FileRow, MountRow, PeerRow, WaitKind},
+        waits::{BlockedRow, FileRow, MountRow, PeerRow, WaitKind, WaitsOn},
     },
     verdict::{Verdict, worst_first},
 };
 use crate::model::Op;
 
 pub const SCHEMA: u32 = 1;
+
+// The words of the notes that say that a report lacks some of its time or its nodes.
+pub const CUT_SHORT: &str = "the recording was cut short";
+pub const HAS_GAP: &str = "the recording has a gap";
+pub const COVERS_ONLY: &str = "of the time that was asked for, it covers only";
+pub const LEFT_OUT: &str = "is left out";
+
+/// The note on a redacted report. store/redact.rs has the list itself.
+pub const REDACTED: &str = "names and addresses are replaced by aliases. What a vendor needs is kept: models, serial numbers, firmware, NQNs, LBAs, and the kernel's version and its names for devices. So are times, PIDs and ports";
 
 #[derive(Serialize)]
 pub struct Summary {
@@ -90,6 +99,16 @@ impl Summary {
         worst_first(&self.jobs, |job| &job.verdict)
     }
 
+    /// The notes on time or nodes that are missing from it.
+    pub fn gaps(&self) -> impl Iterator<Item = &String> {
+        let words = [CUT_SHORT, HAS_GAP, COVERS_ONLY, LEFT_OUT];
+        self.quality.notes.iter().filter(move |note| words.iter().any(|words| note.contains(words)))
+    }
+
+    pub fn is_redacted(&self) -> bool {
+        self.quality.notes.iter().any(|note| note.ends_with(REDACTED))
+    }
+
     /// The worst job's.
     pub fn steps(&self) -> Option<&StepsRow> {
         self.jobs_worst_first().first()?.steps.as_ref()
@@ -127,14 +146,35 @@ impl Summary {
         waits.or(block.map(|(op, times)| (LatencyOf::Block(op), times)))
     }
 
-    /// Of reads from the remote mount that the worst job waits on, if it waits on one.
-    pub fn mount_p99_us(&self) -> Option<u64> {
+    /// That of what the worst job waits on: its writes, opens or reads there, or its peer.
+    pub fn latency_of_cause(&self) -> Option<(LatencyOf<'_>, Percentiles)> {
         let Verdict { waits_on, host, .. } = &self.verdict;
-        let name = &waits_on.as_ref()?.name;
-        let named =
-            self.mounts.iter().filter(|mount| mount.is_remote && mount.path.as_ref() == Some(name));
-        let own = named.filter(|mount| host.as_ref().is_none_or(|host| *host == mount.host));
-        own.filter_map(|mount| Some(mount.waits.read.latency_us?.p99)).max()
+        let WaitsOn { target, name, access: kind, .. } = waits_on.as_ref()?;
+        let is_own = |own: &String| host.as_ref().is_none_or(|host| host == own);
+        let mount = self.mounts.iter().find(|row| row.target == *target && is_own(&row.host));
+        let peer =
+            self.peers.iter().find(|row| row.address.as_ref() == Some(name) && is_own(&row.host));
+        let waits = match (mount, peer, kind) {
+            (Some(row), _, WaitKind::Read) => Some((&row.path, &row.host, &row.waits.read)),
+            (Some(row), _, WaitKind::Write) => Some((&row.path, &row.host, &row.waits.write)),
+            (Some(row), _, WaitKind::Metadata) => Some((&row.path, &row.host, &row.waits.metadata)),
+            (_, Some(row), WaitKind::Write) => Some((&row.address, &row.host, &row.write)),
+            (_, Some(row), _) => Some((&row.address, &row.host, &row.read)),
+            (None, None, _) => None,
+        };
+        match (waits, kind) {
+            (Some((name, host, figures)), _) => {
+                Some((LatencyOf::Waits { kind: *kind, name, host }, figures.latency_us?))
+            }
+            // A raw device has no row of waits.
+            (None, WaitKind::Read) => {
+                Some((LatencyOf::Block(Op::Read), self.total.read.latency_us?))
+            }
+            (None, WaitKind::Write) => {
+                Some((LatencyOf::Block(Op::Write), self.total.write.latency_us?))
+            }
+            (None, WaitKind::Metadata) => None,
+        }
     }
 }
 

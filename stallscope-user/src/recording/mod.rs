@@ -17,6 +17,7 @@ mod writer;
 pub use self::reader::Reader;
 pub use self::{
     file::{RecordingFile, refuse_to_replace},
+    line::{Line, joined},
     playback::{Ending, Mark, Playback},
     run::{Run, find_runs},
     writer::Writer,

@@ -24,6 +24,7 @@ pub fn write_text(output: &mut dyn Write, comparison: &Comparison) -> io::Result
         tables.extend([opening.with_notes(warnings), differences(pair)]);
     }
     tables.push(runs(comparison).with_notes([UNCERTAINTY.into()]));
+    tables.push(Table::prose(comparison.note.map(|note| format!("Note: {note}."))));
     let section = |table| Section { topic: Topic::Verdict, title: "", tables: vec![table] };
     write_sections(output, tables.into_iter().map(section))
 }
@@ -56,9 +57,19 @@ fn amount(measure: Measure, value: f64) -> String {
 }
 
 fn with_uncertainty(measure: Measure, estimate: Estimate) -> String {
-    let uncertainty =
-        estimate.uncertainty.map_or("?".into(), |uncertainty| amount(measure, uncertainty));
-    format!("{} ±{uncertainty}", amount(measure, estimate.value.abs()))
+    format!("{} {}", amount(measure, estimate.value), uncertainty(measure, estimate))
+}
+
+/// A difference of two shares is in points: from 16.5% to 91.5% is not a rise of 75%.
+fn difference(measure: Measure, value: f64) -> String {
+    match measure {
+        Measure::GpuBusy | Measure::Stall => format!("{:.1} points", 100.0 * value),
+        _ => amount(measure, value),
+    }
+}
+
+fn uncertainty(measure: Measure, estimate: Estimate) -> String {
+    estimate.uncertainty.map_or("±?".into(), |value| format!("±{}", difference(measure, value)))
 }
 
 pub(super) fn differences(pair: &Pair) -> Table {
@@ -77,7 +88,8 @@ pub(super) fn differences(pair: &Pair) -> Table {
             .map(|estimate| or_dash(estimate, |estimate| with_uncertainty(measure, estimate)));
         let change = or_dash(change, |change| {
             let sign = if change.value < 0.0 { '-' } else { '+' };
-            format!("{sign}{}", with_uncertainty(measure, change))
+            let size = difference(measure, change.value.abs());
+            format!("{sign}{size} {}", uncertainty(measure, change))
         });
         let significant = or_dash(significant, |is| if is { "yes" } else { "no" }.into());
         table.add(&[&NAMES[measure as usize], &baseline, &other, &change, &significant]);

@@ -32,6 +32,12 @@ impl<T: Clone + Default + for<'a> AddAssign<&'a T>> Columns<T> {
         Self { column_ns, values: self.values.chunks(joined).map(sum).collect(), most: self.most }
     }
 
+    /// Of the columns that have any part in `span`.
+    pub fn sum_touching(&self, span: Range<u64>) -> T {
+        let start_ns = span.start - span.start % self.column_ns;
+        self.sum_within(start_ns..span.end.next_multiple_of(self.column_ns))
+    }
+
     /// Of the columns that lie wholly in `span`.
     pub fn sum_within(&self, span: Range<u64>) -> T {
         let end = self.values.len().min((span.end / self.column_ns) as usize);

@@ -8,7 +8,7 @@ use super::{
     columns::Columns,
     scope::{Scope, Subject},
 };
-use crate::model::{DeviceId, Histogram, Interval, Op, WaitTarget};
+use crate::model::{Access, DeviceId, Histogram, Interval, Op, WaitTarget};
 
 pub const BANDS_AN_OCTAVE: u16 = 4;
 pub const LOWEST_NS: u64 = 1 << 10;
@@ -25,6 +25,17 @@ impl Default for Bands {
     }
 }
 
+impl Bands {
+    /// The time of all its I/Os, each taken at the lower edge of its band.
+    pub fn total_ns(&self) -> f64 {
+        let edge_ns = |band: u16| {
+            let (octave, step) = (band / BANDS_AN_OCTAVE, band % BANDS_AN_OCTAVE);
+            (LOWEST_NS << octave) as f64 * (1.0 + f64::from(step) / f64::from(BANDS_AN_OCTAVE))
+        };
+        (0..).zip(self.0).map(|(band, count)| f64::from(count) * edge_ns(band)).sum()
+    }
+}
+
 impl AddAssign<&Self> for Bands {
     fn add_assign(&mut self, other: &Self) {
         self.0.iter_mut().zip(other.0).for_each(|(sum, count)| *sum = sum.saturating_add(count));
@@ -35,6 +46,10 @@ impl AddAssign<&Self> for Bands {
 pub enum Track {
     Reads,
     Writes,
+    /// The threads' own waits, which can be long while block I/O is fast, or is the kernel's.
+    ReadWaits,
+    WriteWaits,
+    MetadataWaits,
     /// The reads of the processes that feed it.
     Gpu(u32),
     Device(DeviceId),
@@ -49,9 +64,10 @@ pub struct Heatmaps {
 }
 
 impl Heatmaps {
-    /// With one track, only `Track::Reads` is kept.
+    /// The reads and the three kinds of wait are always kept. With one track, nothing else is.
     pub(super) fn new(interval_ns: u64, most_columns: usize, most_tracks: usize) -> Self {
-        let tracks = BTreeMap::from([(Track::Reads, Columns::new(interval_ns, most_columns))]);
+        let tracks = [Track::Reads, Track::ReadWaits, Track::WriteWaits, Track::MetadataWaits];
+        let tracks = tracks.map(|track| (track, Columns::new(interval_ns, most_columns))).into();
         Self { tracks, most_columns, interval_ns, most_tracks }
     }
 
@@ -71,6 +87,14 @@ impl Heatmaps {
                     self.add(Track::Gpu(*gpu), at_ns, times);
                 }
             }
+        }
+        for (cell, stats) in scope.keyed_waits(counts, Subject::Selected) {
+            let track = match cell.access {
+                Access::Read | Access::Fault | Access::AsyncRead => Track::ReadWaits,
+                Access::Write => Track::WriteWaits,
+                Access::Metadata => Track::MetadataWaits,
+            };
+            self.add(track, at_ns, &stats.wait_ns);
         }
         if self.most_tracks > 1 {
             let devices = scope.devices.iter().map(|id| (Track::Device(*id), Subject::Device(*id)));

@@ -51,6 +51,11 @@ pub fn scheduled_job(cgroup: &str) -> Option<String> {
     Workload::of(cgroup).job()
 }
 
+/// Whether a process's name affects how ranks are grouped.
+pub(super) fn is_known_launcher(comm: &str) -> bool {
+    SHELLS.contains(&comm) || comm == RAY_DAEMON
+}
+
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum GroupedBy<'a> {
     /// With its Slurm step.

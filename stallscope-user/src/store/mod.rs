@@ -59,6 +59,8 @@ pub struct Store {
     /// Those of `narrowing` that have matched a traced process, which may since have been merged.
     matched: BTreeSet<String>,
     merged_processes: u64,
+    /// In a redacted store: the same recording with its real names, for the selectors to match.
+    original: Option<Box<Store>>,
 }
 
 macro_rules! getters {
@@ -76,13 +78,14 @@ impl Store {
         let (catalog, totals) = (Catalog::default(), Totals::default());
         header.selection.description = narrowing.description(None, &header.selection.description);
         Self {
-            scope: Scope::new(&header, &narrowing, &catalog, &totals.counts),
+            scope: Scope::new(&header, &narrowing, &catalog, &totals.counts, None),
             timeline: Timeline::new(header.interval_ns),
             heatmaps: None,
             concurrency: Concurrency::default(),
             trainer_search: TrainerSearch::default(),
             matched: BTreeSet::new(),
             merged_processes: 0,
+            original: None,
             header,
             catalog,
             totals,
@@ -90,11 +93,24 @@ impl Store {
         }
     }
 
+    /// A store for the redacted intervals of this one, which has absorbed nothing yet.
+    pub fn redacted(self, header: Header) -> Self {
+        let mut store = Self::new(header, self.narrowing.clone());
+        store.header.selection.description = "the selected processes".into();
+        Self { original: Some(Box::new(self)), ..store }
+    }
+
+    /// It must get each real interval before this store gets the redacted one.
+    pub fn original_mut(&mut self) -> Option<&mut Self> {
+        self.original.as_deref_mut()
+    }
+
     pub fn absorb(&mut self, interval: &Interval) {
         self.merge_oldest_exited();
         self.catalog.absorb(interval);
         self.totals.absorb(interval);
-        self.scope = Scope::new(&self.header, &self.narrowing, &self.catalog, &self.totals.counts);
+        let (counts, original) = (&self.totals.counts, self.original.as_deref().map(Self::scope));
+        self.scope = Scope::new(&self.header, &self.narrowing, &self.catalog, counts, original);
         if self.header.has_stretches
             && self.header.selection.has_trees
             && self.catalog.gpus.is_empty()
@@ -139,12 +155,6 @@ impl Store {
         self.catalog.notes.extend(notes);
     }
 
-    /// Nothing may be absorbed afterwards.
-    pub fn redact(&mut self, aliases: &mut Aliases) {
-        self.header.selection.description = "the selected processes".into();
-        aliases.apply(&mut self.catalog, &mut self.totals, &mut self.scope);
-    }
-
     /// The selected processes' reads in the whole trace.
     pub fn reads(&self) -> Reads {
         Reads::in_totals(&self.scope, &self.totals)
@@ -162,7 +172,8 @@ impl Store {
 
     /// The first selector that matches nothing, and what there is instead.
     pub fn mismatch(&self) -> Option<String> {
-        self.narrowing.mismatch(&self.catalog, &self.scope.attribution, &self.matched)
+        let real = self.original.as_deref().unwrap_or(self);
+        real.narrowing.mismatch(&real.catalog, &real.scope.attribution, &real.matched)
     }
 
     /// The live processes that are selected only by their GPU, or by the name of their pod or job.

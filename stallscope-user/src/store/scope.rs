@@ -52,11 +52,13 @@ pub struct Share {
 }
 
 impl Scope {
+    /// With `original`, it selects what that does, since selectors cannot match aliases.
     pub(super) fn new(
         header: &Header,
         narrowing: &Selectors,
         catalog: &Catalog,
         counts: &Counts,
+        original: Option<&Self>,
     ) -> Self {
         let (selection, attribution) = (&header.selection, GpuAttribution::new(catalog));
         let has_every_process = selection.every_process && narrowing.takes_every_process();
@@ -76,7 +78,13 @@ impl Scope {
                 || narrowing.of_processes().any(|one| one.takes(catalog, &attribution, *id))
         };
         let traced = catalog.owners.iter().filter(was_traced).map(|(id, _)| *id);
-        let selected = BTreeSet::from_iter(traced.filter(is_taken).chain([OTHER_SELECTED]));
+        let (selected, wanted) = match original {
+            Some(original) => (original.selected.clone(), original.wanted.clone()),
+            None => (
+                BTreeSet::from_iter(traced.filter(is_taken).chain([OTHER_SELECTED])),
+                narrowing.wanted_devices(catalog).unwrap_or_else(|| selection.devices.clone()),
+            ),
+        };
         let mut gpus = BTreeSet::from_iter(selected.iter().flat_map(|id| attribution.gpus_of(*id)));
         gpus.extend(selection.gpus.iter().filter(|_| narrowing.takes_every_process()));
         gpus.extend(catalog.gpus.keys().filter(|_| has_every_process));
@@ -91,7 +99,7 @@ impl Scope {
             devices: Devices::new(),
             gpus,
             has_every_process,
-            wanted: narrowing.wanted_devices(catalog).unwrap_or_else(|| selection.devices.clone()),
+            wanted,
             below: below(catalog, counts),
             paths: paths.map(|(id, _)| *id).chain(copies.map(|cell| cell.device)).collect(),
             targets: BTreeMap::new(),

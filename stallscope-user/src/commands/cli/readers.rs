@@ -49,15 +49,21 @@ pub enum ReportFormat {
 }
 
 #[derive(Args)]
+pub struct Sharing {
+    /// Replace every name and address by an alias, except what identifies hardware to its vendor
+    #[arg(long)]
+    pub redact: bool,
+}
+
+#[derive(Args)]
 pub struct ReportArguments {
     /// A recording from each node, or directories of them
     #[arg(value_name = "FILE", required = true)]
     pub files: Vec<PathBuf>,
     #[command(flatten)]
     pub presentation: Presentation,
-    /// Hide the names of files, mounts, jobs, pods and processes
-    #[arg(long)]
-    pub redact: bool,
+    #[command(flatten)]
+    pub sharing: Sharing,
     #[command(flatten)]
     pub excerpt: Excerpt,
 }
@@ -71,6 +77,8 @@ pub struct CompareArguments {
     pub others: Vec<PathBuf>,
     #[command(flatten)]
     pub presentation: Presentation,
+    #[command(flatten)]
+    pub sharing: Sharing,
     #[command(flatten)]
     pub excerpt: Excerpt,
 }
@@ -113,6 +121,8 @@ pub struct ExportArguments {
     /// Let the fio job write too. It then overwrites the contents of TARGET, and refuses a device
     #[arg(long)]
     pub writes: bool,
+    #[command(flatten)]
+    pub sharing: Sharing,
     #[command(flatten)]
     pub excerpt: Excerpt,
 }

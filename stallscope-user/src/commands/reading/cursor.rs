@@ -5,7 +5,7 @@ use indicatif::ProgressBar;
 
 use super::time_range::TimeRange;
 use crate::model::{Interval, SECOND_NS, Selectors, timestamp};
-use crate::query::Trace;
+use crate::query::{COVERS_ONLY, CUT_SHORT, HAS_GAP, REDACTED, Trace};
 use crate::recording::{Ending, Mark, Playback};
 use crate::render::message;
 use crate::store::Store;
@@ -40,7 +40,12 @@ impl<'a> Cursor<'a> {
     ) -> Result<Option<(Self, Trace)>> {
         let (mut from_ns, header) = (range.span_ns().0, &range.run.header);
         loop {
-            let mut trace = Trace::of(Store::new(header.clone(), selectors.clone()));
+            let mut store = Store::new(header.clone(), selectors.clone());
+            if let Some(redaction) = &range.redaction {
+                store = store.redacted(redaction.header(header)?);
+                store.add_notes([REDACTED.to_owned()]);
+            }
+            let mut trace = Trace::of(store);
             let playback = range.run.play(from_ns)?;
             let mut cursor = Self {
                 range,
@@ -51,7 +56,7 @@ impl<'a> Cursor<'a> {
                 bytes_shown: 0,
                 ending: Ending::Whole,
             };
-            while let Some(mut interval) = cursor.read(from_ns)? {
+            while let Some(interval) = cursor.read(from_ns)? {
                 // Nothing may start before a shared origin.
                 let middle_ns = interval.start_ns.midpoint(interval.end_ns);
                 let decisive_ns =
@@ -65,7 +70,8 @@ impl<'a> Cursor<'a> {
                     cursor.first = Some(interval);
                     return Ok(Some((cursor, trace)));
                 }
-                interval.shift(i64::MIN);
+                let interval =
+                    cursor.prepare(interval, i64::MIN, &mut trace, Store::learn_names)?;
                 trace.learn_names(&interval);
             }
             let Ending::Gap(resumes_ns) = cursor.ending else { return Ok(None) };
@@ -100,8 +106,31 @@ impl<'a> Cursor<'a> {
         Ok(interval)
     }
 
+    fn next_as_recorded(&mut self) -> Result<Option<Interval>> {
+        if self.first.is_some() { Ok(self.first.take()) } else { self.read(0) }
+    }
+
+    /// Shifts an interval for the trace. If that is redacted, `take` hands the real one to its
+    /// original store, and the trace gets only the redacted copy.
+    fn prepare(
+        &self,
+        mut real: Interval,
+        shift_ns: i64,
+        trace: &mut Trace,
+        take: fn(&mut Store, &Interval),
+    ) -> Result<Interval> {
+        let redaction = self.range.redaction.as_ref();
+        let redacted = redaction.map(|redaction| redaction.interval(&real)).transpose()?;
+        real.shift(shift_ns);
+        let Some(mut redacted) = redacted else { return Ok(real) };
+        trace.store_mut().original_mut().into_iter().for_each(|original| take(original, &real));
+        redacted.shift(shift_ns);
+        Ok(redacted)
+    }
+
+    /// For `replay`, which never redacts.
     pub fn next(&mut self) -> Result<Option<Interval>> {
-        let mut interval = if self.first.is_some() { self.first.take() } else { self.read(0)? };
+        let mut interval = self.next_as_recorded()?;
         interval.iter_mut().for_each(|interval| interval.shift(self.shift_ns));
         Ok(interval)
     }
@@ -112,7 +141,8 @@ impl<'a> Cursor<'a> {
         mut trace: Trace,
         mut observe: impl FnMut(&Self, &Trace, &Interval) -> Result<()>,
     ) -> Result<Played> {
-        while let Some(interval) = self.next()? {
+        while let Some(interval) = self.next_as_recorded()? {
+            let interval = self.prepare(interval, self.shift_ns, &mut trace, Store::absorb)?;
             trace.absorb(&interval);
             observe(self, &trace, &interval)?;
         }
@@ -121,10 +151,10 @@ impl<'a> Cursor<'a> {
         let gap = match self.ending {
             Ending::Whole | Ending::Growing => None,
             Ending::Cut => Some(format!(
-                "the recording was cut short, as by a kill, a full disk or a partial copy; it is whole up to {reached}"
+                "{CUT_SHORT}, as by a kill, a full disk or a partial copy; it is whole up to {reached}"
             )),
             Ending::Gap(at_ns) => Some(format!(
-                "the recording has a gap after {reached}; for what follows, pass --from {}",
+                "{HAS_GAP} after {reached}; for what follows, pass --from {}",
                 time(at_ns + 1_000_000)
             )),
         };
@@ -139,7 +169,7 @@ impl<'a> Cursor<'a> {
             || *to_unix_ns != u64::MAX && end_unix_ns + slack_ns < *to_unix_ns;
         let shortfall = is_short.then(|| {
             let start = timestamp(start_unix_ns);
-            format!("of the time that was asked for, it covers only {start} to {reached}")
+            format!("{COVERS_ONLY} {start} to {reached}")
         });
         let notes = [gap.clone(), growing, self.range.note.clone(), shortfall.clone()];
         trace.store_mut().add_notes(notes.into_iter().flatten());

@@ -2,5 +2,6 @@
 
 pub mod cursor;
 pub mod nodes;
+pub mod redact;
 pub mod select;
 pub mod time_range;

@@ -9,7 +9,7 @@ use super::{
     time_range::{TimeRange, progress_bar},
 };
 use crate::model::{SECOND_NS, Selectors};
-use crate::query::{Node, Summary, Trace, merge_nodes};
+use crate::query::{LEFT_OUT, Node, Summary, Trace, merge_nodes};
 use crate::render::message;
 
 /// Each holds a whole trace.
@@ -33,6 +33,8 @@ struct Digest<T> {
 
 pub fn in_parallel<T: Send>(ranges: &[TimeRange], work: impl Fn(&TimeRange) -> T + Sync) -> Vec<T> {
     let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS);
+    // Aliases are numbered as names are met, so threads would race for the numbers.
+    let threads = if ranges.iter().any(|range| range.redaction.is_some()) { 1 } else { threads };
     thread::scope(|scope| {
         let shares = ranges.chunks(ranges.len().div_ceil(threads));
         let started = shares.map(|share| scope.spawn(|| Vec::from_iter(share.iter().map(&work))));
@@ -46,7 +48,7 @@ pub fn merge<T: Send>(
     ranges: &[TimeRange],
     selectors: &Selectors,
     prepare: impl Fn(&mut Trace) + Sync,
-    keep: impl Fn(&TimeRange, &mut Played) -> T + Sync,
+    keep: impl Fn(&TimeRange, &Played) -> T + Sync,
 ) -> Result<Merged<T>> {
     let origin_unix_ns =
         ranges.iter().map(|one| one.run.start_unix_ns().max(one.from_unix_ns)).min().unwrap_or(0);
@@ -56,10 +58,10 @@ pub fn merge<T: Send>(
         let opened = Cursor::open(range, selectors, Some(origin_unix_ns), &progress)?;
         let Some((mut cursor, mut trace)) = opened else { return Ok(None) };
         prepare(&mut trace);
-        let mut played = cursor.play(trace, |_, _, _| Ok(()))?;
+        let played = cursor.play(trace, |_, _, _| Ok(()))?;
         progress.suspend(|| played.warn(range));
         let mismatch = played.mismatch(range, &range.run.header.host);
-        let kept = keep(range, &mut played);
+        let kept = keep(range, &played);
         let node = Node::new(&played.trace, step_ns);
         let traced = played.trace.header().selection.description.clone();
         Ok(Some(Digest { node, kept, traced, mismatch }))
@@ -71,9 +73,9 @@ pub fn merge<T: Send>(
         let host = &range.run.header.host;
         match outcome {
             Ok(Some(digest)) => digests.push(digest),
-            Ok(None) => left_out.push(format!("{host} is left out, since {}", emptiness(range)?)),
+            Ok(None) => left_out.push(format!("{host} {LEFT_OUT}, since {}", emptiness(range)?)),
             // The others are still worth a report, whose verdict is then partial.
-            Err(error) => left_out.push(format!("{host} is left out, since {error:#}")),
+            Err(error) => left_out.push(format!("{host} {LEFT_OUT}, since {error:#}")),
         }
     }
     // A target, or a node of another job, need not fit the selectors.

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, path::PathBuf};
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use super::redact::Redaction;
 use crate::commands::cli::{selection::Excerpt, values::When};
 use crate::model::{some_of, timestamp};
 use crate::recording::{Run, find_runs};
@@ -16,6 +17,8 @@ pub struct TimeRange {
     pub to_unix_ns: u64,
     /// Of the node's other runs in that time.
     pub note: Option<String>,
+    /// Set by `--redact`.
+    pub redaction: Option<Redaction>,
 }
 
 pub fn between_times(sources: &[PathBuf], excerpt: &Excerpt) -> Result<Vec<TimeRange>> {
@@ -87,7 +90,7 @@ fn choose(mut runs: Vec<Run>, from_unix_ns: u64, to_unix_ns: u64) -> Result<Time
             format!("this is the latest run of tracing; for the one before, pass --to {to}")
         }),
     };
-    Ok(TimeRange { run: runs.swap_remove(chosen), from_unix_ns, to_unix_ns, note })
+    Ok(TimeRange { run: runs.swap_remove(chosen), from_unix_ns, to_unix_ns, note, redaction: None })
 }
 
 impl TimeRange {
@@ -110,6 +113,12 @@ impl TimeRange {
     pub fn name(&self) -> String {
         self.run.source.display().to_string()
     }
+}
+
+/// Makes the ranges read with aliases for names. A name has the same alias in all of them.
+pub fn redact(ranges: &mut [TimeRange]) {
+    let redaction = Redaction::default();
+    ranges.iter_mut().for_each(|range| range.redaction = Some(redaction.clone()));
 }
 
 /// Shows how much has been read, only on a terminal, and clears itself.

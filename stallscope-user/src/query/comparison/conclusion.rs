@@ -59,6 +59,8 @@ pub enum Reason {
 pub enum StallRole {
     Most,
     Part,
+    /// The slower run waits for data, but its stall is not the larger one.
+    Unclear,
     None,
 }
 
@@ -106,9 +108,12 @@ fn reason(finding: Finding, speedup: f64, baseline: &ComparedRun, other: &Compar
     let slower = if finding == Finding::Faster { baseline } else { other };
     // Without a GPU, the time that is not stalled stands in for its busy time.
     let by_steps = || Some((1.0 - baseline.get(Measure::Stall)?.value) * (speedup - 1.0));
+    let goes_with_speed = change(Measure::Stall).is_some_and(|stall| stall * (speedup - 1.0) < 0.0);
+    let waits_for_data = matches!(slower.verdict.cause, Cause::Storage | Cause::Network);
     let role = match change(Measure::Stall).zip(change(Measure::GpuBusy).or_else(by_steps)) {
-        Some((stall, busy)) if -stall / busy >= 0.5 => StallRole::Most,
-        _ if matches!(slower.verdict.cause, Cause::Storage | Cause::Network) => StallRole::Part,
+        Some((stall, busy)) if goes_with_speed && -stall / busy >= 0.5 => StallRole::Most,
+        _ if waits_for_data && goes_with_speed => StallRole::Part,
+        _ if waits_for_data => StallRole::Unclear,
         _ => StallRole::None,
     };
     let verdicts = [&baseline.verdict, &other.verdict];

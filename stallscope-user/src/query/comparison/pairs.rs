@@ -22,6 +22,9 @@ pub struct Comparison {
     /// Of each other run against the baseline.
     pub comparisons: Vec<Pair>,
     pub sweep: Option<Sweep>,
+    /// What `--redact` keeps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -53,7 +56,7 @@ pub struct Difference {
 impl Comparison {
     pub fn new(runs: Vec<ComparedRun>) -> Self {
         let comparisons = runs[1..].iter().map(|other| Pair::new(&runs[0], other)).collect();
-        Self { schema: SCHEMA, sweep: Sweep::of(&runs), comparisons, runs }
+        Self { schema: SCHEMA, sweep: Sweep::of(&runs), comparisons, runs, note: None }
     }
 }
 

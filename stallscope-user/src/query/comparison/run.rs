@@ -66,7 +66,7 @@ pub struct ComparedRun {
     #[serde(skip)]
     pub(super) traits: Traits,
     #[serde(skip)]
-    estimates: [Option<Estimate>; 7],
+    pub(super) estimates: [Option<Estimate>; 7],
 }
 
 /// What should be alike, or absent, for two runs to be comparable.

@@ -2,9 +2,10 @@ use super::{
     conclusion::Finding,
     estimate::Estimate,
     pairs::{Comparison, Pair},
-    run::ComparedRun,
+    run::{ComparedRun, Measure},
 };
 use crate::query::cost::Price;
+use crate::render;
 use crate::testing::{DISK, Scene, assert_says};
 
 /// A job whose workers are blocked for this share of the time, and each read so often.
@@ -40,6 +41,31 @@ fn a_starved_job_is_faster_on_faster_storage_and_that_saves_money() {
     assert!((found.speedup.unwrap().value - 98.0 / 35.0).abs() < 0.01);
     assert_says(&found.conclusion, "was the limit");
     assert!((found.saved_per_day.unwrap().value - 48.0 * (1.0 - 35.0 / 98.0)).abs() < 0.1);
+}
+
+#[test]
+fn a_stall_that_rose_does_not_explain_a_speed_up() {
+    let stalled = || run("slow", 60, 2, |_| 0.95, 20, 12_000_000);
+    let mut faster = run("fast", 60, 2, |_| 0.1, 56, 300_000);
+    let stall = stalled().get(Measure::Stall).unwrap().value + 0.1;
+    faster.estimates[Measure::Stall as usize] = Some(Estimate::exact(stall));
+    let found = pair(stalled(), faster);
+    assert_eq!(found.finding, Finding::Faster);
+    assert_says(&found.conclusion, "The stall does not show why");
+}
+
+#[test]
+fn a_change_in_a_share_is_in_points() {
+    let runs = [(0.95, 12_000_000), (0.1, 300_000)];
+    let runs = runs.map(|(blocked, latency_ns)| run("", 60, 2, |_| blocked, 20, latency_ns));
+    let comparison = Comparison::new(runs.into());
+    for write in [render::comparison::write_text, render::write_comparison] {
+        let mut output = Vec::new();
+        write(&mut output, &comparison).unwrap();
+        let output = String::from_utf8(output).unwrap();
+        assert_says(&output, "35.0% ±0.5 points");
+        assert_says(&output, "+63.0 points ±0.7 points");
+    }
 }
 
 #[test]

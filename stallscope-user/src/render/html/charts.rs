@@ -2,7 +2,9 @@
 
 use serde::Serialize;
 
-use crate::query::{BANDS_AN_OCTAVE, Chart, ChartOf, Content, EventRow, LOWEST_NS, Summary, Trace};
+use crate::query::{
+    BANDS_AN_OCTAVE, Chart, ChartOf, Content, EventRow, LOWEST_NS, Summary, Trace, WaitKind,
+};
 
 /// Of a report on many, the worst have heatmaps.
 const NODES_DRAWN: usize = 6;
@@ -10,7 +12,7 @@ const NODES_DRAWN: usize = 6;
 /// Of one node.
 pub struct Charts {
     host: String,
-    /// Its reads, then its GPUs.
+    /// Its reads, any other waits that stall it, then its GPUs.
     main: Vec<Row>,
     details: Vec<(&'static str, Vec<Row>)>,
 }
@@ -18,6 +20,8 @@ pub struct Charts {
 #[derive(Clone, Serialize)]
 struct Row {
     label: String,
+    /// What a heatmap counts, in the singular.
+    unit: &'static str,
     column_s: f64,
     #[serde(flatten)]
     content: Content,
@@ -27,6 +31,11 @@ impl Charts {
     pub fn new(trace: &Trace) -> Self {
         let mut groups: [Vec<Row>; 3] = Default::default();
         for Chart { of, column_s, content } in trace.charts() {
+            let unit = match of {
+                ChartOf::Writes => "write",
+                ChartOf::Waits { .. } | ChartOf::Target(_) => "wait",
+                _ => "read",
+            };
             let (group, label) = match of {
                 ChartOf::Reads => (0, "Read latency".into()),
                 ChartOf::Gpus(..=1) => (0, "GPU busy".into()),
@@ -37,15 +46,26 @@ impl Charts {
                 }
                 ChartOf::Gpu(gpu) => (1, format!("GPU {gpu} busy")),
                 ChartOf::Writes => (2, "Write latency".into()),
+                ChartOf::Waits { kind, in_stall } => {
+                    (if in_stall { 0 } else { 2 }, format!("Waits for {}", waited_for(kind)))
+                }
                 ChartOf::Device(name) => (2, format!("All reads from {name}")),
                 ChartOf::Target(name) => (2, format!("Waits on {name}")),
             };
-            groups[group].push(Row { label, column_s, content });
+            groups[group].push(Row { label, unit, column_s, content });
         }
         let [main, gpus, storage] = groups;
         let details =
             vec![("Each GPU and its loader", gpus), ("Each device, mount and peer", storage)];
         Self { host: trace.header().host.clone(), main, details }
+    }
+}
+
+pub(super) fn waited_for(kind: WaitKind) -> &'static str {
+    match kind {
+        WaitKind::Read => "reads",
+        WaitKind::Write => "writes",
+        WaitKind::Metadata => "opens and lookups",
     }
 }
 

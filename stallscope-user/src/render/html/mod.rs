@@ -3,4 +3,8 @@
 mod assets;
 pub mod charts;
 pub mod comparison;
+mod flame;
 pub mod report;
+#[cfg(test)]
+mod tests;
+mod tiles;

@@ -1,15 +1,22 @@
 //! The page of `report`.
 
-use std::io::{self, Write};
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
 
 use askama::Template;
 
 use super::{
-    assets::{SCRIPT, STYLE},
+    assets::{FLAME_SCRIPT, SCRIPT, STYLE},
     charts::{self, Charts},
+    flame::{self, Code},
+    tiles::{Tile, tiles},
 };
 use crate::model::Op;
-use crate::query::{Breakdown, Cause, EpisodeRow, JobRow, Summary, Verdict, costliest_episodes};
+use crate::query::{
+    Breakdown, Cause, EpisodeRow, JobRow, REDACTED, Summary, Verdict, WaitKind, costliest_episodes,
+};
 use crate::render::{
     sections::{self, Section, Topic},
     units::{self, percent, printable},
@@ -35,10 +42,11 @@ struct Page<'a> {
     summary: &'a Summary,
     subject: String,
     headline: &'static str,
-    /// A value, and what it is.
-    figures: Vec<(String, &'static str)>,
+    tiles: Vec<Tile>,
     /// The worst first.
     jobs: Vec<&'a JobRow>,
+    /// Of those that have any.
+    code: Vec<Code<'a>>,
     warnings: Vec<String>,
     /// The costliest, in order of time.
     episodes: Vec<(&'a JobRow, &'a EpisodeRow)>,
@@ -59,9 +67,10 @@ pub fn write_report(
         summary,
         subject: printable(&format!("Traced {}", headline::subject(summary))),
         headline: title(&summary.verdict),
-        figures: figures(summary),
+        tiles: tiles(summary),
+        code: flame::of_jobs(&jobs),
         jobs,
-        warnings: headline::warnings(summary),
+        warnings: summary.gaps().cloned().chain(headline::warnings(summary)).collect(),
         episodes,
         more_episodes,
         sections: sections::of(summary, SLOWEST_LISTED),
@@ -92,31 +101,29 @@ fn title(verdict: &Verdict) -> &'static str {
     }
 }
 
-fn figures(summary: &Summary) -> Vec<(String, &'static str)> {
-    let verdict = &summary.verdict;
-    let mut figures = vec![
-        (percent(verdict.judged_stall()), "of the job's time is lost waiting for data"),
-        (percent(verdict.gpu_idle), "of the time a GPU idles"),
-    ];
-    figures.extend(summary.steps().map(|steps| (units::time_us(steps.step_us.mean), "for a step")));
-    figures.extend(summary.cost.as_ref().map(|cost| (cost.per_day(), "a day in stalled GPUs")));
-    // Block reads say nothing of a job that waits on a mount without a disk.
-    if let Some(p99) = summary.mount_p99_us() {
-        figures.push((units::time_us(p99), "p99 wait for a read from its mount"));
-    } else if let Some(times) = summary.total.read.latency_us {
-        figures.push((units::time_us(times.p99), "p99 latency of block reads"));
-        figures.push((units::rate(summary.total.read.bytes_per_s), "read from block devices"));
-    }
-    figures
-}
-
 impl Page<'_> {
     fn about(&self, topic: Topic) -> Vec<&Section> {
         self.sections.iter().filter(|section| section.topic == topic).collect()
     }
 
     fn latency(&self) -> String {
-        headline::gpu_and_latency(self.summary, Op::Read)
+        let waits_on = self.summary.verdict.waits_on.as_ref();
+        let is_writing = waits_on.is_some_and(|on| matches!(on.access, WaitKind::Write));
+        headline::gpu_and_latency(self.summary, if is_writing { Op::Write } else { Op::Read })
+    }
+
+    fn has_steps(&self) -> bool {
+        self.jobs.iter().any(|job| job.steps.is_some())
+    }
+
+    fn has_chain(&self) -> bool {
+        self.jobs.iter().any(|job| job.verdict.chain.is_some())
+    }
+
+    /// The parts of a text, each with whether it stood between backticks.
+    fn quoted(&self, text: &dyn Display) -> Vec<(bool, String)> {
+        let text = printable(&text.to_string());
+        [false, true].into_iter().cycle().zip(text.split('`').map(str::to_owned)).collect()
     }
 
     /// With whose time each is.
@@ -138,8 +145,7 @@ impl Page<'_> {
             |time| ("Loader", parts(time, "in other sleeps", ("unknown", "idle and ahead")));
         let other = "in other sleeps, such as for its GPU";
         let trainer = |time| ("Trainer", parts(time, other, ("mixed", "waiting for input")));
-        let step = job.steps.iter().filter_map(|steps| Some(("A step", steps.shares?.parts())));
-        step.chain(job.loader.iter().map(loader)).chain(job.trainer.iter().map(trainer)).collect()
+        job.loader.iter().map(loader).chain(job.trainer.iter().map(trainer)).collect()
     }
 
     fn share(&self, share: &f64) -> String {

@@ -71,6 +71,7 @@ fn reason(finding: Finding, reason: &Reason) -> String {
                 StallRole::Most if finding == Finding::Faster => "Waiting for data was the limit",
                 StallRole::Most => "Waiting for data is why",
                 StallRole::Part => "Waiting for data explains only part of it",
+                StallRole::Unclear => "The stall does not show why",
                 StallRole::None => "Storage is not why",
             };
             let ([before, after], limit) = (stalls.map(percent), limit(*cause));

@@ -1,10 +1,17 @@
 //! The whole trace in columns, for the text's timeline and the page's charts.
 
+pub mod flame;
+
+use std::ops::Range;
+
 use serde::Serialize;
 
-use super::trace::Trace;
+use super::{rows::waits::WaitKind, trace::Trace};
 use crate::model::{Histogram, SECOND_NS};
 use crate::store::{Bands, Columns, Mean, Track};
+
+/// Waits that add up to less of a stall cannot be its cause, and would crowd the first charts.
+const LEAST_OF_A_STALL: f64 = 0.1;
 
 pub struct Overview {
     pub column_ns: u64,
@@ -24,6 +31,11 @@ pub enum ChartOf {
     /// The idlest of so many GPUs.
     Gpus(usize),
     Writes,
+    /// The threads' own waits, and whether they take up a good part of any stall.
+    Waits {
+        kind: WaitKind,
+        in_stall: bool,
+    },
     Device(String),
     Target(String),
     GpuReads {
@@ -71,10 +83,23 @@ impl Trace {
                 .then(|| Content::Heat { columns: columns.iter().map(trimmed).collect() })
         };
         let gpus = Vec::from_iter(self.store.scope().gpus_in_use());
-        let mut charts = vec![
-            (ChartOf::Reads, heat(Track::Reads)),
-            (ChartOf::Gpus(gpus.len()), self.idlest(&gpus, column_ns)),
-        ];
+        let mut charts = vec![(ChartOf::Reads, heat(Track::Reads))];
+        let stalls = self.stall_spans();
+        for (kind, track) in [
+            (WaitKind::Read, Track::ReadWaits),
+            (WaitKind::Write, Track::WriteWaits),
+            (WaitKind::Metadata, Track::MetadataWaits),
+        ] {
+            let in_stall = stalls.iter().any(|span| {
+                let time_ns = |track| heatmaps.tracks[&track].sum_touching(span.clone()).total_ns();
+                // The chart of reads shows most waits for a read already.
+                let shown_ns = if track == Track::ReadWaits { time_ns(Track::Reads) } else { 0.0 };
+                let least_ns = LEAST_OF_A_STALL * (span.end - span.start) as f64;
+                time_ns(track) > least_ns.max(2.0 * shown_ns)
+            });
+            charts.push((ChartOf::Waits { kind, in_stall }, heat(track)));
+        }
+        charts.push((ChartOf::Gpus(gpus.len()), self.idlest(&gpus, column_ns)));
         for &gpu in gpus.iter().filter(|_| gpus.len() > 1) {
             let holder = self.store.scope().attribution.ranks_on(gpu).next();
             let rank = holder.and_then(|id| self.store.catalog().rank(id));
@@ -86,13 +111,21 @@ impl Trace {
                 Track::Writes => ChartOf::Writes,
                 Track::Device(id) => ChartOf::Device(self.device_name(id).to_owned()),
                 Track::Target(target) => ChartOf::Target(self.target_name(target)),
-                Track::Reads | Track::Gpu(_) => continue,
+                _ => continue,
             };
             charts.push((of, heat(track)));
         }
         let column_s = column_ns as f64 / 1e9;
         let chart = |(of, content): (_, Option<_>)| Some(Chart { of, column_s, content: content? });
         charts.into_iter().filter_map(chart).collect()
+    }
+
+    /// Of every job's stalls. The whole trace is one too, for a job that loses a little throughout.
+    fn stall_spans(&self) -> Vec<Range<u64>> {
+        let whole = self.store.totals().start_ns..self.end_ns();
+        let episodes =
+            self.store.traced_jobs().flat_map(|job| self.timeline(job).episodes(whole.clone()));
+        episodes.map(|one| one.start_ns..one.end_ns).chain([whole.clone()]).collect()
     }
 
     fn utilization(&self, gpu: u32, column_ns: u64) -> Vec<Option<f64>> {

@@ -1,5 +1,7 @@
 //! `report`, `replay` and `check` on real recordings.
 
+mod pages;
+
 use std::{fs, os::unix::fs::PermissionsExt, thread};
 
 use serde_json::json;
@@ -217,12 +219,14 @@ fn the_page_works_in_chromium_light_and_dark() {
             seen["sections"],
             json!([
                 "verdict",
+                "step",
+                "chain",
+                "advice",
                 "timeline",
                 "stalls",
                 "loader",
                 "devices",
                 "files",
-                "advice",
                 "unmeasured",
                 "processes"
             ])
