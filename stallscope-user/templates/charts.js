@@ -86,7 +86,8 @@ function runs(columnS) {
 }
 
 /** @type {(columnS: number, x: number) => Run | undefined} */
-const runAt = (columnS, x) => runs(columnS).find(({ left, width }) => left <= x && x < left + width);
+const runAt = (columnS, x) =>
+  runs(columnS).find(({ left, width }) => left <= x && x < left + width);
 
 /** @type {() => (share: number) => string} */
 function heatScale() {

@@ -43,9 +43,10 @@ const KEPT: [&str; 27] = [
 ];
 
 /// A note that starts with one of these keeps that much.
-const NOTE_OPENINGS: [&str; 13] = [
+const NOTE_OPENINGS: [&str; 14] = [
     "a rank's CUDA calls are not seen",
     "no GPU data",
+    "no code is shown",
     "no process can be attributed to a GPU",
     "recording has stopped",
     "the block source is off",
