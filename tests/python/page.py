@@ -67,7 +67,8 @@ def use_charts(page):
     page.mouse.down()
     page.mouse.move(box["x"] + box["width"] * 0.7, box["y"] + 10)
     page.mouse.up()
-    assert page.locator("#tip").is_visible() and canvas.screenshot() != before
+    assert page.locator("#tip").is_visible()
+    assert canvas.screenshot() != before
     lengths.append(seconds_shown(page))
     for button in [
         "#reset",

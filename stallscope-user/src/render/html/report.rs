@@ -101,6 +101,12 @@ fn title(verdict: &Verdict) -> &'static str {
     }
 }
 
+/// The parts of a text, each with whether it stood between backticks.
+pub(super) fn quoted(text: &dyn Display) -> Vec<(bool, String)> {
+    let text = printable(&text.to_string());
+    [false, true].into_iter().cycle().zip(text.split('`').map(str::to_owned)).collect()
+}
+
 impl Page<'_> {
     fn about(&self, topic: Topic) -> Vec<&Section> {
         self.sections.iter().filter(|section| section.topic == topic).collect()
@@ -118,12 +124,6 @@ impl Page<'_> {
 
     fn has_chain(&self) -> bool {
         self.jobs.iter().any(|job| job.verdict.chain.is_some())
-    }
-
-    /// The parts of a text, each with whether it stood between backticks.
-    fn quoted(&self, text: &dyn Display) -> Vec<(bool, String)> {
-        let text = printable(&text.to_string());
-        [false, true].into_iter().cycle().zip(text.split('`').map(str::to_owned)).collect()
     }
 
     /// With whose time each is.

@@ -1,4 +1,8 @@
-use super::{charts::Charts, report::write_report, tiles::tiles};
+use super::{
+    charts::Charts,
+    report::{quoted, write_report},
+    tiles::tiles,
+};
 use crate::query::{
     AdviceRow, CodeRole, CodeRow, CodeState, FrameRow, Measured, StackRow, Summary, Trace,
 };
@@ -119,6 +123,12 @@ fn three_pieces_of_advice_are_shown_and_a_gain_only_where_it_is_known() {
     let advice = section(&summary, "advice").unwrap();
     assert_eq!([advice.matches("<li>").count(), advice.matches("(saves").count()], [3, 1]);
     assert_says(&advice, "(saves about 40%)");
+}
+
+#[test]
+fn a_setting_in_backticks_is_set_apart() {
+    let expected = [(false, "Set "), (true, "num_workers=6"), (false, " now")];
+    assert_eq!(quoted(&"Set `num_workers=6` now"), expected.map(|(is, text)| (is, text.into())));
 }
 
 #[test]
