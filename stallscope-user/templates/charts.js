@@ -317,7 +317,7 @@ function draw() {
 
 /** @type {(middle: number, length: number) => void} */
 function show(middle, length) {
-  const span = Math.min(data.duration_s, Math.max(length, 4 * (data.main[0]?.column_s ?? 0.25)));
+  const span = Math.min(data.duration_s, Math.max(length, data.main[0]?.column_s ?? 0.25));
   const from = Math.max(0, Math.min(middle - span / 2, data.duration_s - span));
   view = { from, to: from + span };
   draw();
