@@ -147,6 +147,9 @@ fn an_upload_is_a_checkpoint() {
     let report = Trial::start("upload", Some("http")).assert_verdict("network", "write");
     assert_eq!(report.text("jobs/0/advice/0/id"), "async_checkpoints");
     assert!(report["peers/0/write/blocked_s"].as_f64() > Some(1.5));
+    // Each upload is 32 MiB and a header.
+    let uploads = report.count("peers/0/sent/requests");
+    assert_close("uploaded", report.number("peers/0/sent/bytes"), (uploads << 25) as f64, 0.01);
 }
 
 #[test]

@@ -139,6 +139,13 @@ fn the_page_caches_share_is_exact_or_null() {
         0.2,
     );
     assert!(caching("--ioengine=mmap --number_ios=500")["cached"].is_null());
+    let direct = format!("dd if={} iflag=direct bs=1M status=none", file.display());
+    let report = Tracer::around("", &format!("exec {direct} of=/dev/null"));
+    let reader = report.row("processes", "comm", "dd");
+    assert!(
+        reader.count("page_cache/fetched_bytes") >= 64 << 20
+            && reader["page_cache/cached"].is_null()
+    );
 }
 
 #[test]
@@ -256,4 +263,32 @@ fn a_wait_for_a_page_that_another_reads_is_not_charged_to_an_earlier_file() {
     let (report, _) = python_waits("shared_pages", &earlier.file("cached"), &shared.file("cached"));
     assert_close("one page", mount_of(&report, &earlier).number("read/blocked_s"), 0.1, 0.3);
     assert!(mount_of(&report, &shared).number("read/blocked_s") > 0.7, "{}", report["mounts"]);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_peer_has_its_bytes_and_its_time_to_the_first_byte_however_the_rest_trickles() {
+    // Each answer then takes four chunks of one delay, of which the first is part of its start.
+    let bytes_per_s = SlowServer::answer().len() as f64 / (4e-3 * DELAY_MS as f64);
+    let limited = ServerLimits { bytes_per_s: Some(bytes_per_s), ..ServerLimits::default() };
+    for (limits, delays) in [(ServerLimits::default(), 1.0), (limited, 2.0)] {
+        let server = SlowServer::with_limits(ms(DELAY_MS), limits);
+        let (_, report) = odd_reader(&format!("http {}", server.address));
+        let peer = report.row("peers", "address", server.address.to_string());
+        let bytes = 10 * SlowServer::answer().len() as u64;
+        assert_eq!([peer.count("received/bytes"), peer.count("received/requests")], [bytes, 10]);
+        assert_close(
+            "first byte",
+            peer.number("received/first_byte_us"),
+            delays * 1e3 * DELAY_MS as f64,
+            0.1,
+        );
+        assert_close(
+            "rate",
+            peer.number("received/bytes_per_s"),
+            bytes as f64 / report.number("duration_s"),
+            0.01,
+        );
+        assert!(peer["sent"].is_null(), "{peer:?}");
+    }
 }

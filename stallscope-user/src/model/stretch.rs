@@ -29,6 +29,15 @@ pub struct Stretch {
     pub peer: Option<(WaitTarget, Access)>,
 }
 
+impl Stretch {
+    /// A thread that wants Python's lock asks its holder to let go after 5 ms, and then waits again.
+    pub fn is_switch_timeout(&self) -> bool {
+        self.ending == SleepEnd::Interrupt
+            && self.peer.is_none()
+            && (5_000_000..6_000_000).contains(&self.sleep_ns)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SleepEnd {

@@ -3,7 +3,7 @@
 use super::{
     evidence::{Evidence, LoaderLayout, ThreadShares},
     remedy::{Advice, Gain, Remedy},
-    rules::{Delay, HEADROOM, gaining, speedup},
+    rules::{Delay, HEADROOM, about_if, gaining, speedup},
 };
 
 /// A job that uses this share of its CPU time fills its CPUs itself.
@@ -21,9 +21,10 @@ impl Evidence {
 pub fn use_processes(evidence: &Evidence) -> Option<Advice> {
     let threads = Some(evidence.layout.threads_in_turn).filter(|threads| *threads != 0)?;
     let gain = evidence.savings.turns;
-    // Together they do one CPU's work now.
-    let to = (speedup(gain).ceil() as u64).max(threads);
-    gaining(Gain::About(gain), Remedy::UseProcesses { threads, to })
+    let work = evidence.loader.map_or(1.0, |loader| loader.threads * loader.busy());
+    let to = ((work * speedup(gain) * HEADROOM).ceil() as u64).max(2);
+    gaining(about_if(evidence.has_room(), gain), Remedy::UseProcesses { threads, to })
+        .filter(|_| !evidence.is_saturated())
 }
 
 /// A trace does not tell a pool's work from its spinning.
@@ -51,13 +52,16 @@ pub fn decoding(evidence: &Evidence) -> Option<Advice> {
 }
 
 pub fn more_cpus(evidence: &Evidence) -> Option<Advice> {
-    let cpu_wait = Some(evidence.loader.unwrap_or(evidence.trainer).cpu_wait)
-        .filter(|share| *share >= CROWDED)?;
+    let cpu_wait = evidence.loader.unwrap_or(evidence.trainer).cpu_wait;
     let (limit, used) = (evidence.cpus.limit.clone(), evidence.cpus.used);
     let gain =
         evidence.computing().saving.min(cpu_wait + evidence.loader.map_or(0.0, |own| own.idle));
-    let to = limit.as_ref().filter(|_| used >= FULL).map(|pool| (pool.cpus() * used * speedup(gain) * HEADROOM).ceil() as u64);
+    let to = limit
+        .as_ref()
+        .filter(|_| used >= FULL)
+        .map(|pool| (pool.cpus() * used * speedup(gain) * HEADROOM).ceil() as u64);
     gaining(Gain::About(gain), Remedy::MoreCpus { to, cpu_wait, limit })
+        .filter(|_| used >= FULL || cpu_wait >= CROWDED)
 }
 
 pub fn pinned_memory(evidence: &Evidence) -> Option<Advice> {

@@ -32,7 +32,10 @@ impl Evidence {
         let work = if self.loader.is_some() { self.readers() as f64 } else { gain };
         let needed = ((work * speedup(gain) * HEADROOM).ceil() as u64).max(self.readers() + 1);
         let layout = &self.layout;
-        let is_held_back = layout.has_lock || layout.threads_in_turn != 0 || self.is_saturated();
+        let is_held_back = layout.has_lock
+            || layout.threads_in_turn != 0
+            || self.is_saturated()
+            || layout.in_pools >= 0.5 && self.cpus.used >= 0.5;
         (!is_held_back && !self.has_slack()).then_some((gain, needed))
     }
 

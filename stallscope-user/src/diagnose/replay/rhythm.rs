@@ -60,7 +60,9 @@ impl Rhythm {
                 let own = waker.filter(|waker| waker.owner == trainer.owner);
                 (own.map(|_| Sign::MeetsThread), own.map(|waker| Woken::Thread(waker.tid)))
             }
-            SleepEnd::Pause | SleepEnd::Interrupt if stretch.peer.is_none() => {
+            SleepEnd::Pause | SleepEnd::Interrupt
+                if stretch.peer.is_none() && !stretch.is_switch_timeout() =>
+            {
                 (Some(Sign::Pauses), None)
             }
             SleepEnd::Helped => (Some(Sign::IsHelped), None),

@@ -32,10 +32,6 @@ impl Jobs for OneRank {
         false
     }
 
-    fn is_exiting(&self, _: OwnerId, _: u64) -> bool {
-        false
-    }
-
     fn are_siblings(&self, _: [OwnerId; 2]) -> bool {
         true
     }

@@ -29,7 +29,6 @@ pub trait Jobs {
     /// Whether a peer of that process is another rank of its job, on any node.
     fn is_rank(&self, process: OwnerId, peer: WaitTarget) -> bool;
     fn are_siblings(&self, processes: [OwnerId; 2]) -> bool;
-    fn is_exiting(&self, process: OwnerId, at_ns: u64) -> bool;
 }
 
 #[derive(Default)]
@@ -38,6 +37,8 @@ pub struct Replay {
     targets: Targets,
     /// The processes that began during the trace, and have yet to wake a trainer.
     starting: FxHashSet<OwnerId>,
+    /// By the threads of the processes that exit in this interval.
+    last_wakeups: FxHashMap<ThreadId, u64>,
 }
 
 /// One stretch, while it is replayed.
@@ -62,11 +63,18 @@ impl Replay {
 
     pub fn absorb(&mut self, interval: &Interval, jobs: &impl Jobs) -> Vec<Credit> {
         let mut credits = Vec::new();
+        let exits = |id: ThreadId| interval.threads.get(&id).is_some_and(|own| own.exits != 0);
+        let is_exiting = |id: &ThreadId| {
+            exits(*id) && id.owner.pid().is_some_and(|tid| exits(ThreadId { tid, ..*id }))
+        };
+        let to_others = interval.stretches.iter().filter_map(|stretch| {
+            Some((stretch.waker.filter(|id| id.owner != stretch.thread.owner)?, stretch.end_ns))
+        });
+        self.last_wakeups = to_others.filter(|(id, _)| is_exiting(id)).collect();
         interval.stretches.iter().for_each(|stretch| self.replay(stretch, jobs, &mut credits));
         self.threads.retain(|id, thread| {
-            let has_exited = interval.threads.get(id).is_some_and(|activity| activity.exits != 0);
             let is_recent = thread.reached_ns + FORGOTTEN_NS > interval.end_ns;
-            !has_exited && (is_recent || thread.trainer == Some(*id))
+            !exits(*id) && (is_recent || thread.trainer == Some(*id))
         });
         self.starting.retain(|id| {
             id.pid().is_some_and(|tid| self.threads.contains_key(&ThreadId { owner: *id, tid }))
@@ -229,7 +237,7 @@ impl Replay {
         turn.thread.gains = turn.thread.gains.after_wait(&offered, length);
         if turn.is_trainer && waker_id.owner != id.owner {
             self.starting.remove(&waker_id.owner);
-            if jobs.is_exiting(waker_id.owner, end_ns) && waker_id.is_main() {
+            if self.last_wakeups.get(&waker_id) == Some(&end_ns) {
                 turn.thread.gains[WORKER_STARTS] = before[WORKER_STARTS] + length;
             }
         }

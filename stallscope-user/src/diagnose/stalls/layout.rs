@@ -33,8 +33,13 @@ additive! {
 }
 
 impl Layout {
-    /// `threads` are in order, and have shares of their time. The trainer is not among them.
-    pub fn of(catalog: &Catalog, rank: OwnerId, threads: &[(ThreadId, Spent)]) -> Self {
+    /// `threads` are in order, and have shares of their time.
+    pub fn of(
+        catalog: &Catalog,
+        rank: OwnerId,
+        trainer: Option<ThreadId>,
+        threads: &[(ThreadId, Spent)],
+    ) -> Self {
         let delivering =
             threads.iter().filter(|(id, own)| id.owner != rank && own.deliveries >= DELIVERS);
         let delivering = BTreeSet::from_iter(delivering.map(|(id, _)| id.owner));
@@ -45,19 +50,25 @@ impl Layout {
         let workers = delivering.iter().filter(is_worker).count() as f64;
         let mut layout = Self { workers, ..Self::default() };
         for process in threads.chunk_by(|(one, _), (next, _)| one.owner == next.owner) {
-            let working = process.iter().map(|(_, own)| own).filter(|own| own.running >= WORKING);
+            let timeouts: f64 = process.iter().map(|(_, own)| own.switch_timeouts).sum();
+            let working =
+                process.iter().filter(|(id, own)| Some(*id) != trainer && own.running >= WORKING);
+            let working = working.map(|(_, own)| own);
             let running: f64 = working.clone().map(|own| own.running).sum();
             let is_waiting = |own: &&Spent| own.contending + own.briefly_helped >= LEAST_WAITING;
-            let in_turn = Vec::from_iter(working.clone().filter(is_waiting));
-            let computing = working.filter(|own| own.storage() + own.socket < WORKING).count();
+            let in_turn = working.clone().filter(is_waiting);
+            // Threads that often let go of the lock themselves seldom time out.
+            let take_turns = timeouts.min(running) >= LEAST_WAITING
+                || in_turn.clone().count() > 1
+                    && ONE_CPU.contains(&in_turn.map(|own| own.running).sum());
+            let computing =
+                working.clone().filter(|own| own.storage() + own.socket < WORKING).count();
             if process[0].0.owner != rank && computing >= SMALLEST_POOL {
                 layout.pools += 1.0;
                 layout.pool_threads += computing as f64;
                 layout.pool_running += running;
-            } else if in_turn.len() > 1
-                && ONE_CPU.contains(&in_turn.iter().map(|own| own.running).sum())
-            {
-                (layout.turn_time, layout.turn_threads) = (1.0, in_turn.len() as f64);
+            } else if take_turns {
+                (layout.turn_time, layout.turn_threads) = (1.0, working.count() as f64);
             }
         }
         layout

@@ -35,9 +35,9 @@ pub fn observe<'a>(
     let (mut time, loaders) =
         threads::rank_time(histories, rank, feeders.iter().copied(), interval);
     let trainer = histories.trainer(rank, interval.end_ns).map(|(id, _)| id);
-    let own = feeders.iter().filter(|(id, _, is_own)| *is_own && Some(*id) != trainer);
+    let own = feeders.iter().filter(|(.., is_own)| *is_own);
     let own = Vec::from_iter(own.map(|(id, history, _)| (*id, history.usual())));
-    time.layout = Layout::of(store.catalog(), rank, &own) * time.watched;
+    time.layout = Layout::of(store.catalog(), rank, trainer, &own) * time.watched;
     if store.header().has_stretches {
         threads::add_stages(&mut time, &loaders);
         time.cuda = CudaTime::of(rank, interval);

@@ -6,9 +6,6 @@ use crate::diagnose::replay::threads::{Jobs, Role};
 use crate::model::{FIRST_EPHEMERAL_PORT, OwnerId, ThreadId, WaitTarget};
 use crate::store::Store;
 
-/// An exit has the time at which it was read from the kernel side, up to this much later.
-const EXIT_NOTICED_NS: u64 = 150_000_000;
-
 pub struct Roles<'a> {
     pub store: &'a Store,
     /// By rank.
@@ -37,11 +34,6 @@ impl Jobs for Roles<'_> {
             || job.has_remote_ranks(catalog)
                 && !address.ip().is_loopback()
                 && address.port() >= FIRST_EPHEMERAL_PORT
-    }
-
-    fn is_exiting(&self, process: OwnerId, at_ns: u64) -> bool {
-        let exited_ns = self.store.catalog().process(process).and_then(|facts| facts.exited_ns);
-        exited_ns.is_some_and(|exited_ns| exited_ns < at_ns + EXIT_NOTICED_NS)
     }
 
     fn are_siblings(&self, processes: [OwnerId; 2]) -> bool {

@@ -24,6 +24,8 @@ additive! {
         contending: f64,
         /// As brief, in waits for a helper thread.
         briefly_helped: f64,
+        /// Part of `contending`, in which Python's lock did not come in time.
+        switch_timeouts: f64,
         /// Part of `device` and `filesystem`.
         writing: f64,
         sleeps: f64,
@@ -49,6 +51,7 @@ impl Spent {
             paused: seconds(activity.paused_ns),
             contending: 0.0,
             briefly_helped: 0.0,
+            switch_timeouts: 0.0,
             writing: seconds(activity.writing_ns),
             sleeps: activity.sleeps as f64,
             preemptions: activity.preemptions as f64,

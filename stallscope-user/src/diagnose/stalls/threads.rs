@@ -68,6 +68,7 @@ impl ThreadHistories {
             let Some(history) = self.0.get_mut(&stretch.thread).filter(|_| is_brief) else {
                 continue;
             };
+            history.now.switch_timeouts += f64::from(stretch.is_switch_timeout()) * length;
             match stretch.ending {
                 SleepEnd::Woken | SleepEnd::Interrupt => history.now.contending += length,
                 SleepEnd::Helped => history.now.briefly_helped += length,

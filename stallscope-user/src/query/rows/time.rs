@@ -135,7 +135,8 @@ impl Caching {
             && fetched_bytes >= 2048 * remote_reads;
         // Direct reads pass the page cache by. What else was asked for came from pipes and sockets.
         let is_direct = 2 * filled_bytes < fetched_bytes;
-        let amplification = (is_known && !is_direct).then(|| fetched_bytes as f64 / asked_bytes as f64);
+        let amplification =
+            (is_known && !is_direct).then(|| fetched_bytes as f64 / asked_bytes as f64);
         let cached = amplification.map(|fetched| rounded((1.0 - fetched).max(0.0)));
         Self { asked_bytes, fetched_bytes, cached, amplification: amplification.map(rounded) }
     }

@@ -118,6 +118,8 @@ fn three_pieces_of_advice_are_shown_and_a_gain_only_where_it_is_known() {
         action: action.clone(),
         evidence: Measured(action.clone()),
         expected_gain,
+        max_gain: None,
+        change: None,
     };
     summary.jobs[0].advice = [Some(0.4), None, None, Some(0.1)].map(row).into();
     let advice = section(&summary, "advice").unwrap();

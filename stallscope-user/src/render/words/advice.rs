@@ -154,10 +154,11 @@ impl Display for Remedy {
             }
             Self::Retransmits { .. } => "Look for packet loss on the way to the storage",
             Self::Decoding { cut, hot_code, .. } => {
-                let how = hot_code.as_ref().map_or(
-                    ": store decoded samples, or decode on the GPU".into(),
-                    |code| format!(", starting with {code}"),
-                );
+                let how = hot_code
+                    .as_ref()
+                    .map_or(": store decoded samples, or decode on the GPU".into(), |code| {
+                        format!(", starting with {code}")
+                    });
                 &match *cut < 1.0 {
                     true => format!("Cut the loader's CPU time by {}{how}", percent(*cut)),
                     false => format!("Take the CPU work out of the loader{how}"),
@@ -260,7 +261,7 @@ impl Display for Measured {
                 percent(idle)
             ),
             UseProcesses { threads, .. } => {
-                format!("{threads} threads compute one at a time, as they do under Python's lock")
+                format!("Python's lock lets one thread compute at a time, and the loader has {}", plural(threads, "thread"))
             }
             FewerThreads { from, workers, cpus, .. } => {
                 format!("{} of {from} threads each compete for {cpus:.1} CPUs", plural(workers, "worker"))
@@ -335,7 +336,7 @@ impl Display for Measured {
                     _ => format!("its affinity, {}", plural(pool.cpus() as u64, "CPU")),
                 });
                 let share = percent(cpu_wait);
-                format!("the loader waits for a CPU {share} of the time; its limit is {limit}")
+                format!("the loader waits for a CPU {share} of the time; the job's limit is {limit}")
             }
             AsyncCheckpoints { idle, target } => {
                 format!("the GPU idles {} of the time for writes to {}", percent(idle), named(&target))
