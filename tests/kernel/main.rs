@@ -18,6 +18,7 @@ mod kubernetes;
 mod live_view;
 mod nvidia;
 mod output;
+mod python;
 mod pytorch;
 mod reading;
 mod recording;

@@ -72,6 +72,7 @@ fn each_source_can_be_turned_off() {
         ("node", "Node"),
         ("gpu", "GPUs"),
         ("cuda", "CUDA calls"),
+        ("python", "Python stacks"),
     ] {
         node.assert_off(source, source, check, &format!("STALLSCOPE_DISABLE names {source}"));
     }

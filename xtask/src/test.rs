@@ -25,7 +25,8 @@ const PYTHON_PACKAGES: [&str; 5] = [
 ];
 const REAL_GPU_TEST: &str = "pytorch::real_gpu";
 /// The tests of the `kernel` suite that run a real framework or scheduler, or that mostly wait.
-const LONG_TESTS: [&str; 7] = [
+const LONG_TESTS: [&str; 8] = [
+    "python::every_version",
     "pytorch::",
     "nvidia::",
     "indirect::",
@@ -168,9 +169,19 @@ fn host_tools(sh: &Shell, options: &Options) -> Result<Vec<String>> {
             ("KUBERNETES_BIN", kubernetes.join("bin")),
             ("NVIDIA_ROOT", tools::nvidia(sh)?),
             ("PYTORCH_PYTHON", tools::pytorch(sh)?),
+            ("PYTHON_VERSIONS", python_versions(sh)?),
         ]);
     }
     Ok(paths.iter().map(|(name, path)| format!("{name}={}", path.display())).collect())
+}
+
+/// Each CPython whose stacks can be read, with colons between them.
+fn python_versions(sh: &Shell) -> Result<PathBuf> {
+    let install = |minor| {
+        let root = tools::conda(sh, &format!("python-3.{minor}"), &[&format!("python=3.{minor}")])?;
+        Ok(root.join("bin/python"))
+    };
+    Ok(std::env::join_paths((9..=14).map(install).collect::<Result<Vec<_>>>()?)?.into())
 }
 
 fn on_host(sh: &Shell, options: &Options) -> Result<()> {

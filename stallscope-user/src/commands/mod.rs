@@ -17,9 +17,13 @@ use std::process::ExitCode;
 
 use self::cli::{Cli, Command};
 use crate::render::message;
+use crate::source::serve_if_asked;
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
+    if let Some(status) = serve_if_asked() {
+        return status;
+    }
     let cli = Cli::parse_with_tips();
     if cli.verbose {
         env_logger::Builder::new().filter_level(log::LevelFilter::Debug).init();

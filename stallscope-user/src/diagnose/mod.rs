@@ -2,6 +2,7 @@
 
 mod advice;
 mod cluster;
+mod code;
 mod conclusion;
 mod lockstep;
 mod pattern;
@@ -14,6 +15,10 @@ mod v1;
 pub use self::{
     advice::{evidence::*, remedy::*, rules::advise},
     cluster::{JobPart, WholeJob},
+    code::{
+        shares::Costs,
+        tally::{Doing, Site, Weight},
+    },
     conclusion::Conclusion,
     pattern::{NodeLoss, Pattern, Suspect, Waiting, find_pattern},
     replay::{chain::Chain, steps::Steps},

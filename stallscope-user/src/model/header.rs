@@ -49,6 +49,7 @@ pub enum Source {
     NvmeTarget,
     Gpu,
     Cuda,
+    Python,
     Node,
 }
 

@@ -15,6 +15,7 @@ use super::{
     maps::merge_maps,
     nvme::{Event, TargetController},
     owner::Owner,
+    python::{Frame, FrameId, StackSample},
     stretch::Stretch,
     thread::{Activity, ThreadId},
     wait::{Blocked, FileCost, Files, FilesystemId, Mount},
@@ -40,6 +41,9 @@ pub struct Interval {
     /// Each rank's are in order of time.
     #[serde(skip)]
     pub arrivals: Vec<Arrival>,
+    /// Of the jobs' Python threads, in order of time.
+    #[serde(skip)]
+    pub stacks: Vec<StackSample>,
     /// The costliest.
     #[serde(skip)]
     pub files: Files,
@@ -58,6 +62,8 @@ pub struct Interval {
     // Each of these is listed when it first matters, and again when it changes.
     #[serde(skip)]
     pub owners: BTreeMap<OwnerId, Owner>,
+    #[serde(skip)]
+    pub frames: BTreeMap<FrameId, Frame>,
     pub devices: BTreeMap<DeviceId, Device>,
     pub gpus: BTreeMap<u32, Gpu>,
     pub gpu_contexts: Vec<GpuContext>,
@@ -92,6 +98,8 @@ impl Interval {
         merge_maps(&mut self.files, &next.files, FileCost::merge);
         self.stretches.extend(next.stretches);
         self.arrivals.extend(next.arrivals);
+        self.stacks.extend(next.stacks);
+        self.frames.extend(next.frames);
         self.shortest_sleep_ns = self.shortest_sleep_ns.max(next.shortest_sleep_ns);
         self.blocked = next.blocked.or(self.blocked.take());
         self.mounts.extend(next.mounts);
@@ -124,6 +132,7 @@ impl Interval {
         let sampled = self.sampled.iter_mut().map(|sampled| &mut sampled.io);
         times.extend(slowest.chain(sampled).map(|io| &mut io.ended_ns));
         times.extend(self.stretches.iter_mut().map(|stretch| &mut stretch.end_ns));
+        times.extend(self.stacks.iter_mut().map(|sample| &mut sample.at_ns));
         let arrivals = self.arrivals.iter_mut();
         times.extend(arrivals.flat_map(|one| [&mut one.arrived_ns, &mut one.released_ns]));
         let of_gpus = self.gpu_samples.iter_mut();

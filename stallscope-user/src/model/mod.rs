@@ -15,6 +15,7 @@ mod maps;
 mod node;
 mod nvme;
 mod owner;
+mod python;
 mod shrink;
 mod stretch;
 mod text;
@@ -24,8 +25,8 @@ mod workload;
 
 pub use self::{
     counts::*, cuda::*, device::*, gpu::*, header::*, health::*, histogram::*, interval::*, io::*,
-    maps::*, node::*, nvme::*, owner::*, shrink::*, stretch::*, text::*, thread::*, wait::*,
-    workload::*,
+    maps::*, node::*, nvme::*, owner::*, python::*, shrink::*, stretch::*, text::*, thread::*,
+    wait::*, workload::*,
 };
 
 pub use stallscope_common::{Access, CudaCall, DeviceId, KernelWork, Op, OwnerId};

@@ -10,6 +10,7 @@ use super::{
     interval::Interval,
     io::{Cell, IoStats, SampledIo},
     maps::rekey,
+    python::{FRAMES_IN_USE, Frame, FrameId},
     text::SECOND_NS,
     thread::{Activity, ThreadId},
     wait::{FileCost, FileKey, Files, Transfers, WaitCell, WaitStats, trim_files},
@@ -41,13 +42,26 @@ pub fn merge_owners(
     rekey(files, file, FileCost::merge);
 }
 
+/// Keeps those that new samples can refer to, and as many before them.
+pub fn trim_frames(frames: &mut BTreeMap<FrameId, Frame>) {
+    while frames.len() > 2 * FRAMES_IN_USE {
+        frames.pop_first();
+    }
+}
+
 impl Interval {
+    pub fn shrink_stacks(&mut self) {
+        self.stacks.truncate(STRETCHES_KEPT);
+        trim_frames(&mut self.frames);
+    }
+
     /// For one that others keep being merged into. `start_unix_ns` is its start on the wall clock.
     pub fn shrink(&mut self, start_unix_ns: u64) {
         self.events.drain(..self.events.len().saturating_sub(KEPT));
         self.counts.losses.wakeups += self.stretches.len().saturating_sub(STRETCHES_KEPT) as u64;
         self.stretches.truncate(STRETCHES_KEPT);
         self.arrivals.truncate(STRETCHES_KEPT);
+        self.shrink_stacks();
         if self.sampled.len() > KEPT {
             let doubled =
                 |sampled: &SampledIo| SampledIo { weight: 2 * sampled.weight, ..*sampled };

@@ -5,6 +5,7 @@ use super::{
     evidence::advice_for,
     figures::{Operations, rounded, seconds},
     rows::{
+        code::StackRow,
         devices, events, gpus,
         health::Health,
         jobs::{self, JUDGED_NS},
@@ -121,6 +122,12 @@ impl Trace {
                 self.tracker.steps(job, judged.sum.start_ns..judged.sum.end_ns, judged.judgement);
             let known = judged.judgement.filter(|_| row.verdict.judged_stall().is_some());
             row.steps = steps.and_then(|steps| StepsRow::new(&steps, known, !job.gpus.is_empty()));
+            if let Some(costs) = self.tracker.profiler.costs(job, &judged, store) {
+                row.add_code(&costs, judged.sum.length, store);
+                if is_whole {
+                    row.stacks = StackRow::all(&costs, judged.sum.length, store.catalog());
+                }
+            }
             if is_whole {
                 row.phases =
                     judged.phases.iter().map(|one| jobs::phase_row(store, job, one)).collect();

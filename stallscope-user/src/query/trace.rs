@@ -43,6 +43,11 @@ impl Trace {
         self.tracker.note_gpus(interval);
     }
 
+    /// For `learn_names`: the Python frames that are known, and nothing else.
+    pub fn frames(&self) -> Interval {
+        Interval { frames: self.store.catalog().frames.clone(), ..Interval::default() }
+    }
+
     /// See `Store::forget`.
     pub fn forget(&mut self, exited_by_ns: u64) {
         self.store.forget(exited_by_ns);
@@ -70,6 +75,13 @@ impl Trace {
 
     pub fn is_selected(&self, id: OwnerId) -> bool {
         self.store.scope().is_selected(id)
+    }
+
+    /// The selected processes that belong to a job, and have not exited.
+    pub fn live_job_processes(&self) -> impl Iterator<Item = OwnerId> {
+        let live = self.store.catalog().processes().filter(|(_, facts)| facts.exited_ns.is_none());
+        let is_in_job = |id: &OwnerId| self.store.scope().judged().of(*id).is_some();
+        live.map(|(id, _)| id).filter(|id| self.is_selected(*id)).filter(is_in_job)
     }
 
     pub fn attribution(&self, id: OwnerId) -> Option<&Attribution> {

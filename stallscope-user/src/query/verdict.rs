@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 use super::{
     codes,
     figures::rounded,
-    rows::{chain::ChainRow, time::Breakdown, waits::WaitsOn},
+    rows::{chain::ChainRow, code::CodeRow, time::Breakdown, waits::WaitsOn},
     text::Text,
 };
 use crate::diagnose::{Cause, Conclusion, Doubt, Judgement, Slice, TrainerLimit};
@@ -115,6 +115,7 @@ impl Serialize for Verdict {
 #[derive(Clone)]
 pub enum Observation {
     Chain(ChainRow),
+    Code(CodeRow),
     /// The processes that were taken for trainers.
     Trainers(Vec<(u32, String)>),
     Loader(Breakdown),

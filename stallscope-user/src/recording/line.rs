@@ -45,6 +45,8 @@ pub struct Line {
     stretches: Option<Stretches>,
     cuda: Option<CudaCalls>,
     arrivals: Option<Arrivals>,
+    stacks: Option<Stacks>,
+    frames: Option<Frames>,
     files: Option<FileCosts>,
     gpu_samples: Option<GpuSamples>,
     owners: Option<Owners>,
@@ -76,6 +78,8 @@ impl Line {
         open.stretches.extend(rows!(stretches));
         open.counts.cuda.extend(rows!(cuda));
         open.arrivals.extend(rows!(arrivals));
+        open.stacks.extend(rows!(stacks));
+        open.frames.extend(rows!(frames));
         open.files.extend(rows!(files));
         open.gpu_samples.extend(rows!(gpu_samples));
         open.owners.extend(rows!(owners));
@@ -120,13 +124,34 @@ pub fn without_unknown_values(text: &[u8]) -> Option<Line> {
 /// Puts an interval's tables together with its closing line.
 pub fn joined(tables: Interval, mut closing: Interval) -> Interval {
     let Interval {
-        counts, threads, stretches, arrivals, files, sampled, gpu_samples, owners, ..
+        counts,
+        threads,
+        stretches,
+        arrivals,
+        files,
+        sampled,
+        gpu_samples,
+        owners,
+        stacks,
+        frames,
+        ..
     } = tables;
     closing.counts.io = counts.io;
     closing.counts.waits = counts.waits;
     closing.counts.queue_device_ns = counts.queue_device_ns;
     closing.counts.cuda = counts.cuda;
-    Interval { threads, stretches, arrivals, files, sampled, gpu_samples, owners, ..closing }
+    Interval {
+        threads,
+        stretches,
+        arrivals,
+        files,
+        sampled,
+        gpu_samples,
+        owners,
+        stacks,
+        frames,
+        ..closing
+    }
 }
 
 pub fn is_plausible(header: &Header, start_ns: u64) -> bool {
@@ -144,6 +169,7 @@ pub fn is_orderly(interval: &Interval) -> bool {
         interval.counts.io.values().flat_map(|stats| &stats.slowest).map(|io| (0, io.ended_ns));
     let stretches = interval.stretches.iter().map(|stretch| (0, stretch.end_ns));
     let arrivals = interval.arrivals.iter().map(|one| (one.arrived_ns, one.released_ns));
+    let stacks = interval.stacks.iter().map(|sample| (0, sample.at_ns));
     let own = [(interval.start_ns, interval.end_ns)];
     let mut spans = of_gpus
         .chain(of_node)
@@ -151,6 +177,7 @@ pub fn is_orderly(interval: &Interval) -> bool {
         .chain(slowest)
         .chain(stretches)
         .chain(arrivals)
+        .chain(stacks)
         .chain(own);
     spans.all(|(start_ns, end_ns)| start_ns <= end_ns && end_ns < LATEST_NS)
         && served.all(|(index, _)| usize::from(*index) < stallscope_common::bucket::COUNT)

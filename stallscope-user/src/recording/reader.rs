@@ -121,7 +121,7 @@ impl<R: BufRead + Seek> Reader<R> {
 
     fn is_skimmed(&self, until_ns: u64) -> bool {
         serde_json::from_slice(&self.line).is_ok_and(|Stamp { kind, end_ns }| {
-            !["interval", "owners", "end"].contains(&kind)
+            !["interval", "owners", "frames", "end"].contains(&kind)
                 && end_ns.is_some_and(|ns| ns <= until_ns)
         })
     }

@@ -258,6 +258,36 @@ table! {
 }
 
 table! {
+    Stacks(sample => &'a StackSample) {
+        owner: OwnerId = sample.thread.owner,
+        tid: u32 = sample.thread.tid,
+        at_us: u64 = sample.at_ns / 1000,
+        weight_us: u64 = sample.weight_ns / 1000,
+        frame: FrameId = sample.frame,
+    } {
+        state: RunState = sample.state,
+        holds_gil: bool = sample.holds_gil,
+    } -> StackSample = StackSample {
+        thread: ThreadId { owner, tid },
+        at_ns: at_us.saturating_mul(1000),
+        weight_ns: weight_us.saturating_mul(1000),
+        frame, state, holds_gil,
+    }
+}
+
+table! {
+    Frames((id, frame) => (&'a FrameId, &'a Frame)) {
+        frame: FrameId = *id,
+        caller: Option<FrameId> = frame.caller,
+        function: String = frame.function.clone(),
+        file: String = frame.file.clone(),
+        line: u32 = frame.line,
+    } {
+        kind: FrameKind = frame.kind,
+    } -> (FrameId, Frame) = (frame, Frame { caller, function, file, line, kind })
+}
+
+table! {
     FileCosts((key, cost) => (&'a FileKey, &'a FileCost)) {
         owner: OwnerId = key.owner,
         place: WaitTarget = key.target,

@@ -59,6 +59,8 @@ impl<W: Write> Writer<W> {
         self.table::<Stretches>("stretches", &interval.stretches)?;
         self.table::<CudaCalls>("cuda", &counts.cuda)?;
         self.table::<Arrivals>("arrivals", &interval.arrivals)?;
+        self.table::<Frames>("frames", &interval.frames)?;
+        self.table::<Stacks>("stacks", &interval.stacks)?;
         self.table::<FileCosts>("files", &interval.files)?;
         self.table::<Examples>("slowest", slowest)?;
         self.table::<Examples>("sampled", interval.sampled.iter().copied())?;

@@ -12,6 +12,7 @@ use super::{
     gpu::library,
     nvme::drivers::Driver,
     probes::Probes,
+    python,
     sched::mounts,
     sources::{KERNEL_SOURCES, SourcesOff},
     sysfs::{self, host_and_kernel},
@@ -100,6 +101,7 @@ fn source_check(needs: &Needs, off: &SourcesOff) -> Check {
     let finding = match (off.reason(needs.source), driver) {
         (Some(reason), _) => Err(reason.to_owned()),
         (None, Some(driver)) => driver_finding(driver),
+        (None, None) if needs.source == Source::Python => python::needs::finding(),
         (None, None) => Ok(format!("the kernel has all that the {} source needs", needs.source)),
     };
     optional(needs.title, finding, needs.cost)

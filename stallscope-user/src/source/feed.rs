@@ -18,6 +18,7 @@ use super::{
         cgroups::{self, Cgroups},
         workloads::Namer,
     },
+    python::feed::Sampled,
     sched::mounts::Mounts,
     sysfs::of_process,
 };
@@ -30,6 +31,8 @@ pub struct Feed {
     watched: BTreeSet<OwnerId>,
     /// None without the CUDA probes.
     ranks: Option<RankSender>,
+    /// None without the sampling of Python.
+    pub(super) sampled: Option<Sampled>,
     cgroups: Cgroups,
     devices: BTreeSet<DeviceId>,
     /// Devices to describe though they may see no I/O.
@@ -65,6 +68,7 @@ impl Feed {
             watcher,
             watched: BTreeSet::new(),
             ranks,
+            sampled: None,
             cgroups,
             devices: BTreeSet::new(),
             wanted_devices,
@@ -83,6 +87,13 @@ impl Feed {
         }
         let before = std::mem::replace(&mut self.watched, processes.collect());
         _ = self.watcher.send(self.watched.difference(&before).copied().collect());
+    }
+
+    /// Has the Python stacks of these processes sampled, and those of their new children.
+    pub fn sample(&self, processes: impl Iterator<Item = OwnerId>) {
+        if let Some(sampled) = &self.sampled {
+            sampled.add(processes);
+        }
     }
 
     /// Ready with None at the end.

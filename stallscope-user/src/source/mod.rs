@@ -14,6 +14,7 @@ mod nvme;
 mod pollers;
 mod probes;
 mod process;
+mod python;
 mod reader;
 mod sched;
 mod sources;
@@ -26,6 +27,7 @@ mod tally;
 pub use self::{
     doctor::examine,
     feed::Feed,
+    python::serve::serve_if_asked,
     start::{Settings, start_trace},
     sysfs::own_usage,
 };

@@ -16,7 +16,7 @@ use tokio::{
 
 use super::{
     aggregator::Aggregator, clock::Clock, cuda::feed::CudaFeed, error::Error, gpu::feed::GpuFeed,
-    probes::Probes, process::table::ProcessTable,
+    probes::Probes, process::table::ProcessTable, python::feed::PythonFeed,
 };
 use crate::model::{
     Activity, Blocked, Device, DeviceId, Interval, Losses, OwnerId, SECOND_NS, ThreadId,
@@ -34,6 +34,7 @@ pub struct Reader {
     probes: Probes,
     gpus: GpuFeed,
     cuda: Option<CudaFeed>,
+    pub(super) python: Option<PythonFeed>,
     clock: Clock,
     interval_ns: u64,
     duration_ns: u64,
@@ -71,6 +72,7 @@ impl Reader {
             probes,
             gpus,
             cuda,
+            python: None,
             clock,
             interval_ns: interval.as_nanos() as u64,
             duration_ns: duration.map_or(u64::MAX, |duration| duration.as_nanos() as u64),
@@ -183,9 +185,9 @@ impl Reader {
             let note = "the trace ended before its duration, when the last selected process exited";
             last.notes.push(note.into());
         }
-        let Self { sender, probes, gpus, cuda, .. } = self;
+        let Self { sender, probes, gpus, cuda, python, .. } = self;
         // Detaching takes a while, and a blocked output must not keep the probes attached.
-        drop(gpus);
+        drop((gpus, python));
         let (_, ()) =
             tokio::join!(async move { sender.send(last).await }, async { drop((cuda, probes)) });
     }
@@ -211,9 +213,12 @@ impl Reader {
         self.probes.followed.adapt(now_ns);
         let if_exited = |process: &Process| (process.flags & EXITED != 0).then_some(process.id);
         let (mut exited, mut any_changed) = (Vec::new(), false);
+        let mut screened = |process: &Process| {
+            self.python.as_mut().map_or(*process, |python| python.screen(process))
+        };
         self.probes.drain_process_changes(|process| {
             any_changed = true;
-            self.processes.update(process, now_ns);
+            self.processes.update(&screened(process), now_ns);
             exited.extend(if_exited(process));
         });
         if any_changed {
@@ -221,7 +226,7 @@ impl Reader {
             if std::mem::replace(&mut self.missed_process_changes, missed) != missed {
                 let all = self.probes.all_processes();
                 exited.extend(all.iter().filter_map(if_exited));
-                self.processes.update_all(all, now_ns);
+                self.processes.update_all(all.iter().map(screened).collect(), now_ns);
             }
         }
         exited.into_iter().for_each(|id| self.probes.forget_process(id));
@@ -264,6 +269,9 @@ impl Reader {
         interval.clock_step_ms = self.clock.step_ms();
         self.gpus.collect(&mut interval, &self.processes, self.clock);
         self.cuda.iter().for_each(|cuda| cuda.collect(&mut interval));
+        if let Some(python) = &mut self.python {
+            python.collect(&mut interval, |id| self.processes.knows(id));
+        }
         if polls {
             self.polled_ns = end_ns;
             let now = self.probes.losses();

@@ -14,6 +14,7 @@ use super::{
     error::{Error, NEWER_KERNEL},
     nvme::needs::{NVME, NVME_TARGET},
     process::needs::{PROCESS_PROBES, process_fields},
+    python::needs::PYTHON,
     sched::needs::{IO_URING, SCHED},
 };
 use crate::model::{Source, some_of};
@@ -28,8 +29,8 @@ const NODE: Needs = Needs {
 };
 
 /// Each comes after the one that it extends. The GPU source needs only NVML.
-pub const KERNEL_SOURCES: [&Needs; 8] =
-    [&BLOCK, &THROTTLE, &SCHED, &IO_URING, &NVME, &NVME_TARGET, &NODE, &CUDA];
+pub const KERNEL_SOURCES: [&Needs; 9] =
+    [&BLOCK, &THROTTLE, &SCHED, &IO_URING, &NVME, &NVME_TARGET, &NODE, &CUDA, &PYTHON];
 
 /// Each reason is a cause, and may have a fix as its second sentence.
 #[derive(Clone, Default)]

@@ -16,6 +16,7 @@ use super::{
     pollers::Pollers,
     probes::Probes,
     process::{cgroups::Cgroups, workloads},
+    python::feed::PythonFeed,
     reader::Reader,
     sysfs::{self, host_and_kernel},
 };
@@ -37,6 +38,7 @@ pub struct Settings {
     /// NVML is kept open only while a process uses a GPU.
     pub releases_gpus: bool,
     pub probes_cuda: bool,
+    pub samples_python: bool,
 }
 
 /// Attaches the probes. The reader must then be run, and the feed read on another thread.
@@ -76,7 +78,7 @@ pub fn start_trace(settings: Settings) -> Result<(Header, Reader, Feed), Error> 
     let mut reader = Reader::new(probes, gpu_feed, cuda, clock, interval, duration, sender);
     reader.select_trees(&pids)?;
     let (watcher, pollers) = (reader.watcher(is_by_name), Pollers::start(nvme, clock, &off));
-    let feed = Feed::new(
+    let mut feed = Feed::new(
         intervals,
         watcher,
         ranks,
@@ -85,6 +87,10 @@ pub fn start_trace(settings: Settings) -> Result<(Header, Reader, Feed), Error> 
         pollers,
         notes,
     );
+    if settings.samples_python && !off.has(Source::Python) {
+        let python = PythonFeed::start(clock);
+        (feed.sampled, reader.python) = (Some(python.sampled()), Some(python));
+    }
     let has_trees = settings.has_command || !pids.is_empty();
     let Selectors { pods, .. } = selectors;
     let selection = Selection { every_process, has_trees, gpus, pods, jobs, devices, description };

@@ -6,9 +6,9 @@ use std::{
 };
 
 use crate::model::{
-    Blocked, CpuPool, Device, DeviceId, FilesystemId, Gpu, GpuContext, GpuSignal, InFlight,
-    Interval, KernelWork, Mount, Owner, OwnerId, Peers, ProcessFacts, TargetController, WaitTarget,
-    Workload, controller_named,
+    Blocked, CpuPool, DEEPEST_STACK, Device, DeviceId, FilesystemId, Frame, FrameId, Gpu,
+    GpuContext, GpuSignal, InFlight, Interval, KernelWork, Mount, Owner, OwnerId, Peers,
+    ProcessFacts, TargetController, WaitTarget, Workload, controller_named, trim_frames,
 };
 
 const NOTES_KEPT: usize = 256;
@@ -31,6 +31,7 @@ pub struct Catalog {
     /// Of each GPU that has samples: when it last ran a kernel.
     pub last_busy_ns: BTreeMap<u32, Option<u64>>,
     pub workload_names: BTreeMap<String, String>,
+    pub frames: BTreeMap<FrameId, Frame>,
     pub notes: Vec<String>,
 }
 
@@ -107,6 +108,8 @@ impl Catalog {
             *last_ns = (sample.value != 0).then_some(sample.end_ns).max(*last_ns);
         }
         self.workload_names.extend(interval.workload_names.clone());
+        self.frames.extend(interval.frames.clone());
+        trim_frames(&mut self.frames);
         for note in &interval.notes {
             if self.notes.len() < NOTES_KEPT && !self.notes.contains(note) {
                 self.notes.push(note.clone());
@@ -158,6 +161,13 @@ impl Catalog {
     pub fn cpu_pools(&self, id: OwnerId) -> &[CpuPool] {
         let mut pools = self.lineage(id).filter_map(|id| Some(&self.process(id)?.cpu_pools[..]));
         pools.find(|pools| !pools.is_empty()).unwrap_or_default()
+    }
+
+    /// A frame, then its caller, and so on.
+    pub fn stack(&self, id: FrameId) -> impl Iterator<Item = &Frame> {
+        // Bounded, in case a damaged recording has a cycle.
+        iter::successors(self.frames.get(&id), |frame| self.frames.get(&frame.caller?))
+            .take(DEEPEST_STACK)
     }
 
     pub fn mount(&self, target: WaitTarget) -> Option<&Mount> {
@@ -295,6 +305,11 @@ impl Catalog {
             notes: self.notes.clone(),
             ..Interval::default()
         }
+    }
+
+    /// The frames can take megabytes, which is too much for each of a replay's many snapshots.
+    pub fn snapshot_with_frames(&self, at_ns: u64) -> Interval {
+        Interval { frames: self.frames.clone(), ..self.snapshot(at_ns) }
     }
 
     /// Their children pass to the next ancestor.

@@ -127,6 +127,9 @@ pub struct TraceArguments {
     /// Probe the ranks' CUDA, NCCL and cuFile calls
     #[arg(long, default_value = "on")]
     pub cuda: Switch,
+    /// Sample the Python stacks of the jobs, to name the code that holds them up
+    #[arg(long, default_value = "on")]
+    pub python: Switch,
 
     /// Run and trace this command. Under sudo it runs as you
     #[arg(last = true)]
@@ -176,6 +179,9 @@ pub struct ServeArguments {
     /// Probe the ranks' CUDA, NCCL and cuFile calls
     #[arg(long, default_value = "off")]
     pub cuda: Switch,
+    /// Sample the Python stacks of the jobs, to name the code that holds them up
+    #[arg(long, default_value = "off")]
+    pub python: Switch,
     /// NVIDIA's management library, if it is not in a usual place
     #[arg(long, value_name = "PATH")]
     pub nvml_lib: Option<PathBuf>,

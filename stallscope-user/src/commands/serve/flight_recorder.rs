@@ -139,7 +139,7 @@ impl FileSeries {
         // For the whole file, which its last interval takes past its size.
         self.folder.make_room(self.folder.most_bytes / FEWEST_FILES + 2 * self.largest_bytes)?;
         let (path, file) = self.folder.create(self.header.started_unix_ns + start_ns)?;
-        let mut first = self.catalog.snapshot(start_ns);
+        let mut first = self.catalog.snapshot_with_frames(start_ns);
         first.merge(interval.clone());
         let written = Writer::start(RecordingFile::new(file), &self.header, start_ns)
             .and_then(|mut writer| writer.write(&first).map(|()| writer));

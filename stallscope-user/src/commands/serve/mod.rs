@@ -47,6 +47,7 @@ async fn serve(arguments: ServeArguments) -> Result<ExitCode> {
         is_recorded: arguments.record_dir.is_some(),
         releases_gpus: true,
         probes_cuda: arguments.cuda == Switch::On,
+        samples_python: arguments.python == Switch::On,
         ..Settings::default()
     })?;
     let claim = |path| Folder::claim(path, &header.host, arguments.record_size.as_u64());
@@ -85,6 +86,7 @@ fn export(
         trace.forget(interval.start_ns.saturating_sub(kept_ns));
         trace.absorb(&interval);
         feed.watch(trace.store().selected_by_inference(), trace.store().live_ranks());
+        feed.sample(trace.live_job_processes());
         interval.notes.iter().for_each(|note| message(note));
         let errors = recorder.as_ref().map_or(0, FlightRecorder::errors);
         pages.send_replace(Page::new(metrics.update(&trace, &interval, own_usage(), errors)));

@@ -129,5 +129,6 @@ fn settings(arguments: &TraceArguments) -> Settings {
         is_recorded: arguments.record.is_some(),
         releases_gpus: false,
         probes_cuda: arguments.cuda == Switch::On,
+        samples_python: arguments.python == Switch::On,
     }
 }

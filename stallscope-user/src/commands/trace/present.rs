@@ -53,6 +53,7 @@ impl Presenter {
             let shown = live::run(&mut trace, |trace| {
                 if std::mem::replace(&mut watched_ns, trace.end_ns()) != watched_ns {
                     feed.watch(trace.store().selected_by_inference(), trace.store().live_ranks());
+                    feed.sample(trace.live_job_processes());
                 }
                 let mut polled = feed.poll();
                 if let Poll::Ready(Some(interval)) = &mut polled {
@@ -69,6 +70,7 @@ impl Presenter {
             record(&mut interval);
             trace.absorb(&interval);
             feed.watch(trace.store().selected_by_inference(), trace.store().live_ranks());
+            feed.sample(trace.live_job_processes());
             if self.format != Format::Tui {
                 interval.notes.iter().for_each(|note| message(note));
             }

@@ -17,6 +17,7 @@ use super::{
     window::Window,
 };
 use crate::diagnose::{
+    code::profiler::Profiler,
     lockstep::{history::RankHistory, nodes::NodeTimes, rounds::last_shares, waits::InputWait},
     replay::{credit::Credit, rhythm::Rhythm, steps::Steps, threads::Replay},
     sums::seconds,
@@ -37,6 +38,7 @@ const JOBS_KEPT_WHOLE: usize = 16;
 pub struct Tracker {
     histories: ThreadHistories,
     replay: Replay,
+    pub profiler: Profiler,
     /// By rank.
     trainers: BTreeMap<OwnerId, ThreadId>,
     rhythms: BTreeMap<OwnerId, Rhythm>,
@@ -60,6 +62,7 @@ impl Tracker {
     pub fn forget_gone(&mut self, catalog: &Catalog) {
         self.settled_jobs.retain(|rank, _| catalog.holdings.contains_key(rank));
         self.ranks.retain(|rank, _| catalog.holdings.contains_key(rank));
+        self.profiler.keep_only(|rank| catalog.holdings.contains_key(rank));
         self.rhythms.retain(|rank, _| catalog.holdings.contains_key(rank));
     }
 
@@ -68,6 +71,7 @@ impl Tracker {
         self.note_gpus(interval);
         self.histories.absorb(interval, |id| scope.is_selected(id));
         let credits = self.replay(interval, store);
+        self.profiler.absorb(interval, store, &self.trainers);
         self.startups.extend(&self.histories, interval, store);
         if self.recent.back().is_none_or(|last| last.end_ns - last.start_ns >= SHORTEST_WINDOW_NS) {
             self.recent.push_back(Window { start_ns: interval.start_ns, ..Window::default() });

@@ -11,11 +11,12 @@ use super::{
     steps::StepsRow,
     time::{Breakdown, Caching},
 };
-use crate::diagnose::{Cause, Episode, Judged, Phase, PhaseKind, judge};
+use crate::diagnose::{Cause, Costs, Episode, Judged, Phase, PhaseKind, judge};
 use crate::model::{Access, GpuSignal, OwnerId, SECOND_NS, Source, timestamp};
 use crate::query::{
     figures::{rounded, seconds},
-    verdict::Verdict,
+    text::Text,
+    verdict::{Observation, Verdict},
 };
 use crate::store::{Holding, Identity, Job, Store, Totals};
 
@@ -55,6 +56,14 @@ impl JobRow {
     pub fn gpu_count(&self) -> usize {
         let gpus = self.ranks.iter().flat_map(|rank| rank.gpus.iter().map(|gpu| (&rank.host, gpu)));
         BTreeSet::from_iter(gpus).len()
+    }
+
+    /// Also names the costliest lines in the verdict, after its chain.
+    pub(in crate::query) fn add_code(&mut self, costs: &Costs, length: f64, store: &Store) {
+        let code = self.code.insert(CodeRow::all(costs, length, store.catalog()));
+        let named = CodeRow::named(code).map(|row| Text(Observation::Code(row.clone())));
+        let place = usize::from(self.verdict.chain.is_some());
+        self.verdict.evidence.splice(place..place, named);
     }
 
     pub fn shown_advice(&self) -> &[AdviceRow] {
@@ -135,7 +144,7 @@ pub fn costliest_episodes(jobs: &[JobRow], most: usize) -> (Vec<(&JobRow, &Episo
     largest(all, most, |(_, episode)| episode.duration_s * episode.gpu_idle)
 }
 
-/// It has no steps, no phases and no advice yet.
+/// It has no steps, no code, no phases and no advice yet.
 pub fn row(
     store: &Store,
     totals: &Totals,

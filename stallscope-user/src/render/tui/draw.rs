@@ -12,11 +12,11 @@ use ratatui::{
 use super::{
     app::{App, KEYS, Page, Position, REPLAY_KEYS},
     chart::{Painter, line},
-    detail, node, overview,
+    code, detail, node, overview,
     view::View,
 };
 use crate::model::{SECOND_NS, timestamp};
-use crate::query::{JUDGED_NS, Summary, Text, Trace};
+use crate::query::{JUDGED_NS, Observation, RECENT_NS, Summary, Text, Trace};
 use crate::render::{fabric, units, words::headline};
 
 pub const SMALLEST: (u16, u16) = (60, 16);
@@ -41,19 +41,22 @@ pub fn draw(buffer: &mut Buffer, app: &mut App, trace: &Trace) {
 
     let mut findings = verdict(&view, &summary, screen);
     findings.extend(notices(&view, &summary).into_iter().take(NOTICE_LINES));
+    let has_panel = app.opened.is_none() && app.page == Page::Processes;
     let heights = [
         Constraint::Length(1),
         Constraint::Length(findings.len() as u16),
+        Constraint::Length(if has_panel { code::height(&summary, screen.height) } else { 0 }),
         Constraint::Fill(1),
         Constraint::Length(app.position.is_some().into()),
         Constraint::Length(1),
     ];
-    let [title, top, body, position, keys] = Layout::vertical(heights).areas(screen);
+    let [title, top, panel, body, position, keys] = Layout::vertical(heights).areas(screen);
 
     draw_title(&mut painter, title, app, trace);
     for (index, (text, style)) in findings.iter().enumerate() {
         painter.text(line(top.inner(Margin::new(1, 0)), index), text, *style);
     }
+    code::draw(&mut painter, panel, &summary, &window(&view, JUDGED_NS));
     match app.opened {
         Some(subject) => detail::draw(&mut painter, body, &view, &summary, subject),
         None if app.page == Page::Node => {
@@ -71,6 +74,11 @@ pub fn draw(buffer: &mut Buffer, app: &mut App, trace: &Trace) {
     app.list = list;
 }
 
+/// The time that a figure covers, which is at least one interval.
+fn window(view: &View, length_ns: u64) -> String {
+    units::time_ns(length_ns.max(view.step_ns()))
+}
+
 fn verdict(view: &View, summary: &Summary, screen: Rect) -> Vec<(String, Style)> {
     let (app, strong) = (view.app, view.app.theme.strong());
     if app.end_ns() == 0 {
@@ -78,7 +86,7 @@ fn verdict(view: &View, summary: &Summary, screen: Rect) -> Vec<(String, Style)>
     } else if summary.jobs.is_empty() {
         return vec![(headline::gpu_and_latency(summary, app.op), strong)];
     }
-    let judged = units::time_ns(JUDGED_NS.max(view.step_ns()));
+    let judged = window(view, JUDGED_NS);
     let step =
         summary.steps().map(|steps| format!(", {} a step", units::time_us(steps.step_us.mean)));
     let step = step.unwrap_or_default();
@@ -87,8 +95,11 @@ fn verdict(view: &View, summary: &Summary, screen: Rect) -> Vec<(String, Style)>
     // Always two lines, so that nothing jumps when the sentence changes.
     let mut lines = vec![(wrapped[0].to_string(), strong), (wrapped[1..].join(" "), strong)];
     if screen.height >= TALL {
-        lines.push((headline::gpu_and_latency(summary, app.op), Style::new()));
-        let evidence = summary.verdict.evidence.first();
+        let recent = headline::gpu_and_latency(summary, app.op);
+        lines.push((format!("Last {}: {recent}", window(view, RECENT_NS)), Style::new()));
+        // The code has its panel.
+        let is_other = |Text(line): &&Text<_>| !matches!(line, Observation::Code(_));
+        let evidence = summary.verdict.evidence.iter().find(is_other);
         lines
             .extend(evidence.map(|Text(line)| (units::printable(&line.to_string()), Style::new())));
         lines.extend(summary.steps().map(|steps| (steps.to_string(), Style::new())));

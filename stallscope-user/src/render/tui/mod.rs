@@ -2,6 +2,7 @@
 
 mod app;
 mod chart;
+mod code;
 mod detail;
 mod draw;
 pub mod live;

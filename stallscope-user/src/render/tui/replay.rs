@@ -36,6 +36,8 @@ pub(super) struct Player<R> {
     recording: R,
     app: App,
     trace: Trace,
+    /// Of the whole recording, since a rewind does not bring them.
+    frames: Interval,
     /// The right edge. None until the screen's width is known.
     at_ns: Option<u64>,
     /// What has been read since the last rewind, and at which zoom.
@@ -92,6 +94,7 @@ impl<R: Seek> Player<R> {
             recording,
             app,
             trace,
+            frames: whole.frames(),
             at_ns: None,
             loaded: 0..0,
             loaded_zoom: 0,
@@ -190,6 +193,7 @@ impl<R: Seek> Player<R> {
             || self.recording.resumes_at_ns(from_ns) > self.loaded.end
         {
             self.trace = self.recording.rewind(from_ns)?;
+            self.trace.learn_names(&self.frames);
             let start_ns = self.recording.resumes_at_ns(from_ns);
             (self.loaded, self.loaded_zoom) = (start_ns..start_ns, self.app.zoom);
             self.app.history = History::holding(3 * screen_ns + 2 * WARM_UP_NS, HELD_BYTES);

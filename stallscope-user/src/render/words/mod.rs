@@ -2,6 +2,7 @@
 
 mod advice;
 mod chain;
+mod code;
 mod comparison;
 mod cost;
 pub mod headline;

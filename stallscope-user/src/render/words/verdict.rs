@@ -189,6 +189,7 @@ impl Display for Observation {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         match self {
             Self::Chain(chain) => chain.fmt(out),
+            Self::Code(row) => write!(out, "Code ({}): {row}.", row.role),
             Self::Trainers(trainers) => {
                 let named = trainers.iter().map(|(pid, name)| format!("{name} (PID {pid})"));
                 write!(

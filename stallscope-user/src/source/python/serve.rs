@@ -1,0 +1,51 @@
+//! The child's main loop.
+
+use std::{
+    ffi::CString,
+    io::{self, BufRead, Write},
+    panic::{AssertUnwindSafe, catch_unwind},
+    process::ExitCode,
+};
+
+use rustix::{
+    process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit},
+    time::ClockId,
+};
+
+use super::{
+    interpreters::Interpreters,
+    protocol::{CHILD_NAME, Failure, Reply},
+};
+use crate::source::clock::read_ns;
+
+/// Parsing the largest build of Python takes under a fifth of this.
+const MOST_MEMORY_BYTES: u64 = 256 << 20;
+
+/// None unless this process was started as the child.
+pub fn serve_if_asked() -> Option<ExitCode> {
+    let is_asked = std::env::args_os().nth(1)? == CHILD_NAME;
+    is_asked.then(|| serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
+}
+
+fn serve() -> io::Result<()> {
+    // If the tracer has died already, the input has ended.
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    rustix::thread::set_name(&CString::new(CHILD_NAME)?)?;
+    // A core dump would hold the job's memory.
+    for (resource, most) in [(Resource::Data, MOST_MEMORY_BYTES), (Resource::Core, 0)] {
+        // It fails only where the limit is lower already.
+        _ = setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) });
+    }
+    let mut interpreters = Interpreters::default();
+    for line in io::stdin().lock().lines() {
+        let pid = line?.parse().map_err(io::Error::other)?;
+        // A stack that changes while it is read can make py-spy panic.
+        let stacks = catch_unwind(AssertUnwindSafe(|| interpreters.read(pid)));
+        let stacks = stacks.unwrap_or(Err(Failure::Unreadable));
+        let reply = Reply { stacks, cpu_ns: read_ns(ClockId::ProcessCPUTime) };
+        let mut text = serde_json::to_vec(&reply)?;
+        text.push(b'\n');
+        io::stdout().write_all(&text)?;
+    }
+    Ok(())
+}
