@@ -66,7 +66,7 @@ fn names_a_forked_workers_line_and_no_bystander_also_from_the_recording() {
     let line = format!("% in decode, stacks.py:{}, running", PythonJob::line("decode"));
     assert!(report["verdict/evidence"].to_string().contains(&line), "{report:?}");
     assert_eq!(&recordings.json("report run")["jobs/0/code"], report.non_null("jobs/0/code"));
-    let late = recordings.json("report run --from 1500ms");
+    let late = recordings.json("report run --from +1s");
     assert_named(&late, DECODING, late.number("verdict/gpu_idle"));
     assert!(recordings.text("report run").contains(&line));
 }
@@ -205,7 +205,8 @@ fn off_reads_nothing() {
     let tracer = Tracer::spawn(
         &mut job.gpus.tracer(&format!("trace -f jsonl --python off --pid {}", job.pid())),
     );
-    let line = tracer.wait_for("there is a verdict", |line| line["verdict/cause"] != "unknown");
+    wait_until("two seconds are traced", || tracer.lines().len() >= 8);
+    let line = tracer.lines().remove(7);
     assert!(line["jobs/0/code"].is_null() && stack_readers(tracer.process.pid()).is_empty());
 }
 

@@ -62,7 +62,9 @@ def bystander():
 
 
 def hostile():
-    decode.__code__ = decode.__code__.replace(co_filename="x" * 3000 + "\x1b]0;owned\x07\n<b>.py")
+    decode.__code__ = decode.__code__.replace(
+        co_filename="x" * 3000 + "\x1b]0;owned\x07\n<b>.py"
+    )
     decode()
 
 
@@ -79,12 +81,14 @@ def corrupt(how):
 
     code = victim.__code__
     if how == "lines":
-        victim.__code__ = code.replace(co_linetable=b"\xff" * 64)
+        victim.__code__ = code.replace(co_linetable=b"\xf0")
     else:
         # Its name comes to lie in a page that has to be read from a disk that takes too long.
         with open(how, "rb") as disk:
             page = mmap.mmap(disk.fileno(), 4096, access=mmap.ACCESS_COPY)
-        words = (ctypes.c_size_t * (type(code).__basicsize__ // 8)).from_address(id(code))
+        words = (ctypes.c_size_t * (type(code).__basicsize__ // 8)).from_address(
+            id(code)
+        )
         place = list(words).index(id(code.co_filename))
         words[place] = ctypes.addressof(ctypes.c_char.from_buffer(page))
     victim()
@@ -135,7 +139,9 @@ def train(batches):
 
 if __name__ == "__main__":
     if WORK == "decode" and ARGUMENT not in ("", "bystander"):
-        multiprocessing.get_context("fork").Process(target=corrupt, args=(ARGUMENT,)).start()
+        multiprocessing.get_context("fork").Process(
+            target=corrupt, args=(ARGUMENT,)
+        ).start()
     loaders = {
         "fork": lambda: from_processes("fork"),
         "epochs": lambda: from_processes("spawn", count=20),

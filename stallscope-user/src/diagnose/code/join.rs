@@ -46,18 +46,11 @@ fn doing(path: &Path, state: Option<RunState>, at_ns: u64) -> Doing {
     }
 }
 
-fn is_for_input(path: &Path, doing: Doing) -> bool {
-    let leaves_rank = path.iter().any(|(thread, _)| thread.owner != path[0].0.owner);
-    leaves_rank
-        || matches!(doing, Doing::Storage | Doing::Network)
-        || matches!(path[0].1, Moment::Asleep(Sleep::For(_, false), _))
-}
-
 impl Join<'_> {
     /// `samples` are those of the job in `span`, in order of time.
     pub fn tally(&self, span: Range<u64>, samples: &[StackSample]) -> Tally {
-        let (input, is_sampled) = (self.input_seconds(&span), !samples.is_empty());
-        let mut tally = Tally { span, is_sampled, input, ..Tally::default() };
+        let (input, covered) = (self.input_seconds(&span), seconds(span.end - span.start));
+        let mut tally = Tally { span, covered, input, ..Tally::default() };
         let are_together = |one: &StackSample, other: &StackSample| {
             (one.at_ns, one.thread.owner) == (other.at_ns, other.thread.owner)
         };
@@ -78,6 +71,15 @@ impl Join<'_> {
         paths.filter(|path| path[1..].iter().all(|(thread, _)| !self.trainers.contains(thread)))
     }
 
+    /// A helper thread that runs no Python, such as that of a backward pass, does the trainer's work.
+    fn is_for_input(&self, path: &Path, doing: Doing) -> bool {
+        let is_loader =
+            |id: &ThreadId| id.owner != path[0].0.owner || self.sampled.contains_key(id);
+        path[1..].iter().any(|(thread, _)| is_loader(thread))
+            || matches!(doing, Doing::Storage | Doing::Network)
+            || matches!(path[0].1, Moment::Asleep(Sleep::For(_, false), _))
+    }
+
     fn input_seconds(&self, span: &Range<u64>) -> f64 {
         let length_ns = span.end - span.start;
         let probes = length_ns.div_ceil(PROBE_EVERY_NS).clamp(1, MOST_PROBES);
@@ -85,7 +87,7 @@ impl Join<'_> {
         let starts = (0..probes).map(|index| span.start + index * step_ns);
         let times = starts.map(|start_ns| start_ns + (draw(start_ns) * step_ns as f64) as u64);
         let waits = |at_ns: &u64| {
-            self.paths(*at_ns).any(|path| is_for_input(&path, doing(&path, None, *at_ns)))
+            self.paths(*at_ns).any(|path| self.is_for_input(&path, doing(&path, None, *at_ns)))
         };
         seconds(times.filter(waits).count() as u64 * step_ns)
     }
@@ -97,7 +99,7 @@ impl Join<'_> {
             is_trainer: sample.thread == path[0].0,
             frame: sample.frame,
             doing,
-            class: if is_for_input(path, doing) { Class::Input } else { class },
+            class: if self.is_for_input(path, doing) { Class::Input } else { class },
         };
         if let Some(holder) = process.iter().find(|sample| sample.holds_gil) {
             let before_holder = path.iter().take_while(|(thread, _)| *thread != holder.thread);

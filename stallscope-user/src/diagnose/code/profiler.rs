@@ -60,7 +60,7 @@ impl Profiler {
         for job in &store.scope().judged().jobs {
             let mut tally = self.join(job, span.clone(), store);
             let key = job.ranks.iter().find(|rank| self.settled.contains_key(rank));
-            if let Some(key) = key.or(job.ranks.first()).filter(|_| tally.is_sampled) {
+            if let Some(key) = key.or(job.ranks.first()).filter(|_| tally.covered > 0.0) {
                 tally.trim();
                 self.settled.entry(*key).or_default().push(tally);
             }

@@ -23,9 +23,11 @@ impl Profiler {
         for phase in judged.phases.iter().filter(|phase| counts(phase.kind)) {
             let slice = &phase.slice;
             let tally = self.tally(job, slice.start_ns..slice.end_ns.max(slice.start_ns), store);
-            if tally.is_sampled {
-                let idle = slice.length * judge(slice).map_or(0.0, |found| found.idle);
-                divide(&tally, idle, !job.gpus.is_empty(), costs.get_or_insert_default());
+            if tally.covered > 0.0 {
+                // Sampling begins a moment late, and stands for the whole phase.
+                let scale = slice.length / tally.covered;
+                let idle = tally.covered * judge(slice).map_or(0.0, |found| found.idle);
+                divide(&tally, idle, scale, !job.gpus.is_empty(), costs.get_or_insert_default());
             }
         }
         costs
@@ -33,7 +35,7 @@ impl Profiler {
 }
 
 /// Each class takes what the ones before it have left of the `idle` seconds.
-fn divide(tally: &Tally, mut idle: f64, has_gpu: bool, costs: &mut Costs) {
+fn divide(tally: &Tally, mut idle: f64, scale: f64, has_gpu: bool, costs: &mut Costs) {
     for class in [Class::Input, Class::Python, Class::Native, Class::Waiting] {
         // The other ranks wait for the one that takes longest.
         let longest = tally.seconds(class).fold(0.0, f64::max);
@@ -47,7 +49,7 @@ fn divide(tally: &Tally, mut idle: f64, has_gpu: bool, costs: &mut Costs) {
         if has_gpu || class == Class::Input {
             idle -= cost;
         }
-        let factor = cost / tally.seconds(class).sum::<f64>();
+        let factor = scale * cost / tally.seconds(class).sum::<f64>();
         for (site, weight) in
             tally.sites.iter().filter(|(site, _)| site.class == class && factor > 0.0)
         {

@@ -55,8 +55,8 @@ impl Weight {
 #[derive(Clone, Default)]
 pub struct Tally {
     pub span: Range<u64>,
-    /// Whether any stack of the job was read.
-    pub is_sampled: bool,
+    /// The seconds of it in which the job was sampled.
+    pub covered: f64,
     /// The seconds in which any rank waited for input. They come from the wake-ups, not the samples.
     pub input: f64,
     /// The seconds of all samples by rank, with those that `sites` has left out.
@@ -67,7 +67,7 @@ pub struct Tally {
 impl Tally {
     /// Leaves the span as it is.
     pub fn add(&mut self, other: &Self, factor: f64) {
-        self.is_sampled |= other.is_sampled;
+        self.covered += factor * other.covered;
         self.input += factor * other.input;
         for (key, seconds) in &other.classes {
             *self.classes.entry(*key).or_default() += factor * seconds;

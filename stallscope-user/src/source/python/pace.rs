@@ -10,6 +10,7 @@ const BUDGET: f64 = 0.04;
 const BUDGET_WHEN_BUSY: f64 = 0.006;
 /// With this many CPUs idle on average, the sampler takes none from the job.
 const SPARE_CPUS: f64 = 0.5;
+const IDLE_READ_EVERY: Duration = Duration::from_millis(500);
 /// Each second, of one process and of all. More would only make recordings larger.
 const MOST_SAMPLES: [f64; 2] = [50.0, 200.0];
 /// The mean cost follows about so many samples, so a pause hardly depends on the stack before it.
@@ -55,7 +56,7 @@ pub struct Budget {
 
 impl Budget {
     pub fn share(&mut self) -> f64 {
-        if self.read.is_some_and(|(at, _)| at.elapsed() < Duration::from_secs(1)) {
+        if self.read.is_some_and(|(at, _)| at.elapsed() < IDLE_READ_EVERY) {
             return self.share;
         }
         let (idle, cpus) = KernelStats::current().map_or((0.0, 1), |stats| {
@@ -64,7 +65,7 @@ impl Budget {
         });
         let before = self.read.replace((Instant::now(), idle));
         let is_busy =
-            before.is_some_and(|(at, then)| idle - then < SPARE_CPUS * at.elapsed().as_secs_f64());
+            before.is_none_or(|(at, then)| idle - then < SPARE_CPUS * at.elapsed().as_secs_f64());
         self.share = if is_busy { BUDGET.min(BUDGET_WHEN_BUSY * cpus as f64) } else { BUDGET };
         self.share
     }

@@ -119,5 +119,10 @@ pub fn run() -> bool {
         ..Job::default()
     });
     let what = "A traced PyTorch job that keeps both CPUs busy";
-    has_met_targets & compare(what, 1.0, true, job.pid, || 1.0 / job.busy_share(ms(2000)))
+    has_met_targets &= compare(what, 1.0, true, job.pid, || 1.0 / job.busy_share(ms(2000)));
+    let time = || {
+        thread::sleep(ms(1000));
+        1.0 / job.busy_share(ms(2000))
+    };
+    has_met_targets & compare("The same once its Python has been found", 1.0, true, job.pid, time)
 }
