@@ -156,7 +156,7 @@ fn a_hostile_name_is_cut_short_and_escaped() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_corrupt_process_costs_only_its_own_stacks() {
-    let report = assert_names(&PythonJob::start("fork decode lines"), "", DECODING);
+    let report = assert_names(&PythonJob::start("fork decode pointer"), "", DECODING);
     assert_eq!(notes_with(&report, "cannot be read"), 1, "{report:?}");
 
     let disk = SlowDisk::parallel(ms(0));

@@ -47,7 +47,7 @@ def nap():
 
 def contend():
     for _ in range(6):
-        hashlib.pbkdf2_hmac("sha1", b"", b"", 100)  # contend
+        time.sleep(0.0002)  # contend
 
 
 def hog():
@@ -80,8 +80,10 @@ def corrupt(how):
         time.sleep(3600)
 
     code = victim.__code__
-    if how == "lines":
-        victim.__code__ = code.replace(co_linetable=b"\xf0")
+    if how == "pointer":
+        # The second word of a thread's state points to the next one.
+        ctypes.pythonapi.PyThreadState_Get.restype = ctypes.POINTER(ctypes.c_size_t)
+        ctypes.pythonapi.PyThreadState_Get()[1] = 8
     else:
         # Its name comes to lie in a page that has to be read from a disk that takes too long.
         with open(how, "rb") as disk:
