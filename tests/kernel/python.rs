@@ -37,6 +37,13 @@ fn assert_names(job: &PythonJob, options: &str, expected: [&str; 3]) -> Report {
     report
 }
 
+/// Starting the workers takes an unknown part of the idle time.
+#[track_caller]
+fn assert_follows_spawned(job: &PythonJob) {
+    let naps = trace(job, "").rows_with("jobs/0/code", "function", "nap");
+    assert!(naps[0]["state"] == "sleeping" && naps[0].number("share") > 0.2, "{naps:?}");
+}
+
 fn notes_with(report: &Report, text: &str) -> usize {
     report.rows("quality/notes").iter().filter(|note| note.0.to_string().contains(text)).count()
 }
@@ -107,9 +114,7 @@ fn says_who_holds_the_lock() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn follows_workers_that_are_spawned_anew_twice_a_second() {
-    let report = trace(&PythonJob::start("epochs nap"), "");
-    let row = report.row("jobs/0/code", "function", "nap");
-    assert!(row["state"] == "sleeping" && row.number("share") > 0.2, "{report:?}");
+    assert_follows_spawned(&PythonJob::start("epochs nap"));
 }
 
 /// The host sees neither this Python's file nor its threads' ids, and has no NVML.
@@ -234,8 +239,7 @@ fn every_version() {
         println!("Python 3.{minor}");
         let report = assert_names(&PythonJob::start_with(python, "fork decode"), "", DECODING);
         assert_eq!(notes_with(&report, "only the code of main threads"), usize::from(minor < 11));
-        let spawning = trace(&PythonJob::start_with(python, "epochs nap"), "");
-        assert!(spawning.row("jobs/0/code", "function", "nap").number("share") > 0.2);
+        assert_follows_spawned(&PythonJob::start_with(python, "epochs nap"));
         if minor >= 11 {
             assert_names(
                 &PythonJob::start_with(python, "threads contend"),

@@ -121,7 +121,8 @@ impl Join<'_> {
         let class = match (doing, path[last].1) {
             _ if self.kind(sample.frame) == Some(FrameKind::Synchronize) => Class::Waiting,
             (Doing::Running, _) if sample.holds_gil => Class::Python,
-            (Doing::Running, _) | (_, Moment::Asleep(Sleep::Pause, _)) => Class::Native,
+            (Doing::Running, _) => Class::Native,
+            (_, Moment::Asleep(Sleep::Pause, _)) => Class::Pause,
             _ => Class::Waiting,
         };
         Some(site(sample, doing, class))

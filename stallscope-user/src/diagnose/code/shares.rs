@@ -36,14 +36,17 @@ impl Profiler {
 
 /// Each class takes what the ones before it have left of the `idle` seconds.
 fn divide(tally: &Tally, mut idle: f64, scale: f64, has_gpu: bool, costs: &mut Costs) {
-    for class in [Class::Input, Class::Python, Class::Native, Class::Waiting] {
+    // Either may be the wait for the GPU, and the longer is the likelier.
+    let mut unclear = [Class::Native, Class::Pause];
+    unclear.sort_by_key(|class| (1e6 * tally.seconds(*class).sum::<f64>()) as u64);
+    for class in [Class::Input, Class::Python, unclear[0], unclear[1], Class::Waiting] {
         // The other ranks wait for the one that takes longest.
         let longest = tally.seconds(class).fold(0.0, f64::max);
         let cost = match class {
             Class::Input => tally.input.min(idle),
             // Without a GPU, this time is not part of the idle time, and nothing hides it.
             Class::Python if !has_gpu => longest,
-            Class::Native if !has_gpu => 0.0,
+            Class::Native | Class::Pause if !has_gpu => 0.0,
             _ => longest.min(idle),
         };
         if has_gpu || class == Class::Input {

@@ -24,8 +24,10 @@ pub enum Class {
     Input,
     /// It runs Python, or waits to.
     Python,
-    /// It pauses, or runs without the GIL, as both an operator and a spinning wait do.
+    /// It runs without the GIL, as both an operator and a spinning wait do.
     Native,
+    /// It sleeps for a set time, and may be polling.
+    Pause,
     /// It synchronizes, or sleeps until a device wakes it.
     Waiting,
 }

@@ -140,6 +140,19 @@ fn the_trainers_python_is_blamed_before_its_wait_for_the_gpu() {
 }
 
 #[test]
+fn of_a_pause_and_work_without_the_gil_the_longer_is_taken_for_the_wait_for_the_gpu() {
+    let pausing_from = |start| {
+        job(20, 80, |step| {
+            step.stretch(TRAINER, start).running_ns = start * MS;
+            step.sample(TRAINER, 0..start, "step", RunState::Running, false);
+            step.sleep(TRAINER, start..250, "log", SleepEnd::Pause);
+        })
+    };
+    assert_code(&pausing_from(50), &[(Trainer, "step", Running, 20)]);
+    assert_code(&pausing_from(200), &[(Trainer, "log", Sleeping, 20)]);
+}
+
+#[test]
 fn a_wait_leads_through_its_timeouts_and_a_second_worker_to_storage() {
     let scene = job(20, 20, |step| {
         step.sleep(TRAINER, 0..50, "step", SleepEnd::Pause);
