@@ -13,6 +13,7 @@ mod loader_job;
 mod process;
 mod process_tree;
 mod prometheus;
+mod python_job;
 mod recordings;
 mod screen;
 mod setup;
@@ -34,6 +35,7 @@ pub use job::{Checkpoint, CudaStep, Epochs, Job, PyTorch, RunningJob, Source, We
 pub use loader_job::{LoaderFamily, LoaderJob, Pace, RunningLoader, Store};
 pub use process::{Running, built, run, sh, shell, wait_until};
 pub use prometheus::{Prometheus, promtool};
+pub use python_job::{PythonJob, stack_readers};
 pub use recordings::{Recordings, in_repository};
 pub use screen::live_view;
 pub use setup::{Fixtures, Setup, Storage};

@@ -34,7 +34,7 @@ pub struct Counts {
     pub target: BTreeMap<TargetCell, TargetStats>,
     #[serde(skip)]
     pub waits: BTreeMap<WaitCell, WaitStats>,
-    #[serde(with = "pairs", skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(skip)]
     pub transfers: BTreeMap<WaitCell, Transfers>,
     #[serde(with = "pairs", skip_serializing_if = "BTreeMap::is_empty")]
     pub request_runs: BTreeMap<Server, Vec<RequestRun>>,

@@ -67,8 +67,6 @@ impl WaitStats {
 
 counters! {
     /// The data that a cell's waits were for.
-    #[derive(Serialize, Deserialize)]
-    #[serde(default)]
     Transfers {
         /// Over the connections to a peer, or into the page cache.
         bytes,

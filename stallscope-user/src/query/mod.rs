@@ -1,5 +1,7 @@
 //! The one definition of each figure that any output shows, for one node or many, and the JSON schema.
 
+#[cfg(test)]
+mod advice_tests;
 mod bytes;
 mod charts;
 mod cluster;

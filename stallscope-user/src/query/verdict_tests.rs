@@ -17,7 +17,7 @@ use crate::testing::{
 };
 
 /// Its truth, and its summary with so many intervals joined into one.
-fn stored(name: &str, at_once: usize) -> (Value, Summary) {
+pub fn stored(name: &str, at_once: usize) -> (Value, Summary) {
     let (header, intervals) = stored_recording(name);
     let mut trace = Trace::new(header);
     intervals.chunks(at_once).for_each(|chunk| trace.absorb(&joined(chunk)));

@@ -164,6 +164,30 @@ table! {
 }
 
 table! {
+    TransferSums((cell, sums) => (&'a WaitCell, &'a Transfers)) {
+        owner: OwnerId = cell.owner,
+        place: WaitTarget = cell.target,
+        access: Access = cell.access,
+    } {
+        bytes: u64 = sums.bytes,
+        requests: u64 = sums.requests,
+        first_byte_us: u64 = sums.first_byte_ns / 1000,
+        fills: u64 = sums.fills,
+        scattered_fills: u64 = sums.scattered_fills,
+        files: u64 = sums.files,
+        file_bytes: u64 = sums.file_bytes,
+        small_file_us: u64 = sums.small_file_ns / 1000,
+    } -> (WaitCell, Transfers) = (
+        WaitCell { owner, target: place, access },
+        Transfers {
+            bytes, requests, fills, scattered_fills, files, file_bytes,
+            first_byte_ns: first_byte_us.saturating_mul(1000),
+            small_file_ns: small_file_us.saturating_mul(1000),
+        },
+    )
+}
+
+table! {
     Threads((id, activity) => (&'a ThreadId, &'a Activity)) {
         owner: OwnerId = id.owner,
         tid: u32 = id.tid,
@@ -255,6 +279,36 @@ table! {
         arrived_ns: u64 = arrival.arrived_ns,
         waited_ns: u64 = arrival.released_ns - arrival.arrived_ns,
     } {} -> Arrival = Arrival { owner, arrived_ns, released_ns: arrived_ns.saturating_add(waited_ns) }
+}
+
+table! {
+    Stacks(sample => &'a StackSample) {
+        owner: OwnerId = sample.thread.owner,
+        tid: u32 = sample.thread.tid,
+        at_us: u64 = sample.at_ns / 1000,
+        weight_us: u64 = sample.weight_ns / 1000,
+        frame: FrameId = sample.frame,
+    } {
+        state: RunState = sample.state,
+        holds_gil: bool = sample.holds_gil,
+    } -> StackSample = StackSample {
+        thread: ThreadId { owner, tid },
+        at_ns: at_us.saturating_mul(1000),
+        weight_ns: weight_us.saturating_mul(1000),
+        frame, state, holds_gil,
+    }
+}
+
+table! {
+    Frames((id, frame) => (&'a FrameId, &'a Frame)) {
+        frame: FrameId = *id,
+        caller: Option<FrameId> = frame.caller,
+        function: String = frame.function.clone(),
+        file: String = frame.file.clone(),
+        line: u32 = frame.line,
+    } {
+        kind: FrameKind = frame.kind,
+    } -> (FrameId, Frame) = (frame, Frame { caller, function, file, line, kind })
 }
 
 table! {

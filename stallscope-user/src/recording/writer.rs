@@ -55,10 +55,13 @@ impl<W: Write> Writer<W> {
         self.table::<Io>("io", &counts.io)?;
         self.table::<Queues>("queues", &counts.queue_device_ns)?;
         self.table::<Waits>("waits", &counts.waits)?;
+        self.table::<TransferSums>("transfers", &counts.transfers)?;
         self.table::<Threads>("threads", &interval.threads)?;
         self.table::<Stretches>("stretches", &interval.stretches)?;
         self.table::<CudaCalls>("cuda", &counts.cuda)?;
         self.table::<Arrivals>("arrivals", &interval.arrivals)?;
+        self.table::<Frames>("frames", &interval.frames)?;
+        self.table::<Stacks>("stacks", &interval.stacks)?;
         self.table::<FileCosts>("files", &interval.files)?;
         self.table::<Examples>("slowest", slowest)?;
         self.table::<Examples>("sampled", interval.sampled.iter().copied())?;

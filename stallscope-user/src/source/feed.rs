@@ -19,6 +19,7 @@ use super::{
         limits::{self, MemoryLimits},
         workloads::Namer,
     },
+    python::feed::Sampled,
     sched::mounts::Mounts,
     sysfs::of_process,
 };
@@ -31,6 +32,8 @@ pub struct Feed {
     watched: BTreeSet<OwnerId>,
     /// None without the CUDA probes.
     ranks: Option<RankSender>,
+    /// None without the sampling of Python.
+    pub(super) sampled: Option<Sampled>,
     cgroups: Cgroups,
     memory_limits: MemoryLimits,
     devices: BTreeSet<DeviceId>,
@@ -67,6 +70,7 @@ impl Feed {
             watcher,
             watched: BTreeSet::new(),
             ranks,
+            sampled: None,
             cgroups,
             memory_limits: MemoryLimits::default(),
             devices: BTreeSet::new(),
@@ -86,6 +90,13 @@ impl Feed {
         }
         let before = std::mem::replace(&mut self.watched, processes.collect());
         _ = self.watcher.send(self.watched.difference(&before).copied().collect());
+    }
+
+    /// Has the Python stacks of these processes sampled, and those of their new children.
+    pub fn sample(&self, processes: impl Iterator<Item = OwnerId>) {
+        if let Some(sampled) = &self.sampled {
+            sampled.add(processes);
+        }
     }
 
     /// Ready with None at the end.

@@ -32,6 +32,7 @@ impl History {
     pub fn push(&mut self, interval: Interval) {
         let Interval { start_ns, end_ns, mut counts, gpu_samples, samples, .. } = interval;
         counts.io.values_mut().for_each(|stats| stats.slowest = Vec::new());
+        (counts.transfers, counts.request_runs) = Default::default();
         let interval =
             Interval { start_ns, end_ns, counts, gpu_samples, samples, ..Interval::default() };
         self.bytes += size_in_memory(&interval);

@@ -7,7 +7,7 @@ use super::{
     figures::share,
     rows::{
         advice::AdviceRow,
-        code::CodeState,
+        code::{CodeRole, CodeRow, CodeState},
         jobs::JobRow,
         time::Breakdown,
         waits::{WaitKind, WaitsOn},
@@ -82,7 +82,11 @@ fn gather_evidence(
         .iter()
         .filter(|rank| limit.is_some_and(|pool| catalog.cpu_pools(**rank).contains(pool)));
     let gpus = summary.gpus.iter().filter(|gpu| job.gpus.contains(&gpu.index));
-    let hot_code = row.code.iter().flatten().find(|code| code.state == CodeState::Running);
+    let has_loader = slice.time.unaided < slice.length / 2.0;
+    let is_loading = |code: &&CodeRow| {
+        code.state == CodeState::Running && (code.role == CodeRole::Loader || !has_loader)
+    };
+    let hot_code = row.code.iter().flatten().find(is_loading);
     Some(Evidence {
         cause: verdict.cause,
         savings,
@@ -90,9 +94,7 @@ fn gather_evidence(
             && !verdict.shared_gpu
             && startup_s < summary.duration_s / 20.0,
         has_phases: others.len() > 1,
-        loader: Breakdown::of_loader(&slice.time)
-            .filter(|_| slice.time.unaided < slice.length / 2.0)
-            .map(shares),
+        loader: Breakdown::of_loader(&slice.time).filter(|_| has_loader).map(shares),
         trainer: Breakdown::of_trainer(&slice.time).map(shares).unwrap_or_default(),
         layout: layout(store, job, row, slice),
         steps_per_s: row.steps.as_ref().map(|steps| steps.per_s),
@@ -102,7 +104,8 @@ fn gather_evidence(
             ranks: sharing.count() as u64,
         },
         hot_code: hot_code.map(|code| {
-            format!("{}, {}:{}", code.frame.function, code.frame.file, code.frame.line)
+            let own = code.caller.as_ref().unwrap_or(&code.frame);
+            format!("{}, {}:{}", own.function, own.file, own.line)
         }),
         memory: reads::memory(store, job, &reads),
         reads,

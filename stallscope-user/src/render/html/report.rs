@@ -70,7 +70,7 @@ pub fn write_report(
         tiles: tiles(summary),
         code: flame::of_jobs(&jobs),
         jobs,
-        warnings: summary.gaps().cloned().chain(headline::warnings(summary)).collect(),
+        warnings: headline::warnings(summary),
         episodes,
         more_episodes,
         sections: sections::of(summary, SLOWEST_LISTED),

@@ -56,8 +56,8 @@ pub fn gpu_and_latency(summary: &Summary, preferred: Op) -> String {
 
 /// What makes the figures incomplete or needs action, the most urgent first.
 pub fn warnings(summary: &Summary) -> Vec<String> {
-    let mut warnings: Vec<String> =
-        summary.hung.first().map(|oldest| hung(oldest, summary.hung.len())).into_iter().collect();
+    let mut warnings = Vec::from_iter(summary.gaps().cloned());
+    warnings.extend(summary.hung.first().map(|oldest| hung(oldest, summary.hung.len())));
     warnings.extend(summary.blocked.first().map(|oldest| blocked(oldest, summary.blocked.len())));
     warnings.extend(summary.quality.main_sources_off().map(|source| {
         format!("the {source} source is off, so figures are missing; `doctor` says why")
