@@ -46,7 +46,7 @@ pub fn of_jobs<'a>(jobs: &[&'a JobRow]) -> Vec<Code<'a>> {
 
 fn lines(code: &[CodeRow]) -> Table {
     let mut table = Table::new("SHARE <FUNCTION <LINE <STATE <IN");
-    for CodeRow { role, frame, state, share } in code.iter().take(LINES_LISTED) {
+    for CodeRow { role, frame, state, share, .. } in code.iter().take(LINES_LISTED) {
         table.add(&[&percent(*share), &function(frame), &place(frame), state, role]);
     }
     table.with_rest(code.len().saturating_sub(LINES_LISTED), "more")

@@ -41,7 +41,15 @@ fn with_stacks(stacks: Vec<StackRow>) -> Summary {
     let mut summary = Scene::training(1, 2).trace.summary();
     let line = |StackRow { role, frames, state, share }: &StackRow| {
         let frame = frames.last().unwrap().clone();
-        CodeRow { role: *role, frame, state: *state, share: *share }
+        CodeRow {
+            role: *role,
+            frame,
+            state: *state,
+            share: *share,
+            samples: 100,
+            caller: None,
+            holder: None,
+        }
     };
     summary.jobs[0].code = Some(stacks.iter().map(line).collect());
     summary.jobs[0].stacks = stacks;
