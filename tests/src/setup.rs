@@ -154,7 +154,11 @@ impl Setup {
             }
             // A job gets no more than two CPUs, so that any machine runs the same experiment.
             ("more_cpus", _) if to? <= 2.0 => (new.cpu_quota, job.cpus) = (to, 2),
-            ("async_checkpoints", _) => job.saves_in_background = true,
+            ("async_checkpoints", _) => {
+                job.saves_in_background = true;
+                let every = &mut job.checkpoint.as_mut()?.every;
+                *every = (f64::from(*every) * to.unwrap_or(1.0)).ceil() as u32;
+            }
             ("faster_start", _) => job.weights.as_mut()?.are_read_first = true,
             ("pinned_memory", _) => job.cuda.as_mut()?.is_pinned = true,
             _ => return None,

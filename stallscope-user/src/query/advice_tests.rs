@@ -123,7 +123,7 @@ fn on_a_mount(filesystem: &str) -> super::rows::jobs::JobRow {
 fn the_mean_wait_is_that_on_the_slow_mount_alone() {
     let advice = on_a_mount("nfs4").advice;
     let item = advice.iter().find(|item| item.id == "cache_tier").unwrap();
-    assert_says(&item.evidence, "the mean wait on /slow is 20.0ms");
+    assert_says(&item.evidence, "the mean wait on /slow is 20ms");
 }
 
 #[test]

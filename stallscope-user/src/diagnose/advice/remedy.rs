@@ -175,8 +175,10 @@ pub enum Remedy {
         cpu_wait: f64,
         limit: Option<CpuPool>,
     },
+    /// `rarer` is how many times less often they have to come.
     AsyncCheckpoints {
         idle: f64,
+        rarer: Option<f64>,
         target: Option<String>,
     },
     FasterStart {
@@ -235,6 +237,9 @@ impl Remedy {
                 Some(("speed", Some(1.0), speedup))
             }
             Self::CacheTier { speedup, .. } => Some(("speed", Some(1.0), speedup?)),
+            Self::AsyncCheckpoints { rarer, .. } => {
+                Some(("checkpoint_interval", Some(1.0), rarer?))
+            }
             Self::Decoding { cut, .. } => Some(("cpu_time", Some(1.0), 1.0 - cut)),
             _ => None,
         }

@@ -4,7 +4,7 @@ use super::{
     evidence::{BlockEvidence, Evidence, ReadEvidence},
     queueing::Queueing,
     remedy::{Advice, Gain, Remedy},
-    rules::{Delay, HEADROOM, WORTHWHILE, about_if, gaining, unquantified},
+    rules::{Delay, HEADROOM, WORTHWHILE, about_if, gaining, speedup, unquantified},
 };
 use crate::diagnose::stalls::judgement::Cause;
 
@@ -42,10 +42,11 @@ pub fn cache_tier(evidence: &Evidence) -> Option<Advice> {
     gaining(Gain::About(gain), Remedy::CacheTier { reads, is_nvme, writes: false, speedup })
 }
 
-/// In the background, a write can hide behind no more than the training until the next.
+/// In the background, a write hides behind the training until the next, if that is long enough.
 pub fn async_checkpoints(evidence: &Evidence) -> Option<Advice> {
     let (idle, target) = (evidence.writing().saving, evidence.write_target.clone());
-    gaining(Gain::About(idle.min(1.0 - idle)), Remedy::AsyncCheckpoints { idle, target })
+    let rarer = Some(idle * speedup(idle)).filter(|factor| *factor > 1.0);
+    gaining(Gain::About(idle), Remedy::AsyncCheckpoints { idle, rarer, target })
         .filter(|_| !evidence.writes_in_background())
 }
 

@@ -168,9 +168,12 @@ impl Display for Remedy {
                 &format!("Give the job {} instead of {}", plural(*to, "CPU"), pool.cpus())
             }
             Self::MoreCpus { .. } => "Give the job CPUs that nothing else uses",
-            Self::AsyncCheckpoints { .. } => {
-                "Write checkpoints in the background, for example with `torch.distributed.checkpoint.async_save`"
-            }
+            Self::AsyncCheckpoints { rarer, .. } => &format!(
+                "Write checkpoints in the background, for example with `torch.distributed.checkpoint.async_save`{}",
+                rarer.map_or(String::new(), |factor| format!(
+                    ", and save {factor:.1} times less often"
+                ))
+            ),
             Self::FasterStart { reads, are_small: true, .. } => &format!(
                 "At the start, read the files on {} whole and in order, for example with `cat FILE > /dev/null`",
                 named(&reads.target)
@@ -338,7 +341,7 @@ impl Display for Measured {
                 let share = percent(cpu_wait);
                 format!("the loader waits for a CPU {share} of the time; the job's limit is {limit}")
             }
-            AsyncCheckpoints { idle, target } => {
+            AsyncCheckpoints { idle, target, .. } => {
                 format!("the GPU idles {} of the time for writes to {}", percent(idle), named(&target))
             }
             FasterStart { lost_s, reads, .. } => format!("the start lost {}, and {reads}", seconds(lost_s)),

@@ -2,7 +2,6 @@
 
 use std::{process::Command, thread, time::Duration};
 
-use procfs::process::Process;
 use serde_json::json;
 use stallscope_tests::*;
 
@@ -20,21 +19,6 @@ fn cpu_percent(pid: u32) -> f64 {
     let _statistics =
         aya::sys::enable_stats(aya::sys::Stats::RunTime).expect("BPF statistics need root");
     let spent_ns = || cpu_ns(pid).iter().sum::<f64>();
-    thread::sleep(ms(2000));
-    let before_ns = spent_ns();
-    thread::sleep(WATCHED);
-    100.0 * (spent_ns() - before_ns) / WATCHED.as_nanos() as f64
-}
-
-/// Of the tracer's thread that samples Python stacks, and of its child.
-fn sampling_percent(tracer: u32) -> f64 {
-    let spent_ns = || {
-        let tasks = Process::new(tracer as i32).unwrap().tasks().unwrap().flatten();
-        let sampler =
-            tasks.filter(|task| task.stat().is_ok_and(|stat| stat.comm == "stallscope-py"));
-        let own_ns: u64 = sampler.map(|task| task.schedstat().unwrap().sum_exec_runtime).sum();
-        own_ns as f64 + cpu_ns(stack_readers(tracer)[0])[1]
-    };
     thread::sleep(ms(2000));
     let before_ns = spent_ns();
     thread::sleep(WATCHED);
@@ -63,12 +47,6 @@ pub fn run() -> bool {
             "%",
             3.0,
         ));
-    }
-    {
-        let job = PythonJob::start("many deep");
-        let tracer = Tracer::spawn(&mut job.tracer(""));
-        let what = "CPU for the Python stacks of 128 workers, each 40 frames deep";
-        met.push(report(what, sampling_percent(tracer.process.pid()), "%", 5.0));
     }
 
     let disk = LoopDevice::in_memory(64);

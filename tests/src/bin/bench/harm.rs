@@ -58,16 +58,29 @@ fn switching(steps: u32, turns: u64) {
     });
 }
 
-/// Each round is untraced, traced, untraced. Passes if the slowdown is under `target` or the noise.
 fn compare(what: &str, target: f64, may_be_noise: bool, pid: u32, time: impl Fn() -> f64) -> bool {
-    let mut before = time();
-    let mut round = |_| {
+    let traced = || {
         let mut tracer = Tracer::start(&format!("--pid {pid}"));
         let traced = time();
         tracer.stop();
-        let after = time();
+        traced
+    };
+    compare_rounds(what, target, may_be_noise, &time, traced)
+}
+
+/// Each round is without, with, without. Passes if the slowdown is under `target` or the noise.
+pub fn compare_rounds(
+    what: &str,
+    target: f64,
+    may_be_noise: bool,
+    without: impl Fn() -> f64,
+    with: impl Fn() -> f64,
+) -> bool {
+    let mut before = without();
+    let mut round = |_| {
+        let (slowed, after) = (with(), without());
         let before = std::mem::replace(&mut before, after);
-        [traced / before.midpoint(after), after / before].map(|ratio| 100.0 * (ratio - 1.0))
+        [slowed / before.midpoint(after), after / before].map(|ratio| 100.0 * (ratio - 1.0))
     };
     let rounds: Vec<[f64; 2]> = (0..ROUNDS).map(&mut round).collect();
     let slowdown = Spread::of(rounds.iter().map(|[slowdown, _]| *slowdown));
@@ -108,21 +121,21 @@ pub fn run() -> bool {
     has_met_targets &= compare(&what, 1.0, false, launching.process.pid(), time);
     drop(launching);
 
+    with_busy_job(|job| {
+        let what = "A traced PyTorch job that keeps both CPUs busy";
+        has_met_targets & compare(what, 1.0, true, job.pid, || 1.0 / job.busy_share(ms(2000)))
+    })
+}
+
+pub fn with_busy_job(measure: impl FnOnce(&RunningJob) -> bool) -> bool {
     let (disk, mut pytorch) = (LoopDevice::in_memory(256), PyTorch::start());
     let source = Source::Direct(disk.path().into());
-    let job = pytorch.run(&Job {
+    measure(&pytorch.run(&Job {
         source,
         workers: 4,
         batch: 32,
         decode_ms: 1.0,
         step_ms: 10.0,
         ..Job::default()
-    });
-    let what = "A traced PyTorch job that keeps both CPUs busy";
-    has_met_targets &= compare(what, 1.0, true, job.pid, || 1.0 / job.busy_share(ms(2000)));
-    let time = || {
-        thread::sleep(ms(1000));
-        1.0 / job.busy_share(ms(2000))
-    };
-    has_met_targets & compare("The same once its Python has been found", 1.0, true, job.pid, time)
+    }))
 }

@@ -8,6 +8,7 @@ mod footprint;
 mod generate;
 mod harm;
 mod loaders;
+mod python;
 mod recordings;
 mod score;
 mod truth;
@@ -33,6 +34,8 @@ enum Benchmark {
     Harm,
     /// The tracer's start, and its own CPU time and memory
     Footprint,
+    /// What sampling Python's stacks costs
+    Python,
     /// The verdict's prediction, beside the result of running each job again
     Verdict(verdict::Options),
     /// What each piece of advice promises, beside what following it brings
@@ -64,10 +67,13 @@ impl fmt::Display for Spread {
 
 fn main() -> ExitCode {
     let has_met_targets = match Arguments::parse().benchmark {
-        None => cost::run(&cost::Options::default()) & harm::run() & footprint::run(),
+        None => {
+            cost::run(&cost::Options::default()) & harm::run() & footprint::run() & python::run()
+        }
         Some(Benchmark::Cost(options)) => cost::run(&options),
         Some(Benchmark::Harm) => harm::run(),
         Some(Benchmark::Footprint) => footprint::run(),
+        Some(Benchmark::Python) => python::run(),
         Some(Benchmark::Verdict(options)) => verdict::run(&options),
         Some(Benchmark::Advice(options)) => advice::run(&options),
         Some(Benchmark::Recordings(options)) => recordings::run(&options),
