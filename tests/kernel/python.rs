@@ -102,13 +102,21 @@ fn a_job_that_its_gpu_limits_blames_no_more_than_that_idles() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn says_who_holds_the_lock() {
-    let report =
-        assert_names(&PythonJob::start("threads contend"), "", ["loader", "contend", "lock"]);
-    let holder = &report["jobs/0/code/0/holder"];
-    assert_eq!(
-        holder,
-        &json!({"function": "hog", "file": "stacks.py", "line": PythonJob::line("hog")})
-    );
+    assert_names_the_holder(&PythonJob::start("threads contend"));
+}
+
+#[track_caller]
+fn assert_names_the_holder(job: &PythonJob) {
+    let report = trace(job, "");
+    // The trainer and the loader both wait for it.
+    let waiting = report.rows_with("jobs/0/code", "state", "lock");
+    let holder = json!({"function": "hog", "file": "stacks.py", "line": PythonJob::line("hog")});
+    let held = waiting.iter().filter(|row| row["holder"] == holder);
+    let share: f64 = held.clone().map(|row| row.number("share")).sum();
+    assert!(share > 0.7 * report.number("verdict/gpu_idle"), "{}", report["jobs/0"]);
+    let is_loader =
+        |row: &Report| row["role"] == "loader" && row["line"] == PythonJob::line("contend");
+    assert!(held.clone().any(is_loader), "{waiting:?}");
 }
 
 #[test]
@@ -241,11 +249,7 @@ fn every_version() {
         assert_eq!(notes_with(&report, "only the code of main threads"), usize::from(minor < 11));
         assert_follows_spawned(&PythonJob::start_with(python, "epochs nap"));
         if minor >= 11 {
-            assert_names(
-                &PythonJob::start_with(python, "threads contend"),
-                "",
-                ["loader", "contend", "lock"],
-            );
+            assert_names_the_holder(&PythonJob::start_with(python, "threads contend"));
         }
     }
 }

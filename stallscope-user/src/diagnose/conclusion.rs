@@ -29,7 +29,7 @@ pub struct Conclusion {
     /// Some of its ranks or GPUs are not seen.
     pub is_partial: bool,
     pub shares_gpu: bool,
-    /// The one that idled most.
+    /// The one that idled most, of the straggler if there is one.
     pub gpu: Option<u32>,
     pub straggler: Option<OwnerId>,
     /// The way by which the costliest delay that fits the cause reaches the trainer.
@@ -72,6 +72,9 @@ impl Conclusion {
         let straggler = straggler
             .map(|((rank, _), _)| rank)
             .or_else(|| late_rank(store, slice, cause).filter(|_| slice.others_idle > 0.0));
+        let own_gpus = straggler.and_then(|rank| scope.judged().ranks.get(&rank));
+        let is_own = |gpu: &u32| own_gpus.is_none_or(|gpus| gpus.contains(gpu));
+        let gpu = idlest.and_then(|((_, gpu), _)| gpu).filter(is_own);
         Self {
             chain,
             cause,
@@ -82,7 +85,7 @@ impl Conclusion {
                 || !job.ranks.iter().all(|rank| scope.is_selected(*rank))
                 || job.other_hosts(catalog) != 0
                 || !fills_world(numbers, job.world_size(catalog)),
-            gpu: idlest.and_then(|((_, gpu), _)| gpu).or(job.gpus.first().copied()),
+            gpu: gpu.or(own_gpus.unwrap_or(&job.gpus).first().copied()),
             straggler,
             waits_on: chain.map(|chain| (chain.target, chain.access)).or(longest),
             reads_beside_busy_gpu: cause == Cause::Compute

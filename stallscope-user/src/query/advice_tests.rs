@@ -94,6 +94,14 @@ fn real_loaders_are_not_told_what_they_already_do() {
     }
 }
 
+#[test]
+fn a_slow_rank_is_advised_on_its_own_loader_and_named_with_its_own_gpu() {
+    let job = stored(&format!("{STORED_V2}torchrun-slow-rank-stalled"), 1).1.jobs.remove(0);
+    assert_eq!(job.advice[0].id, "more_workers");
+    let slow = job.ranks.iter().find(|rank| rank.pid == job.verdict.straggler_pid).unwrap();
+    assert_eq!(job.verdict.gpu, Some(slow.gpus[0]));
+}
+
 /// A worker that waits 20 ms at a time on a mount, and far more often on a fast disk.
 fn on_a_mount(filesystem: &str) -> super::rows::jobs::JobRow {
     let (mut scene, target) = (Scene::with_workers(&[101]), WaitTarget::Filesystem(9));

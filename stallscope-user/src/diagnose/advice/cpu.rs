@@ -3,7 +3,7 @@
 use super::{
     evidence::{Evidence, LoaderLayout, ThreadShares},
     remedy::{Advice, Gain, Remedy},
-    rules::{Delay, HEADROOM, about_if, gaining, speedup},
+    rules::{Delay, HEADROOM, WORTHWHILE, about_if, gaining, speedup},
 };
 
 /// A job that uses this share of its CPU time fills its CPUs itself.
@@ -48,7 +48,9 @@ pub fn decoding(evidence: &Evidence) -> Option<Advice> {
     let (delay, hot_code) = (evidence.computing(), evidence.hot_code.clone());
     let cut = (20.0 * delay.part_to_cut()).ceil() / 20.0;
     let remedy = Remedy::Decoding { cut, running, has_loader: evidence.loader.is_some(), hot_code };
-    gaining(Gain::About((delay.saving * own).min(most)), remedy)
+    // Reading takes a few points of CPU time too, which cheaper decoding does not save.
+    let gain = (delay.saving * own).min(most);
+    gaining(Gain::About(gain), remedy).filter(|_| gain >= 2.0 * WORTHWHILE)
 }
 
 pub fn more_cpus(evidence: &Evidence) -> Option<Advice> {

@@ -312,3 +312,17 @@ fn a_log_that_is_the_only_request_is_no_step() {
     });
     assert_eq!(steps.lengths_ns.count(), 99);
 }
+
+#[test]
+fn a_new_workers_start_lasts_past_its_exec_and_until_its_first_batch() {
+    let start = Stretch { waker: Some(thread(TRAINER)), ..sleep(101, 0, 0, SleepEnd::Start) };
+    let (found, _) = replay([
+        start,
+        wait(TRAINER, 2, 2, 101),
+        work(101, 502, 500, 0),
+        wait(TRAINER, 502, 500, 101),
+        work(101, 562, 60, 0),
+        wait(TRAINER, 562, 60, 101),
+    ]);
+    assert_ms([found.worker_starts, found.cpu], [500, 560]);
+}

@@ -35,7 +35,7 @@ pub trait Jobs {
 pub struct Replay {
     threads: FxHashMap<ThreadId, Thread>,
     targets: Targets,
-    /// The processes that began during the trace, and have yet to wake a trainer.
+    /// The processes that began during the trace, and have yet to hand a rank anything.
     starting: FxHashSet<OwnerId>,
     /// By the threads of the processes that exit in this interval.
     last_wakeups: FxHashMap<ThreadId, u64>,
@@ -235,11 +235,13 @@ impl Replay {
             }
         }
         turn.thread.gains = turn.thread.gains.after_wait(&offered, length);
-        if turn.is_trainer && waker_id.owner != id.owner {
+        let is_rank = turn.thread.trainer.is_some_and(|trainer| trainer.owner == id.owner);
+        // A new process's exec wakes its parent too, but after a brief wait.
+        if is_rank && (!waker_id.is_main() || length >= WAIT_FOR_WORK) {
             self.starting.remove(&waker_id.owner);
-            if self.last_wakeups.get(&waker_id) == Some(&end_ns) {
-                turn.thread.gains[WORKER_STARTS] = before[WORKER_STARTS] + length;
-            }
+        }
+        if turn.is_trainer && self.last_wakeups.get(&waker_id) == Some(&end_ns) {
+            turn.thread.gains[WORKER_STARTS] = before[WORKER_STARTS] + length;
         }
 
         let (gained, thread) = (turn.thread.gains[DATA] - before[DATA], &mut turn.thread);

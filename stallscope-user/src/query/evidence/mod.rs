@@ -83,6 +83,13 @@ fn gather_evidence(
         .filter(|rank| limit.is_some_and(|pool| catalog.cpu_pools(**rank).contains(pool)));
     let gpus = summary.gpus.iter().filter(|gpu| job.gpus.contains(&gpu.index));
     let has_loader = slice.time.unaided < slice.length / 2.0;
+    let loader = Breakdown::of_loader(&slice.time).filter(|_| has_loader).map(shares);
+    // The mean has the loaders of the ranks that only wait for a slow one. The replay has that one's.
+    let on_path = (savings.reading + savings.computing).min(1.0);
+    let has_slow_rank =
+        verdict.straggler_pid.is_some() && !verdict.chain.as_ref().is_some_and(|chain| chain.lock);
+    let of_slow_rank =
+        |own: ThreadShares| ThreadShares { idle: own.idle.min(1.0 - on_path), ..own };
     let is_loading = |code: &&CodeRow| {
         code.state == CodeState::Running && (code.role == CodeRole::Loader || !has_loader)
     };
@@ -94,7 +101,7 @@ fn gather_evidence(
             && !verdict.shared_gpu
             && startup_s < summary.duration_s / 20.0,
         has_phases: others.len() > 1,
-        loader: Breakdown::of_loader(&slice.time).filter(|_| has_loader).map(shares),
+        loader: if has_slow_rank { loader.map(of_slow_rank) } else { loader },
         trainer: Breakdown::of_trainer(&slice.time).map(shares).unwrap_or_default(),
         layout: layout(store, job, row, slice),
         steps_per_s: row.steps.as_ref().map(|steps| steps.per_s),
