@@ -2,8 +2,8 @@
 
 use super::{
     evidence::{Evidence, LoaderLayout, ThreadShares},
+    prediction::{Delay, HEADROOM, WORTHWHILE, about_if, gaining, speedup},
     remedy::{Advice, Gain, Remedy},
-    rules::{Delay, HEADROOM, WORTHWHILE, about_if, gaining, speedup},
 };
 
 /// A job that uses this share of its CPU time fills its CPUs itself.

@@ -2,8 +2,8 @@
 
 use super::{
     evidence::Evidence,
+    prediction::{Delay, HEADROOM, WORTHWHILE, gaining, speedup},
     remedy::{Advice, Gain, Remedy},
-    rules::{Delay, HEADROOM, WORTHWHILE, gaining, speedup},
 };
 
 /// A link carries no more than this share of its speed as data.

@@ -2,8 +2,8 @@
 
 use super::{
     evidence::Evidence,
+    prediction::{HEADROOM, WORTHWHILE, about_if, gaining, speedup},
     remedy::{Advice, Gain, Remedy},
-    rules::{HEADROOM, WORTHWHILE, about_if, gaining, speedup},
 };
 
 /// For each rank, or two for each of its CPUs. Each worker holds a copy of much of the rank's memory.

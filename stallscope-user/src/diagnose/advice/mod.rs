@@ -5,6 +5,7 @@ mod cpu;
 pub mod evidence;
 mod limits;
 mod loader;
+mod prediction;
 pub mod queueing;
 mod reads;
 pub mod remedy;

@@ -2,8 +2,8 @@
 
 use super::{
     evidence::{Evidence, ReadEvidence, StartupEvidence},
+    prediction::{FAST_STREAM_BYTES_PER_S, about_if, gaining, speedup, unquantified},
     remedy::{Advice, Gain, Remedy},
-    rules::{FAST_STREAM_BYTES_PER_S, about_if, gaining, speedup, unquantified},
 };
 
 const SMALL_READ_BYTES: u64 = 32 << 10;

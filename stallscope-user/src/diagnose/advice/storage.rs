@@ -2,9 +2,9 @@
 
 use super::{
     evidence::{BlockEvidence, Evidence, ReadEvidence},
+    prediction::{Delay, HEADROOM, WORTHWHILE, about_if, gaining, speedup, unquantified},
     queueing::Queueing,
     remedy::{Advice, Gain, Remedy},
-    rules::{Delay, HEADROOM, WORTHWHILE, about_if, gaining, speedup, unquantified},
 };
 use crate::diagnose::stalls::judgement::Cause;
 

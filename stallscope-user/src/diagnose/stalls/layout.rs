@@ -3,8 +3,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{slice::Spent, threads::DELIVERS};
-use crate::diagnose::sums::additive;
+use super::{
+    slice::{Layout, Spent},
+    threads::DELIVERS,
+};
 use crate::model::{OwnerId, ThreadId};
 use crate::store::Catalog;
 
@@ -16,21 +18,6 @@ const ONE_CPU: std::ops::Range<f64> = 0.7..1.2;
 const LEAST_WAITING: f64 = 0.25;
 /// A worker has a thread for its own code, and often one or two for its queue and its downloads.
 const SMALLEST_POOL: usize = 4;
-
-additive! {
-    /// Each is multiplied by the time for which it held.
-    Layout {
-        /// The processes that hand data to the rank.
-        workers: f64,
-        /// 1 if threads of one process take turns at computing, and their number.
-        turn_time: f64,
-        turn_threads: f64,
-        /// The workers that compute in a pool of threads, all those threads, and their CPU time.
-        pools: f64,
-        pool_threads: f64,
-        pool_running: f64,
-    }
-}
 
 impl Layout {
     /// `threads` are in order, and have shares of their time.

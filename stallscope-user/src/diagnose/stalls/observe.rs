@@ -4,8 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::{
     cuda::CudaTime,
-    layout::Layout,
-    slice::RankTime,
+    slice::{Layout, RankTime},
     threads::{self, ThreadHistories, ThreadHistory},
 };
 use crate::diagnose::{

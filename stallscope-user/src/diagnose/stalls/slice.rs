@@ -1,6 +1,6 @@
 //! What is kept of a job for a time range. All of it is in seconds, and adds up.
 
-use super::{cuda::CudaTime, layout::Layout};
+use super::cuda::CudaTime;
 use crate::diagnose::{
     replay::credit::{Origins, Replayed},
     sums::{Delays, Largest, additive, seconds},
@@ -72,6 +72,21 @@ impl Spent {
 
     pub fn active(&self) -> f64 {
         self.cpu() + self.storage() + self.socket + self.other
+    }
+}
+
+additive! {
+    /// How a loader is divided into processes and threads. Each is multiplied by the time for which it held.
+    Layout {
+        /// The processes that hand data to the rank.
+        workers: f64,
+        /// 1 if threads of one process take turns at computing, and their number.
+        turn_time: f64,
+        turn_threads: f64,
+        /// The workers that compute in a pool of threads, all those threads, and their CPU time.
+        pools: f64,
+        pool_threads: f64,
+        pool_running: f64,
     }
 }
 

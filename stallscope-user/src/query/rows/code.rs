@@ -101,7 +101,7 @@ fn commonest(seconds: BTreeMap<Option<FrameRow>, f64>) -> Option<FrameRow> {
 
 impl CodeRow {
     /// The costliest first. `length` is the job's time in seconds.
-    pub(in crate::query) fn all(costs: &Costs, length: f64, catalog: &Catalog) -> Vec<Self> {
+    pub fn all(costs: &Costs, length: f64, catalog: &Catalog) -> Vec<Self> {
         let own_line =
             |id| catalog.stack(id).enumerate().find(|(_, frame)| frame.kind == FrameKind::Own);
         let mut lines = BTreeMap::<_, Line>::new();
@@ -133,7 +133,7 @@ impl CodeRow {
     }
 
     /// Those of `rows` that the verdict names.
-    pub(in crate::query) fn named(rows: &[Self]) -> impl Iterator<Item = &Self> {
+    pub fn named(rows: &[Self]) -> impl Iterator<Item = &Self> {
         let (most, share, samples) = NAMED;
         rows.iter().filter(move |row| row.share >= share && row.samples >= samples).take(most)
     }
@@ -141,7 +141,7 @@ impl CodeRow {
 
 impl StackRow {
     /// The costliest first. `length` is the job's time in seconds.
-    pub(in crate::query) fn all(costs: &Costs, length: f64, catalog: &Catalog) -> Vec<Self> {
+    pub fn all(costs: &Costs, length: f64, catalog: &Catalog) -> Vec<Self> {
         let mut shares = BTreeMap::<_, f64>::new();
         for (site, weight) in
             costs.iter().filter(|(site, _)| catalog.frames.contains_key(&site.frame))

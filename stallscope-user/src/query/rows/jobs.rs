@@ -59,7 +59,7 @@ impl JobRow {
     }
 
     /// Also names the costliest lines in the verdict, after its chain.
-    pub(in crate::query) fn add_code(&mut self, costs: &Costs, length: f64, store: &Store) {
+    pub fn add_code(&mut self, costs: &Costs, length: f64, store: &Store) {
         let code = self.code.insert(CodeRow::all(costs, length, store.catalog()));
         let named = CodeRow::named(code).map(|row| Text(Observation::Code(row.clone())));
         let place = usize::from(self.verdict.chain.is_some());
