@@ -95,7 +95,8 @@ impl Budget {
         families.sort_by(|one, other| one.rate().total_cmp(&other.rate()));
         for (sharing, usage) in (1..=families.len()).rev().zip(families) {
             let (rate, share) = (usage.rate(), left.max(0.0) / sharing as f64);
-            let is_cheap = rate <= share.max(BUDGET / 10.0);
+            // One that keeps to its even part does not pay for another's burst.
+            let is_cheap = rate <= share.max(BUDGET / Family::ALL.len() as f64);
             usage.until_ns = (!is_cheap).then(|| now_ns + (PERIOD_NS as f64 * share / rate) as u64);
             left -= rate.min(share);
             usage.cost_ns *= FADING;

@@ -10,9 +10,9 @@ use stallscope_tests::{
     Weights,
 };
 
-/// What an expert would do, with a generous amount where it takes one. Every job is also tried
+/// The remedy that a job is built to need, with a generous amount where it takes one. Every job is also tried
 /// with its data in memory.
-pub type Expert = (&'static str, Option<f64>);
+pub type Intended = (&'static str, Option<f64>);
 
 pub struct Draft {
     pub setup: Setup,
@@ -21,11 +21,11 @@ pub struct Draft {
 
 type Shape = fn(&mut Draft);
 
-const WORKERS: Expert = ("more_workers", Some(16.0));
-const IN_MEMORY: Expert = ("cache_tier", None);
-const NO_DECODING: Expert = ("decoding", Some(0.0));
+const WORKERS: Intended = ("more_workers", Some(16.0));
+const IN_MEMORY: Intended = ("cache_tier", None);
+const NO_DECODING: Intended = ("decoding", Some(0.0));
 
-pub const CASES: [(&str, Expert, Shape); 35] = [
+pub const CASES: [(&str, Intended, Shape); 35] = [
     ("disk-with-room", WORKERS, |job| job.on(Disk(Direct), 6.0..12.0).workers(2..4).load(1.8..2.8)),
     ("disk-that-varies", WORKERS, |job| {
         job.setup.varies = true;

@@ -14,7 +14,7 @@ use std::{
 use stallscope_tests::{PyTorch, RunningJob, Setup, monotonic_ns, wait_until};
 
 use self::{
-    cases::{CASES, Draft, Expert},
+    cases::{CASES, Draft, Intended},
     score::{Item, Outcome},
 };
 use crate::{loaders::isolate_network, truth::TRACED, verdict::Options};
@@ -56,7 +56,7 @@ struct Bench {
 }
 
 impl Bench {
-    fn measure(&mut self, setup: &Setup, expert: Expert, recording: Option<&Path>) -> Outcome {
+    fn measure(&mut self, setup: &Setup, intended: Intended, recording: Option<&Path>) -> Outcome {
         let (settling, factor) = timing(setup);
         let (report, before) = setup.run(&mut self.pytorch, |job| {
             thread::sleep(settling);
@@ -85,10 +85,10 @@ impl Bench {
             let [promised, at_most] = ["expected_gain", "max_gain"].map(|key| advice[key].as_f64());
             items.push(Item { id, to, promised, at_most, brought });
         }
-        let is_new = |(id, to): &Expert| {
+        let is_new = |(id, to): &Intended| {
             to.is_some() || !items.iter().any(|item| item.id == *id && item.brought.is_some())
         };
-        let mut others = vec![expert, ("cache_tier", None)];
+        let mut others = vec![intended, ("cache_tier", None)];
         others.dedup();
         let others = others.into_iter().filter(is_new).filter_map(gain_of);
         let best = others.chain(items.iter().filter_map(|item| item.brought)).fold(0.0, f64::max);
@@ -105,18 +105,18 @@ pub fn run(options: &Options) -> bool {
     let (mut bench, mut outcomes) =
         (Bench { pytorch: PyTorch::start(), tried: BTreeSet::new() }, Vec::new());
     score::print_heading();
-    for (name, expert, shape) in CASES {
+    for (name, intended, shape) in CASES {
         let setup = Draft::setup(seeds.u64(..), shape);
         if options.includes(name) {
             let recording: Option<PathBuf> = options.stored(name, "jsonl.zst");
-            let outcome = bench.measure(&setup, expert, recording.as_deref());
+            let outcome = bench.measure(&setup, intended, recording.as_deref());
             outcome.print(name);
             options.stored(name, "truth.json").inspect(|path| outcome.write(path));
             outcomes.push(outcome);
         }
     }
-    let experts =
+    let intended =
         CASES.iter().filter(|(name, ..)| options.includes(name)).map(|(_, (id, _), _)| *id);
-    let untried = BTreeSet::from_iter(experts.filter(|id| !bench.tried.contains(*id)));
+    let untried = BTreeSet::from_iter(intended.filter(|id| !bench.tried.contains(*id)));
     score::judge(&outcomes, &untried)
 }

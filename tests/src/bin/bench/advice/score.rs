@@ -102,7 +102,7 @@ pub fn judge(outcomes: &[Outcome], untried: &BTreeSet<&str>) -> bool {
             "none",
             empty == 0,
         ),
-        ("Experts' remedies never advised", format!("{untried:?}"), "none", untried.is_empty()),
+        ("Intended remedies never advised", format!("{untried:?}"), "none", untried.is_empty()),
     ];
     println!();
     for (figure, found, target, is_met) in &rows {
