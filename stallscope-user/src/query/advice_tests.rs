@@ -86,6 +86,9 @@ fn real_loaders_are_not_told_what_they_already_do() {
     let of = |name: &str| ids(&advice(&format!("{STORED_V2}{name}-stalled")));
     assert!(!of("save-async").contains(&"async_checkpoints"));
     assert!(["save-torch", "save-s3"].iter().all(|name| of(name).contains(&"async_checkpoints")));
+    for name in ["webdataset-curl", "webdataset-https"] {
+        assert!(of(name)[0] == "more_workers" && !of(name).contains(&"prefetch"), "{:?}", of(name));
+    }
     assert!(of("imagefolder").contains(&"shards"));
     for name in stored_names(STORED_V2) {
         let ids = ids(&advice(&name));

@@ -7,6 +7,7 @@ use super::{
     figures::share,
     rows::{
         advice::AdviceRow,
+        chain::{ChainRow, LinkRole},
         code::{CodeRole, CodeRow, CodeState},
         jobs::JobRow,
         time::Breakdown,
@@ -21,6 +22,9 @@ use crate::diagnose::{
 };
 use crate::model::{Access, SECOND_NS, WaitTarget};
 use crate::store::{Job, Store};
+
+/// A worker that is on the path to the trainer for this share of the time only stops to hand over.
+const FLAT_OUT: f64 = 0.8;
 
 pub fn advice_for(
     store: &Store,
@@ -84,12 +88,14 @@ fn gather_evidence(
     let gpus = summary.gpus.iter().filter(|gpu| job.gpus.contains(&gpu.index));
     let has_loader = slice.time.unaided < slice.length / 2.0;
     let loader = Breakdown::of_loader(&slice.time).filter(|_| has_loader).map(shares);
-    // The mean has the loaders of the ranks that only wait for a slow one. The replay has that one's.
+    // The mean thread may only wait for a helper such as curl, or feed a rank that waits for a slow
+    // one. The path to the trainer tells. A lock or a daemon is busy for all the workers at once.
     let on_path = (savings.reading + savings.computing).min(1.0);
-    let has_slow_rank =
-        verdict.straggler_pid.is_some() && !verdict.chain.as_ref().is_some_and(|chain| chain.lock);
-    let of_slow_rank =
-        |own: ThreadShares| ThreadShares { idle: own.idle.min(1.0 - on_path), ..own };
+    let is_own = |chain: &ChainRow| {
+        !chain.lock && chain.links.iter().all(|link| link.role != LinkRole::Process)
+    };
+    let is_flat_out = on_path >= FLAT_OUT && verdict.chain.as_ref().is_some_and(is_own);
+    let flat_out = |own: ThreadShares| ThreadShares { idle: own.idle.min(1.0 - on_path), ..own };
     let is_loading = |code: &&CodeRow| {
         code.state == CodeState::Running && (code.role == CodeRole::Loader || !has_loader)
     };
@@ -101,7 +107,7 @@ fn gather_evidence(
             && !verdict.shared_gpu
             && startup_s < summary.duration_s / 20.0,
         has_phases: others.len() > 1,
-        loader: if has_slow_rank { loader.map(of_slow_rank) } else { loader },
+        loader: if is_flat_out { loader.map(flat_out) } else { loader },
         trainer: Breakdown::of_trainer(&slice.time).map(shares).unwrap_or_default(),
         layout: layout(store, job, row, slice),
         steps_per_s: row.steps.as_ref().map(|steps| steps.per_s),
