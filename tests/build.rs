@@ -8,7 +8,7 @@ fn main() {
     for (source, library) in
         [("cuda", "libcuda.so.1"), ("nccl", "libnccl.so.2"), ("cufile", "libcufile.so.0")]
     {
-        let mut compiler = Command::new("cc");
+        let mut compiler = Command::new(env::var("RUSTC_LINKER").unwrap_or("cc".into()));
         compiler.args(["-shared", "-fPIC", "-O1", "-Wall", "-Wextra", "-Werror", "-fexceptions"]);
         // Each function then begins with a push, as the real ones do.
         compiler.args(["-fno-omit-frame-pointer", "-fno-shrink-wrap", "-Wno-unused-parameter"]);

@@ -61,7 +61,7 @@ groups:
           summary: stallscope on {{ $labels.instance }} loses events, so its counts are low.
 
       - alert: StallscopeCannotRecord
-        expr: increase(stallscope_recording_errors_total[10m]) > 0
+        expr: increase(stallscope_recording_errors_total[10m]) > 0 or stallscope_recording_blocked_seconds > 60
         labels:
           severity: info
         annotations:

@@ -23,11 +23,13 @@ with_cells! {
         /// With `HOLDS_REQUEST`, the time from `queued_ns` to the request's issue.
         pub issue_delay_ns: u32,
         pub flags: u16,
-        pub nvme_status: u16,
+        /// 1 once a request has ended for this bio. Its parts and clones write this on other CPUs,
+        /// so it is no flag.
+        pub is_served: u8,
         pub op: u8,
         pub status: u8,
         pub retries: u8,
-        pub scratch: u8,
+        pub scratch: [u8; 2],
 
         // Valid only with `entry_flags::PART` or `NESTED`.
         /// The bio that this one was split from, or the I/O that it was cloned for.
@@ -37,7 +39,7 @@ with_cells! {
         pub parts: u64,
         // Valid only with `entry_flags::THROTTLED`.
         pub throttle_ns: u64,
-        // Valid only with `entry_flags::SERVED`: the times of the last request to end for this bio.
+        // Valid only with `is_served`: the times of the last request to end for this bio.
         pub device_ns: u64,
         pub scheduler_ns: u64,
         pub throttle_below_ns: u64,
@@ -46,9 +48,14 @@ with_cells! {
         pub issued_to: DeviceId,
         // Valid only with `entry_flags::TARGET`.
         pub nsid: u32,
+        // Valid only with `entry_flags::THROTTLED`.
+        /// The thread that took it to the cgroup's limit.
+        pub submitter: u32,
+        // Valid only with `entry_flags::REQUEST`.
+        pub nvme_status: u16,
         // Valid only for an NVMe passthrough request.
         pub opcode: u8,
-        pub padding: [u8; 7],
+        pub padding: u8,
     }
 }
 
@@ -66,22 +73,20 @@ pub mod entry_flags {
     pub const SPLIT: u16 = 1 << 3;
     /// Seen ahead of `block_bio_queue` or `block_rq_issue`, which is to keep what was noted.
     pub const EARLY: u16 = 1 << 4;
-    /// It went through a cgroup's limit.
+    /// A cgroup's limit held it back or, with `EARLY`, may yet do so.
     pub const THROTTLED: u16 = 1 << 5;
-    /// A request has ended for this bio.
-    pub const SERVED: u16 = 1 << 6;
     /// A request that will be issued again.
-    pub const REQUEUED: u16 = 1 << 7;
+    pub const REQUEUED: u16 = 1 << 6;
     /// `nvme_status` was read.
-    pub const NVME: u16 = 1 << 8;
+    pub const NVME: u16 = 1 << 7;
     /// A request that is a copy of one on a device above.
-    pub const COPY: u16 = 1 << 9;
+    pub const COPY: u16 = 1 << 8;
     /// A command in the NVMe target; neither a bio nor a request.
-    pub const TARGET: u16 = 1 << 10;
+    pub const TARGET: u16 = 1 << 9;
     /// A bio that a completion has touched but not ended. The kernel's flags no longer tell.
-    pub const PARTLY_DONE: u16 = 1 << 11;
+    pub const PARTLY_DONE: u16 = 1 << 10;
     /// A bio that shares this entry with its request, which is with the driver and has no other bio.
-    pub const HOLDS_REQUEST: u16 = 1 << 12;
+    pub const HOLDS_REQUEST: u16 = 1 << 11;
     /// The first bio of a request that was requeued, and so has an entry of its own.
-    pub const RETRIED: u16 = 1 << 13;
+    pub const RETRIED: u16 = 1 << 12;
 }

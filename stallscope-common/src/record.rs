@@ -98,7 +98,7 @@ pub struct BlockRecord {
 
 const _: () = assert!(size_of::<BlockRecord>() == 88);
 
-/// The common `BlockRecord`: a bio and its request succeeded together within four seconds.
+/// The common `BlockRecord`: a bio, a request or both succeeded at once, within four seconds.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CompactRecord {
@@ -141,6 +141,37 @@ impl From<&CompactRecord> for BlockRecord {
 }
 
 impl BlockRecord {
+    /// Whether `compact` loses nothing.
+    #[inline(always)]
+    pub fn is_compact(&self) -> bool {
+        const BOTH: u8 = record_flags::BIO | record_flags::REQUEST;
+        let unusual = u64::from(self.status | self.retries | self.opcode)
+            | u64::from(self.nvme_status)
+            | self.throttle_ns
+            | (self.latency_ns | self.device_ns | self.scheduler_ns) >> 32;
+        unusual == 0 && (self.flags & BOTH != BOTH || self.bytes == self.request_bytes)
+    }
+
+    #[inline(always)]
+    pub fn compact(&self) -> CompactRecord {
+        let has_bio = self.flags & record_flags::BIO != 0;
+        CompactRecord {
+            owner: self.owner,
+            ended_ns: self.ended_ns,
+            sector: self.sector,
+            latency_ns: self.latency_ns as u32,
+            device_ns: self.device_ns as u32,
+            scheduler_ns: self.scheduler_ns as u32,
+            bytes: if has_bio { self.bytes } else { self.request_bytes },
+            device: self.device,
+            request_device: self.request_device,
+            top: self.top,
+            queue: self.queue,
+            op: self.op,
+            flags: self.flags,
+        }
+    }
+
     #[inline]
     pub fn nvme_status(&self) -> Option<u16> {
         (self.flags & record_flags::NVME != 0).then_some(self.nvme_status)

@@ -14,7 +14,8 @@ pub struct Settings {
     pub cpu_ring_slots: u32,
     /// 1 if cgroups are selected.
     pub match_cgroups: u32,
-    /// The size of the table of threads, less one. The size is a power of two.
+    /// The size of the shared part of the table of threads, less one. The size is a power of two.
+    /// Half as many slots follow, which only the marked processes use.
     pub thread_mask: u32,
     /// 1 if the threads of every process are watched.
     pub watch_all: u32,
@@ -51,10 +52,12 @@ pub enum Counter {
     LostProcesses,
     /// Wake-ups that did not fit in their ring buffer.
     LostWakeups,
+    /// Those of `LostSwitches` that were in processes whose wake-ups are not followed.
+    LostBystanderSwitches,
 }
 
 impl Counter {
-    pub const COUNT: u32 = Self::LostWakeups as u32 + 1;
+    pub const COUNT: u32 = Self::LostBystanderSwitches as u32 + 1;
 }
 
 /// Byte offsets and flag values of the running kernel, read from its BTF.
@@ -132,6 +135,9 @@ pub struct Layout {
     /// 0 in a kernel without I/O accounting.
     pub task_asked_bytes: u32,
     pub task_fetched_bytes: u32,
+    pub task_running_ns: u32,
+    /// 0 in a kernel without scheduler statistics.
+    pub task_queued_ns: u32,
     pub registers_call: u32,
     pub registers_first: u32,
     pub registers_second: u32,
@@ -157,6 +163,11 @@ pub struct Layout {
     pub sb_dev: u32,
     pub sb_bdev: u32,
     pub sb_magic: u32,
+    pub sb_uuid: u32,
+    pub sb_bdi: u32,
+    pub bdi_id: u32,
+    pub fault_vma: u32,
+    pub vma_file: u32,
     pub mapping_host: u32,
     pub page_mapping: u32,
     pub page_index: u32,

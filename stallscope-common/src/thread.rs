@@ -82,7 +82,8 @@ with_cells! {
         /// An `Access`.
         pub access: u8,
         pub flags: u8,
-        pub padding: u8,
+        /// Tells the filesystem from an earlier one that had its device number.
+        pub instance: u8,
         /// What the thread has asked into the page cache since its last wait on storage.
         pub filled_bytes: u32,
     }
@@ -132,67 +133,80 @@ with_cells! {
         /// The times that it woke a thread with new data.
         pub deliveries: u64,
 
-        // The rest is state that only the probes use.
+        // The rest is state that only the probes use. What each sleep on storage needs comes first,
+        // to take few cache lines.
         pub seen_asked_bytes: u64,
         pub seen_fetched_bytes: u64,
         /// When it last read anything.
         pub read_ns: u64,
-        /// The time of the latest data that has reached it, through any chain of wake-ups.
-        pub data_ns: u64,
         /// The length of its last sleep, if that was undecided.
         pub undecided_ns: u64,
-        /// What followed that sleep.
-        pub outcome: Wait,
-        /// The inode that it last faulted on or read ahead in, and from which instruction.
-        pub paged_inode: u64,
-        pub paged_from: u64,
-        /// Its last wait on a file, for the calls that no longer have theirs when they sleep.
-        pub last_name: u64,
+        /// Its last wait on a file, for the next one on that file, and for the calls that no longer
+        /// have theirs when they sleep.
+        pub last_wait: Wait,
         pub last_from: u64,
-        pub last_filesystem: u32,
-        pub last_state: u8,
+        /// The last open file on storage that it slept on.
+        pub last_file: u64,
+        /// `filled_bytes` at its last wait on storage.
+        pub sent_filled_bytes: u64,
+        /// Its time on storage since its last `WakeupRecord`, and one of those waits.
+        pub unsent_storage_ns: u64,
+        pub drawn_filesystem: u32,
+        pub drawn_instance: u8,
+        pub drawn_state: u8,
+        pub drawn_access: u8,
+        /// `wait_flags::SCATTERED` if it has skipped pages since its last wait on storage.
+        pub fill_flags: u8,
+        /// Stands for the system call and the first argument of its last idle sleep.
+        pub idle_call: u32,
+        /// 1 while the probes pass over its context switches. Its state is then `Idle`.
+        pub is_skipped: u8,
+        /// Its context switches since `streak_since_ns`, none of which was for I/O.
+        pub streak: u8,
         /// Set by the waker: 1 if it was `State::Helped`.
         pub was_helped: u8,
-        /// 1 once it has read from a connection that mostly receives.
-        pub downloads: u8,
         /// 1 if the kernel is about to hold it back for dirtying pages too fast.
         pub is_dirtying: u8,
+        /// What followed its undecided sleep.
+        pub outcome: Wait,
+        pub streak_since_ns: u64,
+
+        /// The scheduler's own sums of its running and queued time, when the skipping began.
+        pub skipped_from_ns: [u64; 2],
+        /// The time of the latest data that has reached it, through any chain of wake-ups.
+        pub data_ns: u64,
+        /// Its sleeps since its last `WakeupRecord`, but for those on storage.
+        pub unsent_sleep_ns: u64,
         /// Where its libaio ring's completions ended at its last sleep there.
         pub aio_tail: u64,
         pub aio_slept_ns: u64,
+        /// The inode that it last faulted on or read ahead in, and from which instruction.
+        pub paged_inode: u64,
+        pub paged_from: u64,
         /// The last page that it added to the page cache.
         pub paged_folio: u64,
+        /// Stands for the page that follows that one.
+        pub paged_next: u64,
         /// The inode in which it last dirtied a page.
         pub dirtied_inode: u64,
-
-        /// Its sleeps since its last `WakeupRecord`, but for those on storage.
-        pub unsent_sleep_ns: u64,
-        /// Its time on storage since that record, and one of those waits.
-        pub unsent_storage_ns: u64,
-        pub drawn_filesystem: u32,
-        pub drawn_state: u8,
-        pub drawn_access: u8,
-        /// 1 if no thread ended the sleep of that record.
+        /// 1 once it has read from a connection that mostly receives.
+        pub downloads: u8,
+        /// 1 if no thread ended the sleep of its last `WakeupRecord`.
         pub has_timed_out: u8,
         /// 1 if the next TCP read tells what that sleep was for.
         pub awaits_peer: u8,
-        /// Stands for the page that follows the last one that it added to the page cache.
-        pub paged_next: u64,
-        /// `filled_bytes` at its last wait on storage.
-        pub sent_filled_bytes: u64,
-        /// `wait_flags::SCATTERED` if it has skipped pages since.
-        pub fill_flags: u8,
-        pub padding: [u8; 23],
+        pub padding: [u8; 5],
+        pub more_padding: [u8; 32],
     }
 }
 
-const _: () = assert!(size_of::<Thread>() == 384);
+const _: () = assert!(size_of::<Thread>() == 448);
 
 impl Thread {
     pub const EXITED: u64 = 1 << 32;
 }
 
-/// The path of a file within its filesystem, or the address of a peer.
+/// The path of a file within its filesystem, the address of a peer, or the path of a cgroup.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Name {
@@ -227,6 +241,8 @@ pub enum NameKind {
     File,
     Directory,
     Peer,
+    /// The process `key` has moved there, in the hierarchy `filesystem`. `text` is the plain path.
+    Cgroup,
 }
 
 /// The system calls in which a sleep means something. The loader maps their numbers to these.

@@ -26,9 +26,10 @@ pub struct Progress {
     pub filesystem: u32,
     pub state: u8,
     pub access: u8,
+    pub instance: u8,
     /// 0 for a waker that is not watched, which has only its ids.
     pub has_sums: u8,
-    pub padding: [u8; 5],
+    pub padding: [u8; 4],
 }
 
 #[repr(C)]

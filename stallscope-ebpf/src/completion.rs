@@ -4,7 +4,7 @@ use stallscope_common::{BlockRecord, entry_flags, record_flags, status};
 
 use crate::{
     in_flight::{self, Entry},
-    memory::{Update, add_atomically, passed},
+    memory::{add_atomically, passed},
     output::send_block,
 };
 
@@ -43,7 +43,7 @@ pub fn end_part(mut key: u64, record: *mut BlockRecord, mut whole: u32) -> u32 {
     let (Some(record), Some(part)) = (passed(record), in_flight::find(key)) else { return 0 };
     if part.flags.get() & entry_flags::PART != 0 {
         let parent = part.parent.get();
-        if part.flags.get() & entry_flags::SERVED != 0 && record.flags & record_flags::TIMED == 0 {
+        if part.is_served.get() != 0 && record.flags & record_flags::TIMED == 0 {
             recall_service(part, record);
         }
         in_flight::release(key, part);
@@ -69,7 +69,7 @@ pub fn note_service(entry: Entry, record: &BlockRecord) {
         entry.device_ns.set(record.device_ns);
         entry.scheduler_ns.set(record.scheduler_ns);
         entry.throttle_below_ns.set(record.throttle_ns);
-        entry.flags.set_flags(entry_flags::SERVED);
+        entry.is_served.set(1);
     }
 }
 
@@ -83,7 +83,7 @@ fn recall_service(entry: Entry, record: &mut BlockRecord) {
 
 #[inline(always)]
 pub fn finish(key: u64, entry: Entry, record: &mut BlockRecord) {
-    if entry.flags.get() & entry_flags::SERVED != 0 && record.flags & record_flags::TIMED == 0 {
+    if entry.is_served.get() != 0 && record.flags & record_flags::TIMED == 0 {
         recall_service(entry, record);
     }
     if entry.flags.get() & entry_flags::THROTTLED != 0 {

@@ -8,7 +8,7 @@ use core::{
 use aya_ebpf::{
     bindings::BPF_F_MMAPABLE, helpers::bpf_get_smp_processor_id, macros::map, maps::Array,
 };
-use stallscope_common::{CompactRecord, CpuRingEnds, CpuRingSlot};
+use stallscope_common::{CompactRecord, CpuRingEnds, CpuRingRecord, CpuRingSlot, WaitRecord};
 
 use crate::{memory::publish, settings::setting};
 
@@ -18,9 +18,19 @@ static CPU_RING_ENDS: Array<CpuRingEnds> = Array::with_max_entries(1, BPF_F_MMAP
 #[map]
 static CPU_RING_SLOTS: Array<CpuRingSlot> = Array::with_max_entries(1, BPF_F_MMAPABLE);
 
-/// None if the ring is full, or an interrupt has just written to it.
 #[inline(always)]
 pub fn send_compact(compact: impl FnOnce() -> CompactRecord) -> Option<()> {
+    send(0, |record| record.block = compact())
+}
+
+#[inline(always)]
+pub fn send_wait(wait: &WaitRecord) -> Option<()> {
+    send(CpuRingSlot::IS_WAIT, |record| record.wait = *wait)
+}
+
+/// None if the ring is full, or an interrupt has just written to it.
+#[inline(always)]
+fn send(kind: u64, fill: impl FnOnce(&mut CpuRingRecord)) -> Option<()> {
     // SAFETY: the helper has no preconditions, map values outlive the program, and a slot that has
     // been claimed is nobody else's until it has its number.
     unsafe {
@@ -35,8 +45,8 @@ pub fn send_compact(compact: impl FnOnce() -> CompactRecord) -> Option<()> {
         {
             return None;
         }
-        (*slot).compact = compact();
-        publish(&*(&raw const (*slot).number).cast::<Cell<u64>>(), position + 1);
+        fill(&mut (*slot).record);
+        publish(&*(&raw const (*slot).number).cast::<Cell<u64>>(), (position + 1) | kind);
     }
     Some(())
 }

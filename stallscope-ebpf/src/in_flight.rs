@@ -49,7 +49,7 @@ pub fn prefetch(key: u64) {
         && let Some(slot) = slot(key, 0)
     {
         // SAFETY: the pointer comes from a cell, and nothing reads this byte.
-        unsafe { slot.scratch.as_ptr().write_volatile(0) };
+        unsafe { slot.scratch[0].as_ptr().write_volatile(0) };
     }
 }
 

@@ -7,6 +7,7 @@
 #![feature(asm_experimental_arch, core_intrinsics)]
 #![expect(internal_features, reason = "core has no atomic operations for this target")]
 
+mod bystanders;
 mod completion;
 mod cpu_ring;
 mod disks;

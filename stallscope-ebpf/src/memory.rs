@@ -40,6 +40,20 @@ pub trait Update<T> {
     fn clear_flags(&self, flags: T);
 }
 
+pub trait SetIfChanged<T> {
+    /// Leaves the cache line with the other CPUs that have it.
+    fn set_if_changed(&self, value: T);
+}
+
+impl<T: Copy + PartialEq> SetIfChanged<T> for Cell<T> {
+    #[inline(always)]
+    fn set_if_changed(&self, value: T) {
+        if self.get() != value {
+            self.set(value);
+        }
+    }
+}
+
 impl<T> Update<T> for Cell<T>
 where
     T: Copy + Add<Output = T> + BitOr<Output = T> + BitAnd<Output = T> + Not<Output = T>,
@@ -73,6 +87,21 @@ pub fn publish(word: &Cell<u64>, value: u64) {
             atomic_xchg::<_, { SeqCst }>(word.as_ptr(), value);
         }
     }
+}
+
+/// A store that other CPUs see before those after it.
+#[inline(always)]
+pub fn announce(word: &Cell<u64>, value: u64) {
+    // The exchange orders both ways.
+    publish(word, value);
+    compiler_fence(Ordering::SeqCst);
+}
+
+/// Returns whether the word still was `old`, and so has been replaced.
+#[inline(always)]
+pub fn replace_atomically(word: &Cell<u64>, old: u64, new: u64) -> bool {
+    // SAFETY: the pointer comes from a cell.
+    unsafe { atomic_cxchg::<_, { SeqCst }, { SeqCst }>(word.as_ptr(), old, new).0 == old }
 }
 
 /// Takes a slot whose key is 0. Returns whether the slot now has `key`.

@@ -1,4 +1,5 @@
-//! Tells user space the name of each file and peer that a thread waits on, once.
+//! Tells user space the name of each file and peer that a thread waits on, once, and of the cgroup
+//! that a process moves to.
 
 use aya_ebpf::{
     bindings::BPF_RB_NO_WAKEUP,
@@ -6,7 +7,7 @@ use aya_ebpf::{
     macros::map,
     maps::{Array, RingBuf},
 };
-use stallscope_common::{Name, NameKind};
+use stallscope_common::{Name, NameKind, OwnerId};
 
 use crate::{
     kernel::{Dentry, Socket, Untyped, file_type},
@@ -44,6 +45,18 @@ fn send_once(key: u64, fill: impl FnOnce(&mut Name)) -> u64 {
     key
 }
 
+/// The address alone would outlast a rename, and be used again for another file.
+#[inline(always)]
+fn file_key(file: Dentry) -> u64 {
+    mix(mix(mix(0, file.0.0), file.name_hash()), file.parent().0.0)
+}
+
+/// Whether `key` is that of the file's name, and user space still knows it.
+#[inline(always)]
+pub fn is_named(file: Dentry, key: u64) -> bool {
+    file_key(file) == key && SENT_NAMES.get(Name::slot(key)) == Some(&key)
+}
+
 /// Returns the key of its name.
 #[unsafe(no_mangle)]
 #[inline(never)]
@@ -52,8 +65,7 @@ pub fn name_file(dentry: u64) -> u64 {
         return 0;
     }
     let file = Dentry(Untyped(dentry));
-    // The address alone would outlast a rename, and be used again for another file.
-    send_once(mix(mix(mix(0, dentry), file.name_hash()), file.parent().0.0), |name| {
+    send_once(file_key(file), |name| {
         let is_directory = file.inode().file_type() == file_type::DIRECTORY;
         name.kind = if is_directory { NameKind::Directory } else { NameKind::File } as u8;
         name.filesystem = file.inode().filesystem().device_number();
@@ -110,4 +122,18 @@ pub fn name_peer(socket: u64) -> u64 {
             name.text.as_mut_ptr().cast::<[u64; 3]>().write([address[0], address[1], port.into()])
         };
     })
+}
+
+/// The cgroup of a short job is gone before user space could look.
+#[inline(always)]
+pub fn name_cgroup(process: OwnerId, hierarchy: u32, path: u64) {
+    let Some(mut entry) = NAMES.reserve::<Name>(0) else { return };
+    // SAFETY: as in `send_once`, and the helper checks the source.
+    unsafe {
+        let name = &mut *entry.as_mut_ptr();
+        (name.key, name.kind, name.filesystem) = (process.0, NameKind::Cgroup as u8, hierarchy);
+        let (text, room) = (name.text.as_mut_ptr().cast(), name.text.len() as u32);
+        name.length = bpf_probe_read_kernel_str(text, room, path as *const _).max(0) as u16;
+    }
+    entry.submit(BPF_RB_NO_WAKEUP.into());
 }

@@ -4,12 +4,18 @@
 //! A bio with other pages or none (an encrypted write, a discard, a flush) is matched by the
 //! device and sector that `block_bio_remap` says it came from.
 
-use aya_ebpf::{macros::map, maps::LruHashMap};
+use core::cell::Cell;
+
+use aya_ebpf::{
+    macros::map,
+    maps::{Array, LruHashMap},
+};
 use stallscope_common::{Op, entry_flags};
 
 use crate::{
     in_flight::{self, Entry},
-    kernel::{Bio, Pointer},
+    kernel::{Bio, Pointer, Untyped},
+    memory::{cells, replace_atomically},
 };
 
 #[repr(C)]
@@ -57,15 +63,49 @@ impl Origin {
 #[map]
 static ORIGINS: LruHashMap<CloneKey, Origin> = LruHashMap::with_max_entries(1 << 16, 0);
 
+/// The plain reads in flight, by their list of pages. Unlike `ORIGINS` it takes no lock. A slot has
+/// a bio's address, and in the low bits a count of its changes.
+#[map]
+static PLAIN_READS: Array<u64> = Array::with_max_entries(1 << PLAIN_READ_BITS, 0);
+const PLAIN_READ_BITS: u32 = 14;
+const CHANGES: u64 = 7;
+
+#[inline(always)]
+fn plain_read_slot(pages: u64) -> Option<&'static Cell<u64>> {
+    let hash = pages.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - PLAIN_READ_BITS);
+    cells(PLAIN_READS.get_ptr_mut(hash as u32))
+}
+
+/// Returns false if another I/O has its slot.
+#[inline(always)]
+fn remember_plain_read(key: u64, pages: u64) -> bool {
+    let Some(slot) = plain_read_slot(pages) else { return false };
+    let old = slot.get();
+    (old & !CHANGES == key || in_flight::find(old & !CHANGES).is_none())
+        && replace_atomically(slot, old, key | old.wrapping_add(1) & CHANGES)
+}
+
+/// Slots are never cleared, so the bio itself has to confirm that the pages are its own.
+#[inline(always)]
+fn plain_read(pages: u64) -> Option<(u64, Entry)> {
+    let key = plain_read_slot(pages)?.get() & !CHANGES;
+    let (top, bio) = (in_flight::find(key)?, Bio(Untyped(key)));
+    let is_own_io = top.flags.get() & (entry_flags::NESTED | entry_flags::REQUEST) == 0;
+    (is_own_io && bio.pages() == pages && !bio.borrows_pages()).then_some((key, top))
+}
+
 /// Lets the clones of a bio that has just reached a stacked device be traced back.
 #[inline(always)]
 pub fn remember<P: Pointer>(bio: Bio<P>, origin: Origin, nested: bool) {
-    let is_read = bio.op() == Op::Read;
-    if bio.pages() != 0 && !(nested && bio.borrows_pages()) {
+    let (is_read, borrows_pages) = (bio.op() == Op::Read, bio.borrows_pages());
+    if is_read && !nested && !borrows_pages && remember_plain_read(bio.key(), bio.pages()) {
+        return;
+    }
+    if bio.pages() != 0 && !(nested && borrows_pages) {
         _ = ORIGINS.insert(CloneKey::pages(bio), origin, 0);
     }
     // Reads into one registered buffer share a list of pages, so that alone will not do.
-    if !is_read || bio.borrows_pages() {
+    if !is_read || borrows_pages {
         remember_sector(bio, bio.sector(), origin);
     }
 }
@@ -77,7 +117,8 @@ pub fn remember_sector<P: Pointer>(bio: Bio<P>, sector: u64, origin: Origin) {
 
 #[inline(always)]
 pub fn by_pages<P: Pointer>(bio: Bio<P>) -> Option<(u64, Entry)> {
-    if bio.borrows_pages() { in_flight(CloneKey::pages(bio)) } else { None }
+    let shared = bio.borrows_pages().then(|| CloneKey::pages(bio))?;
+    plain_read(shared.pages).or_else(|| in_flight(shared))
 }
 
 #[inline(always)]

@@ -12,6 +12,7 @@ use stallscope_common::{
 };
 
 use crate::{
+    cpu_ring,
     memory::{add_atomically, passed_ref},
     overflow,
     settings::setting,
@@ -85,12 +86,17 @@ pub fn send_block(record: &BlockRecord) -> u32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub fn send_block_to_ring(record: *const BlockRecord) -> u32 {
-    passed_ref(record).is_some_and(send_to_ring).into()
+    let Some(record) = passed_ref(record) else { return 0 };
+    let is_sent = record.is_compact() && cpu_ring::send_compact(|| record.compact()).is_some();
+    (is_sent || send_to_ring(record)).into()
 }
 
 #[inline(always)]
 pub fn send_wait(record: &WaitRecord) {
-    if !send_to_ring(record) && overflow::aggregate_wait(record) == 0 {
+    if cpu_ring::send_wait(record).is_none()
+        && !send_to_ring(record)
+        && overflow::aggregate_wait(record) == 0
+    {
         count(Counter::LostWaits);
     }
 }

@@ -78,9 +78,9 @@ fn aggregate_block_times(key: &mut OverflowKey, record: &BlockRecord) {
 #[inline(never)]
 pub fn aggregate_wait(record: *const WaitRecord) -> u32 {
     let Some(record) = passed_ref(record) else { return 0 };
-    let Wait { filesystem, bytes, state, access, .. } = record.wait;
+    let Wait { filesystem, instance, bytes, state, access, .. } = record.wait;
     let mut key = new_key::<WaitRecord>(record.owner);
-    key.group.wait = Wait { filesystem, state, access, ..Wait::default() };
+    key.group.wait = Wait { filesystem, instance, state, access, ..Wait::default() };
     let Some(totals) = add_total(&mut key, 0) else { return 0 };
     add_atomically(totals.bytes.as_ptr(), bytes.into());
     add_atomically(totals.sized.as_ptr(), (bytes != 0).into());

@@ -15,7 +15,7 @@ use crate::{
     disks,
     in_flight::{self, Entry},
     kernel::{Pointer, Request, Typed, Untyped},
-    memory::Update,
+    memory::{SetIfChanged, Update},
     output::send_block,
     settings::is_nvme_probed,
     unseen::report_if_stale,
@@ -35,14 +35,15 @@ pub fn issue(request: Request<Typed>, now: u64) -> bool {
         (disks::identify(request.disk()), now.wrapping_sub(bio.queued_ns.get()));
     // A failover takes the bio away, and only the NVMe probes come before that.
     let may_fail_over_unseen = disk != bio.device.get().disk() && !is_nvme_probed();
-    let is_plain =
-        bio.flags.get() & !(NESTED | THROTTLED) == 0 && bio.bytes.get() == request.bytes();
+    let is_plain = bio.flags.get() & !(NESTED | THROTTLED) == 0
+        && bio.is_served.get() == 0
+        && bio.bytes.get() == request.bytes();
     if !is_plain || may_fail_over_unseen || waited_ns > u32::MAX.into() {
         bio.flags.clear_flags(HOLDS_REQUEST | NVME);
         return false;
     }
     bio.issue_delay_ns.set(waited_ns as u32);
-    bio.issued_to.set(disk);
+    bio.issued_to.set_if_changed(disk);
     bio.flags.set_flags(HOLDS_REQUEST);
     true
 }

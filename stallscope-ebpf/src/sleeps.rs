@@ -9,11 +9,39 @@ use stallscope_common::{
 };
 
 use crate::{
-    kernel::{File, Inode, Pointer, Registers, Socket, Task, Untyped, file_type, read_user},
+    kernel::{File, Inode, Pointer, Registers, Socket, Task, Typed, Untyped, file_type, read_user},
     memory::passed_ref,
-    names::{name_file, name_peer},
+    names::{is_named, name_file, name_peer},
     settings::layout,
 };
+
+/// Fills in `thread.wait` for the running task. The commonest sleeps are told from its registers
+/// alone, which it reads without a helper, or from its last wait.
+#[inline(always)]
+pub fn classify_own_sleep(thread: &ThreadCells, task: Task<Typed>) {
+    let registers = Registers::of(task);
+    let call = registers.call().filter(|_| !task.is_io_worker());
+    thread.wait.set(Wait { state: State::Idle as u8, ..Wait::default() });
+    match call {
+        Some(Call::Wake) if !task.is_uninterruptible() => return thread.is_dirtying.set(0),
+        Some(Call::Read | Call::ReadSome) => {
+            if call == Some(Call::Read) {
+                thread.wait.bytes.set(registers.third().min(u32::MAX.into()) as u32);
+            }
+            let file = task.file(registers.first() as i32);
+            on_open_file(thread, file.0.0, Access::Read as u32);
+        }
+        Some(Call::Aio) => _ = on_aio(thread, task.0.address(), registers.first(), 1),
+        _ => {
+            classify_sleep(thread, task.0.address(), registers.0.address(), 1);
+            return;
+        }
+    }
+    if thread.wait.state.get() == State::Idle as u8 {
+        by_paging(thread, task.0.address(), registers.0.address());
+    }
+    finish(thread, registers.instruction());
+}
 
 /// Fills in `thread.wait`. `is_current` is 1 if the task's memory can be read.
 #[unsafe(no_mangle)]
@@ -31,7 +59,6 @@ pub fn classify_sleep(
         // Its registers are a copy, and its waits are those of the thread that it serves.
         return 0;
     }
-    let (call, from) = (registers.call(), registers.instruction());
     let walked = task.walked_dentry();
     if walked.0.is_null() {
         by_call(thread, task.0.0, registers.0.0, is_current);
@@ -39,43 +66,60 @@ pub fn classify_sleep(
         on_file(&thread.wait, walked.inode().0.0, walked.0.0, Access::Metadata as u32);
     }
     if thread.wait.state.get() == State::Idle as u8 {
-        // A fault, also one within a call that copies from a mapped file.
-        let is_paging = task.is_in_iowait() && thread.wait.flags.get() & UNDECIDED == 0;
-        let is_same_instruction = thread.paged_from.get() == from;
-        let is_on_paged_file = match call {
-            Some(_) => is_paging && is_same_instruction,
-            None => is_paging || is_same_instruction,
-        };
-        if is_on_paged_file && is_paged_file_current(thread) {
-            let inode = Inode(Untyped(thread.paged_inode.get()));
-            on_file(&thread.wait, inode.0.0, inode.dentry().0.0, Access::Fault as u32);
-        } else if is_paging {
-            thread.wait.state.set(State::Device as u8);
-            thread.wait.access.set(if call.is_some() { Access::Read } else { Access::Fault } as u8);
-        }
-        if is_paging && thread.is_dirtying.get() != 0 {
-            thread.wait.access.set(Access::Write as u8);
-        }
+        by_paging(thread, task.0.0, registers.0.0);
     }
+    finish(thread, registers.instruction());
+    0
+}
+
+#[inline(always)]
+fn finish(thread: &ThreadCells, instruction: u64) {
     thread.is_dirtying.set(0);
+    if State::is_storage(thread.wait.state.get()) && thread.wait.name.get() != 0 {
+        thread.last_wait.set(thread.wait.get());
+        thread.last_from.set(instruction);
+    }
+}
+
+/// For a sleep that its call does not explain: a fault, also one within a call that copies from a
+/// mapped file.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn by_paging(thread: *const ThreadCells, task: u64, registers: u64) -> u32 {
+    let Some(thread) = passed_ref(thread) else { return 0 };
+    let (task, registers) = (Task(Untyped(task)), Registers(Untyped(registers)));
+    let is_in_call = registers.call_number() >= 0;
+    let is_paging = task.is_in_iowait() && thread.wait.flags.get() & UNDECIDED == 0;
+    let is_same_instruction = || thread.paged_from.get() == registers.instruction();
+    let is_on_paged_file = if is_in_call {
+        is_paging && is_same_instruction()
+    } else {
+        is_paging || is_same_instruction()
+    };
+    if is_on_paged_file && is_paged_file_current(thread) {
+        let inode = Inode(Untyped(thread.paged_inode.get()));
+        on_file(&thread.wait, inode.0.0, inode.dentry().0.0, Access::Fault as u32);
+    } else if is_paging {
+        thread.wait.state.set(State::Device as u8);
+        thread.wait.access.set(if is_in_call { Access::Read } else { Access::Fault } as u8);
+    }
+    if is_paging && thread.is_dirtying.get() != 0 {
+        thread.wait.access.set(Access::Write as u8);
+    }
     if thread.wait.state.get() == State::Idle as u8 && task.is_uninterruptible() {
         thread.wait.state.set(State::Unknown as u8);
-    }
-    if thread.wait.filesystem.get() != 0 {
-        thread.last_name.set(thread.wait.name.get());
-        thread.last_filesystem.set(thread.wait.filesystem.get());
-        thread.last_state.set(thread.wait.state.get());
-        thread.last_from.set(from);
     }
     0
 }
 
-/// Where faults are not traced, only a page that is still being read in vouches for its file.
+/// Where faults have no tracepoint, only a probed fault or a page that is still being read in
+/// vouches for its file.
 #[inline(always)]
 fn is_paged_file_current(thread: &ThreadCells) -> bool {
     const LOCKED: u32 = 1;
     thread.paged_inode.get() != 0
         && (layout!(traces_faults) != 0
+            || thread.paged_folio.get() == 0
             || Untyped(thread.paged_folio.get()).read::<u32>(0) & LOCKED != 0)
 }
 
@@ -109,10 +153,9 @@ pub fn by_call(thread: *const ThreadCells, task: u64, registers: u64, is_current
         Call::Inspect | Call::InspectPath | Call::Close => {
             // The walk is over, or the descriptor gone. It is taken for the file of the last wait.
             let is_same = call == Call::Close || thread.last_from.get() == registers.instruction();
-            if is_same && thread.last_filesystem.get() != 0 {
-                thread.wait.name.set(thread.last_name.get());
-                thread.wait.filesystem.set(thread.last_filesystem.get());
-                thread.wait.state.set(thread.last_state.get());
+            let Wait { name, filesystem, instance, state, .. } = thread.last_wait.get();
+            if is_same && filesystem != 0 {
+                thread.wait.set(Wait { name, filesystem, instance, state, ..Wait::default() });
             } else if call != Call::Close {
                 thread.wait.state.set(State::Filesystem as u8);
             }
@@ -181,13 +224,33 @@ pub fn on_copy(thread: *const ThreadCells, task: u64, from: i32, to: i32) -> u32
     on_open_file(thread, file.0.0, access as u32)
 }
 
+/// Returns 1 if it is on storage.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub fn on_open_file(thread: *const ThreadCells, file: u64, access: u32) -> u32 {
     let (Some(thread), file) = (passed_ref(thread), File(Untyped(file))) else { return 0 };
+    // Another file may have taken the address of the last one, but not its name too.
+    let Wait { name, filesystem, instance, state, .. } = thread.last_wait.get();
+    if file.0.0 == thread.last_file.get() && name != 0 && is_named(file.dentry(), name) {
+        let (bytes, access) = (thread.wait.bytes.get(), access as u8);
+        thread.wait.set(Wait {
+            name,
+            filesystem,
+            instance,
+            state,
+            bytes,
+            access,
+            ..Wait::default()
+        });
+        return 1;
+    }
     let inode = file.inode();
     if inode.file_type() != file_type::SOCKET {
-        return on_file(&thread.wait, inode.0.0, file.dentry().0.0, access);
+        let is_on_storage = on_file(&thread.wait, inode.0.0, file.dentry().0.0, access);
+        if is_on_storage != 0 {
+            thread.last_file.set(file.0.0);
+        }
+        return is_on_storage;
     }
     let (socket, is_read) = (file.socket(), access == Access::Read as u32);
     if !socket.is_tcp() {
@@ -239,7 +302,7 @@ pub fn on_aio(thread: *const ThreadCells, task: u64, ring: u64, is_current: u32)
     let access = if matches!(opcode as u16, 1..=3 | 8) { Access::Write } else { Access::AsyncRead };
     let file =
         if request == 0 { File(Untyped(0)) } else { Task(Untyped(task)).file(descriptor as i32) };
-    if on_file(&thread.wait, file.inode().0.0, file.dentry().0.0, access as u32) == 0 {
+    if on_open_file(thread, file.0.0, access as u32) == 0 {
         thread.wait.state.set(State::Device as u8);
         thread.wait.access.set(access as u8);
     }
@@ -265,6 +328,7 @@ pub fn on_file(wait: *const WaitCells, inode: u64, dentry: u64, access: u32) -> 
                 if filesystem.has_block_device() { State::Device } else { State::Filesystem };
             wait.state.set(state as u8);
             wait.filesystem.set(filesystem.device_number());
+            wait.instance.set(filesystem.instance());
         }
         _ => return 0,
     }

@@ -63,31 +63,50 @@ fn slot(index: u32) -> Option<Entry> {
 /// The entry of a watched task, if it has one.
 #[inline(always)]
 pub fn find(task: Task<Typed>) -> Option<Entry> {
-    if is_watched(task) { slot(thread_index(task.tid(), 0)) } else { None }
+    if is_watched(task) { look_up(task, false) } else { None }
 }
 
 /// A new entry is all zeroes but for its key.
 #[inline(always)]
-pub fn find_or_claim(tid: u32) -> Option<Entry> {
-    slot(thread_index(tid, 1))
+pub fn find_or_claim(task: Task<Typed>) -> Option<Entry> {
+    look_up(task, true)
+}
+
+#[inline(always)]
+fn hash(tid: u32) -> u32 {
+    (u64::from(tid).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32
+}
+
+#[inline(always)]
+fn look_up(task: Task<Typed>, may_claim: bool) -> Option<Entry> {
+    let tid = task.tid();
+    let likeliest = slot(hash(tid) & setting!(thread_mask))?;
+    if likeliest.key.get() == u64::from(tid) {
+        return Some(likeliest);
+    }
+    slot(thread_index(tid, task.pid(), may_claim.into()))
 }
 
 /// Returns an index past the table's end if there is none.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub fn thread_index(tid: u32, may_claim: u32) -> u32 {
-    let key = u64::from(tid);
-    let hash = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32;
-    let index = |attempt: u32| (hash + attempt) & setting!(thread_mask);
-    for attempt in 0..SLOTS_TRIED {
+pub fn thread_index(tid: u32, pid: u32, may_claim: u32) -> u32 {
+    let (key, mask) = (u64::from(tid), setting!(thread_mask));
+    // However many other threads the node has, a job finds room in the part that is reserved.
+    let tried = if is_marked(pid) { 2 * SLOTS_TRIED } else { SLOTS_TRIED };
+    let index = |attempt: u32| match attempt {
+        ..SLOTS_TRIED => (hash(tid) + attempt) & mask,
+        _ => mask + 1 + ((hash(tid) + attempt) & (mask >> 1)),
+    };
+    for attempt in 0..tried {
         if slot(index(attempt)).is_some_and(|thread| thread.key.get() == key) {
             return index(attempt);
         }
     }
     if may_claim != 0 {
-        for attempt in 0..SLOTS_TRIED {
+        for attempt in 0..tried {
             let Some(thread) = slot(index(attempt)) else { break };
-            if claim_key(&thread.key, key) {
+            if [0, key].contains(&thread.key.get()) && claim_key(&thread.key, key) {
                 if let Some(word) = USED_THREADS.get_ptr_mut(index(attempt) / 64) {
                     // SAFETY: map values outlive the program.
                     unsafe { atomic_or::<_, _, { SeqCst }>(word, 1u64 << (index(attempt) % 64)) };

@@ -50,7 +50,8 @@ fn take_sums(thread: &ThreadCells, progress: &mut Progress) {
     (progress.owner, progress.tid) = (thread.owner.get(), thread.key.get() as u32);
     (progress.running_ns, progress.queued_ns) = (spent(State::Running), spent(State::Queued));
     progress.storage_ns = spent(State::Device) + spent(State::Filesystem);
-    progress.filesystem = thread.drawn_filesystem.get();
+    (progress.filesystem, progress.instance) =
+        (thread.drawn_filesystem.get(), thread.drawn_instance.get());
     (progress.state, progress.access) = (thread.drawn_state.get(), thread.drawn_access.get());
     progress.has_sums = 1;
     thread.unsent_storage_ns.set(0);
@@ -60,7 +61,7 @@ fn take_sums(thread: &ThreadCells, progress: &mut Progress) {
 fn describe_current(now: u64, progress: &mut Progress) {
     let task = Task::current();
     (progress.owner, progress.tid) = (task.process_id(), task.tid());
-    if let Some(thread) = threads::find(task) {
+    if let Some(thread) = threads::find(task).filter(|thread| thread.is_skipped.get() == 0) {
         take_sums(thread, progress);
         progress.running_ns += now.saturating_sub(thread.since_ns.get());
     }
@@ -88,9 +89,10 @@ pub fn send_wakeup(woken: *const ThreadCells, context: u64, now: u64, is_due: u3
         && registers.call().is_some()
         && woken.wait.state.get() != State::Paused as u8;
     // Loopback TCP delivers in a softirq of the sender.
-    let is_by_tcp = is_in_call && is_on_local_tcp(task.0.address(), registers.0.0) != 0;
+    let is_by_tcp = is_in_call && is_on_local_tcp(task.0.address(), registers.0.address()) != 0;
     // An interrupt has a stack of its own. The task's lies below its saved registers.
-    let is_by_task = is_by_tcp || is_in_call && (task.stack()..registers.0.0).contains(&context);
+    let is_by_task =
+        is_by_tcp || is_in_call && (task.stack()..registers.0.address()).contains(&context);
     woken.has_timed_out.set((!is_by_task && is_due != 0).into());
     if !is_by_task && is_due == 0 {
         return 0;
@@ -154,6 +156,7 @@ pub fn note_storage_wait(thread: *const ThreadCells, length_ns: u64, now: u64) -
     // Reservoir sampling by length. The clock's low bits serve as the random number.
     if (now.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 52).wrapping_mul(unsent_ns) >> 12 <= length_ns {
         thread.drawn_filesystem.set(thread.wait.filesystem.get());
+        thread.drawn_instance.set(thread.wait.instance.get());
         thread.drawn_state.set(thread.wait.state.get());
         thread.drawn_access.set(thread.wait.access.get());
     }

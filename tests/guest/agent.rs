@@ -1,9 +1,7 @@
 //! What `serve` and a recording say of real NVMe paths.
 
 use serde_json::json;
-use stallscope_tests::*;
-
-use crate::fixtures::*;
+use stallscope_tests::{guest::*, *};
 
 #[test]
 #[ignore = "needs a guest: run `cargo xtask test`"]

@@ -4,9 +4,9 @@ use std::{fs, thread, time::Instant};
 
 use rustix::process::Signal;
 use serde_json::json;
-use stallscope_tests::*;
+use stallscope_tests::{guest::*, *};
 
-use crate::{fixtures::*, stacks::assert_delay_in};
+use crate::stacks::assert_delay_in;
 
 fn reads_over(report: &Report, controller: u32) -> Report {
     let rows = report.rows_with("fabric", "device", Fabric::path(controller).name);

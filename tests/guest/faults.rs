@@ -1,9 +1,7 @@
 //! Requests that fail, are retried, or hang.
 
 use serde_json::json;
-use stallscope_tests::*;
-
-use crate::fixtures::*;
+use stallscope_tests::{guest::*, *};
 
 const OPTIONS: &str = "/sys/bus/pseudo/drivers/scsi_debug";
 

@@ -5,7 +5,6 @@
 mod agent;
 mod fabric;
 mod faults;
-mod fixtures;
 mod nfs;
 mod node;
 mod nvme;

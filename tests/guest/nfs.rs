@@ -3,9 +3,7 @@
 use std::fs;
 
 use serde_json::json;
-use stallscope_tests::*;
-
-use crate::fixtures::{Undo, assert_in_guest, set_up};
+use stallscope_tests::{guest::*, *};
 
 const MOUNT: &str = "/run/nfs";
 

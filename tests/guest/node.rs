@@ -1,9 +1,7 @@
 //! What no test may do to a real node.
 
 use rustix::process::Signal;
-use stallscope_tests::*;
-
-use crate::fixtures::{Device, assert_in_guest, read, set_up};
+use stallscope_tests::{guest::*, *};
 
 #[test]
 #[ignore = "needs a guest: run `cargo xtask test`"]

@@ -1,9 +1,7 @@
 //! NVMe over PCIe, and modules that come late or without BTF.
 
 use serde_json::json;
-use stallscope_tests::*;
-
-use crate::fixtures::*;
+use stallscope_tests::{guest::*, *};
 
 #[test]
 #[ignore = "needs a guest: run `cargo xtask test`"]
@@ -138,5 +136,6 @@ fn reads_are_counted_with_the_nvme_source_off() {
         assert_eq!(report.row("processes", "pid", reader).count("read/requests"), 50);
         let notes = report["quality/notes"].to_string();
         assert!(notes.contains("the nvme source is off") && notes.contains(reason), "{notes}");
+        assert_eq!(report["quality/sources_off"], serde_json::json!(["nvme"]));
     }
 }

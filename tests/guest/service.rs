@@ -3,9 +3,7 @@
 use std::fs;
 
 use serde_json::json;
-use stallscope_tests::*;
-
-use crate::fixtures::*;
+use stallscope_tests::{guest::*, *};
 
 /// The unit's default.
 const PORT: u16 = 9843;

@@ -1,9 +1,7 @@
 //! The owner and the time of submission survive whatever lies between a process and its disk.
 
 use serde_json::json;
-use stallscope_tests::*;
-
-use crate::fixtures::*;
+use stallscope_tests::{guest::*, *};
 
 /// `layer` holds the injected delay, within 10%, and no other layer has a fifth as much.
 #[track_caller]
@@ -91,6 +89,22 @@ fn a_cgroup_limit_shows_as_throttling_of_the_reader() {
         }
     }
     assert!(report.rows("kernel_io").is_empty(), "{report:?}");
+}
+
+/// On Linux 5.15, every bio takes this way.
+#[test]
+#[ignore = "needs a guest: run `cargo xtask test`"]
+fn a_limit_that_is_not_reached_adds_no_throttling() {
+    assert_in_guest();
+    let (disk, cgroup) = (Device::null(1, 0), Cgroup::create());
+    cgroup.limit_reads_per_second(&disk, 10_000_000);
+    let mut tracer = Tracer::start("");
+    let pid = finish(&mut cgroup.shell(&format!("exec {}", disk.dd(0, 200))));
+    let reader = tracer.stop().row("processes", "pid", pid);
+    assert_eq!(
+        (reader.count("read/requests"), reader.number("read/layers_us/throttle")),
+        (200, 0.0)
+    );
 }
 
 #[test]

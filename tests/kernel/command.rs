@@ -58,3 +58,42 @@ fn the_end_of_the_duration_leaves_the_command_running_and_a_signal_reaches_it() 
     tracer.process.signal(Signal::TERM);
     assert_eq!(tracer.exit_status().code(), Some(128 + 15));
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn signals_that_were_ignored_at_the_start_stay_so_for_both() {
+    let program = stallscope("").get_program().to_owned();
+    for ignored in ["HUP", "HUP INT QUIT PIPE TERM", "USR1"] {
+        let ignoring = |command: &str| shell(format!("trap '' {ignored}; exec {command}"));
+        // glibc keeps the signals 32 and 33 for itself.
+        let show = "grep -oP 'SigIgn:.{10}\\K.*' /proc/self/status";
+        let traced = format!("{} trace --output /dev/null -- {show}", program.display());
+        assert_eq!(run(&mut ignoring(&traced)), run(&mut ignoring(show)), "{ignored}");
+    }
+    let script =
+        format!("trap '' INT; exec nohup {} trace -f jsonl -- sleep 300", program.display());
+    let mut tracer = Tracer::spawn(&mut shell(script));
+    tracer.process.signal(Signal::HUP);
+    let seen = tracer.lines().len();
+    tracer.wait_for("it goes on", |line| {
+        line["type"] == "interval" && tracer.lines().len() > seen + 3
+    });
+    tracer.process.signal(Signal::INT);
+    wait_until("it waits for the command", || {
+        tracer.messages().contains("waiting for the command")
+    });
+    tracer.process.signal(Signal::TERM);
+    assert_eq!(tracer.exit_status().code(), Some(128 + 15));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn ctrl_c_does_not_reach_a_trace_that_a_script_has_put_in_the_background() {
+    let program = stallscope("").get_program().to_owned();
+    let terminal = Terminal::run(&format!(
+        "trap : INT; {} trace -d 3s -f json | grep duration_s & wait; wait",
+        program.display()
+    ));
+    terminal.wait_for("tracing");
+    terminal.press("C-c", "\"duration_s\": 3");
+}

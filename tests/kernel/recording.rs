@@ -109,12 +109,46 @@ fn its_own_writes_stay_out_of_the_figures() {
         let (mut tracer, before) = (Tracer::spawn(&mut cgroup.shell(&script)), disk.stats());
         wait_until("some frames are on the disk", || (disk.stats() - before).writes >= 5);
         let report = tracer.stop();
-        let own = report.row("neighbours", "pid", tracer.process.pid());
+        let own = report.row("neighbours", "comm", "stallscope-file");
         assert!(
             own.count("write/ios") >= 2
-                && report.rows_with("processes", "pid", tracer.process.pid()).is_empty(),
+                && report.rows_with("processes", "pid", own.count("pid")).is_empty(),
             "{report:?}"
         );
         assert!(report.rows_with("kernel_io", "kind", "writeback").is_empty(), "{report:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn the_files_of_a_trace_of_all_processes_are_only_for_their_owner() {
+    let (recordings, program) = (Recordings::default(), stallscope("").get_program().to_owned());
+    let modes = |name: &str, selector: &str| {
+        let path = recordings.path(name);
+        let (program, path) = (program.display(), path.display());
+        let trace =
+            format!("{program} trace -d 1ms --overwrite --record {path} --output {path}.txt");
+        sh(&format!("umask 022; {trace} {selector}; stat -c %a {path} {path}.txt"))
+    };
+    assert_eq!([modes("all", ""), modes("own", "-- true")], ["600\n600", "644\n644"]);
+    assert!(modes("own", "").starts_with("600"));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_recording_that_was_packed_anew_opens_or_the_message_says_how_to_unpack_it() {
+    let recordings = Recordings::default();
+    let live = recordings.of_script("run", "true");
+    let run = recordings.path("run").display().to_string();
+    let repack = |packer: &str| {
+        sh(&format!("zstd -dc < {run} | {packer} > {run}.packed"));
+        recordings.outcome("report run.packed --format json")
+    };
+    assert_eq!(Report::parse(&repack("pzstd -q").1).0, live.0);
+    for (packer, unpacker) in
+        [("gzip", "`gunzip`"), ("xz", "`unxz`"), ("zstd --long=31", "`unzstd --long=31`")]
+    {
+        let (status, message) = repack(packer);
+        assert!(status == 1 && message.contains(unpacker), "{packer}: {message}");
     }
 }

@@ -164,10 +164,21 @@ impl Mount {
         )));
         Self(folder)
     }
+
+    /// While it is frozen, each write blocks, and no signal ends that.
+    pub fn set_frozen(&self, is_frozen: bool) {
+        let flag = if is_frozen { "--freeze" } else { "--unfreeze" };
+        run(Command::new("fsfreeze").arg(flag).arg(self.0.path()));
+    }
 }
 
 impl Drop for Mount {
     fn drop(&mut self) {
+        let thawed = Command::new("fsfreeze").arg("--unfreeze").arg(self.0.path()).output();
+        if thawed.is_ok_and(|output| output.status.success()) {
+            // For those that were blocked to end.
+            thread::sleep(Duration::from_millis(500));
+        }
         _ = Command::new("umount").arg(self.0.path()).output();
     }
 }

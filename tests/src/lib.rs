@@ -8,6 +8,7 @@ mod delay;
 mod disk;
 mod fio;
 mod gpu;
+pub mod guest;
 mod job;
 mod loader_job;
 mod process;

@@ -6,6 +6,8 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::{
+    guest,
+    kernel::{DEBIAN_KERNELS, Kernel},
     tools,
     workspace::{self, Profile},
 };
@@ -21,6 +23,11 @@ pub fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
     }
     tools::debian_packages(sh, &["fio", "libbpf-tools", "bpftrace", "blktrace"])?;
     let bench = workspace::build(sh, Profile::Release)?.join("bench");
+    if arguments == ["stacks"] {
+        guest::install_tools(sh)?;
+        return Kernel::from_debian(sh, &DEBIAN_KERNELS[1])?
+            .run(sh, &format!("'{}' stacks", bench.display()));
+    }
     // sudo drops the environment.
     let mut variables =
         Vec::from_iter(sh.var("STALLSCOPE").map(|path| format!("STALLSCOPE={path}")));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{licences, tools, workspace};
+use crate::{architecture::Architecture, licences, tools, workspace};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// RHEL 9's.
@@ -16,28 +16,29 @@ pub struct Packages {
     pub tarball: PathBuf,
 }
 
-pub fn build(sh: &Shell) -> Result<Packages> {
+pub fn build(sh: &Shell, architecture: Architecture) -> Result<Packages> {
     tools::debian_packages(sh, &["binutils"])?;
     let built = workspace::executable(
-        cmd!(sh, "cargo build --locked --release --package stallscope"),
+        architecture.cargo_build(sh)?.args(["--locked", "--release", "--package", "stallscope"]),
         "stallscope",
     )?;
-    let folder =
-        built.ancestors().nth(2).context("the binary is in no target directory")?.join("dist");
-    sh.remove_path(&folder)?;
+    // A cross build lies one level deeper.
+    let target = built.ancestors().nth(2 + usize::from(architecture == Architecture::Arm64));
+    let folder = target.context("the binary is in no target directory")?.join("dist");
     let staging = sh.create_temp_dir()?;
     let prefix = staging.path().join("deb/usr");
-    lay_out(sh, &built, &prefix)?;
+    lay_out(sh, &built, architecture, &prefix)?;
     ensure_old_glibc(sh, &prefix.join("bin/stallscope"))?;
     sh.create_dir(&folder)?;
     Ok(Packages {
-        deb: deb(sh, &staging.path().join("deb"), &folder)?,
-        tarball: tarball(sh, &prefix, &folder)?,
+        deb: deb(sh, &staging.path().join("deb"), architecture, &folder)?,
+        tarball: tarball(sh, &prefix, architecture, &folder)?,
     })
 }
 
-fn lay_out(sh: &Shell, binary: &Path, prefix: &Path) -> Result<()> {
-    cmd!(sh, "install -Ds {binary} {prefix}/bin/stallscope").run()?;
+fn lay_out(sh: &Shell, binary: &Path, architecture: Architecture, prefix: &Path) -> Result<()> {
+    let strip = architecture.binutil("strip");
+    cmd!(sh, "install -Ds --strip-program={strip} {binary} {prefix}/bin/stallscope").run()?;
     cmd!(sh, "cargo run --quiet --locked --features internals --example manuals {prefix}/share")
         .run()?;
     cmd!(sh, "gzip -9nr {prefix}/share/man").run()?;
@@ -70,9 +71,8 @@ pub fn ensure_old_glibc(sh: &Shell, binary: &Path) -> Result<()> {
     Ok(())
 }
 
-fn deb(sh: &Shell, root: &Path, folder: &Path) -> Result<PathBuf> {
-    let (architecture, [major, minor]) =
-        (cmd!(sh, "dpkg --print-architecture").quiet().read()?, OLDEST_GLIBC);
+fn deb(sh: &Shell, root: &Path, architecture: Architecture, folder: &Path) -> Result<PathBuf> {
+    let (architecture, [major, minor]) = (architecture.debian_name(), OLDEST_GLIBC);
     let size = cmd!(sh, "du -sk {root}").quiet().read()?;
     let kibibytes = size.split('\t').next().unwrap_or_default();
     let control = format!(
@@ -99,8 +99,13 @@ Description: says how much GPU time storage costs
 }
 
 /// For /usr/local, where zsh looks in another directory.
-fn tarball(sh: &Shell, prefix: &Path, folder: &Path) -> Result<PathBuf> {
-    let name = format!("stallscope-{VERSION}-{}-linux", std::env::consts::ARCH);
+fn tarball(
+    sh: &Shell,
+    prefix: &Path,
+    architecture: Architecture,
+    folder: &Path,
+) -> Result<PathBuf> {
+    let name = format!("stallscope-{VERSION}-{}-linux", architecture.name());
     let (path, renaming) = (
         folder.join(format!("{name}.tar.gz")),
         format!("s,^\\.,{name},;s,zsh/vendor-completions,zsh/site-functions,"),

@@ -1,30 +1,28 @@
-//! Runs tests on another kernel, in QEMU, with the host's files.
+//! Runs tests on another kernel, in QEMU, with the host's files. An arm64 guest has a root of its
+//! own, and of the host's files only the repository and the tools.
 
 use std::{
     fs,
     io::{BufRead, BufReader},
+    iter,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    sync::Mutex,
     thread,
 };
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::tools;
+use crate::{apt::Apt, architecture::Architecture, kernel::Kernel, tools};
 
-/// Debian's packages that depend on its current 6.1 and 6.12 kernels. The oldest comes first, since
-/// its verifier is the strictest.
-pub const DEBIAN_KERNELS: [&str; 2] = ["linux-image-amd64", "linux-image-6.12-amd64"];
-const PACKAGES: [&str; 14] = [
-    "qemu-system-x86",
+const HOST_PACKAGES: [&str; 4] = ["qemu-system-x86", "cpio", "xz-utils", "binutils"];
+/// What runs in a guest.
+const PACKAGES: [&str; 10] = [
     "systemd",
     "busybox-static",
     "kmod",
-    "cpio",
-    "xz-utils",
-    "binutils",
     "nvme-cli",
     "dmsetup",
     "lvm2",
@@ -42,90 +40,88 @@ const VERDICT: &str = "guest verdict:";
 
 /// A warning panics the guest, which then never gives its verdict.
 const KERNEL_ARGUMENTS: &str =
-    "console=ttyS0 quiet panic_on_warn=1 oops=panic panic=-1 mitigations=off init_on_alloc=0";
-
-pub struct Kernel {
-    pub version: String,
-    image: PathBuf,
-    /// Holds `lib/modules`.
-    root: PathBuf,
-}
+    "quiet panic_on_warn=1 oops=panic panic=-1 mitigations=off init_on_alloc=0";
 
 pub fn install_tools(sh: &Shell) -> Result<()> {
-    tools::debian_packages(sh, &PACKAGES)
+    tools::debian_packages(sh, &[&HOST_PACKAGES[..], &PACKAGES].concat())
 }
 
-/// All at once, since each guest takes one core.
-pub fn run_on_each(sh: &Shell, kernels: &[Kernel], script: &str) -> Result<()> {
+/// The root of an arm64 guest, which cannot run the host's programs. No package's scripts run.
+fn arm64_root(sh: &Shell) -> Result<PathBuf> {
+    const BASE: &str = "base-files base-passwd bash coreutils dash findutils fio fuse3 grep libgcc-s1 mount procps python3 sed util-linux";
+    tools::debian_packages(sh, &["qemu-system-arm"])?;
+    // Count up when the lists change.
+    tools::install_once(sh, "arm64-root-1", |root| {
+        let packages = Vec::from_iter(BASE.split(' ').chain(PACKAGES));
+        for folder in ["bin", "sbin", "lib"] {
+            sh.create_dir(root.join("usr").join(folder))?;
+            std::os::unix::fs::symlink(format!("usr/{folder}"), root.join(folder))?;
+        }
+        let apt = Apt::of(sh, "bookworm", Architecture::Arm64)?;
+        for package in apt.download_with_dependencies(&packages)? {
+            let unpack =
+                "dpkg --fsys-tarfile \"$0\" | tar --extract --keep-directory-symlink -C \"$1\"";
+            cmd!(sh, "sh -c {unpack} {package} {root}").quiet().run()?;
+        }
+        for name in ["passwd", "group"] {
+            sh.copy_file(
+                root.join(format!("usr/share/base-passwd/{name}.master")),
+                root.join("etc").join(name),
+            )?;
+        }
+        sh.write_file(root.join("etc/machine-id"), "")?;
+        Ok(())
+    })
+}
+
+/// As many at once as there are cores, since each guest takes one.
+pub fn run_on_each(sh: &Shell, guests: &[(Kernel, String)]) -> Result<()> {
+    let (waiting, cores) = (Mutex::new(guests.iter()), thread::available_parallelism()?.get());
+    let next = || waiting.lock().expect("no holder panics").next();
     thread::scope(|threads| {
-        let guests = Vec::from_iter(kernels.iter().map(|kernel| {
+        let runners = Vec::from_iter((0..cores).map(|_| {
             let sh = sh.clone();
-            threads.spawn(move || kernel.run(&sh, script))
+            threads.spawn(move || {
+                Vec::from_iter(iter::from_fn(next).map(|(kernel, script)| kernel.run(&sh, script)))
+            })
         }));
-        guests
+        runners
             .into_iter()
-            .try_for_each(|guest| guest.join().expect("a guest's thread does not panic"))
+            .flat_map(|runner| runner.join().expect("a guest's thread does not panic"))
+            .collect()
     })
 }
 
 impl Kernel {
-    pub fn from_debian(sh: &Shell, name: &str) -> Result<Self> {
-        let root = tools::install_once(sh, name, |root| {
-            tools::update_package_lists(sh)?;
-            let needs = cmd!(sh, "apt-cache depends {name}").read()?;
-            let package = needs
-                .lines()
-                .find_map(|line| line.trim().strip_prefix("Depends: "))
-                .context("apt knows no such kernel")?;
-            let download = sh.create_temp_dir()?;
-            let _in_download = sh.push_dir(download.path());
-            cmd!(sh, "apt-get download -qq {package}").run()?;
-            unpack(sh, &sh.read_dir(".")?[0], root)
-        })?;
-        Self::under(sh, &root)
-    }
-
-    /// Takes a Debian package, or a `boot/vmlinuz-VERSION` with `lib/modules/VERSION` beside it.
-    pub fn at(sh: &Shell, path: &Path) -> Result<Self> {
-        let path = path
-            .canonicalize()
-            .with_context(|| format!("cannot find --kernel {}", path.display()))?;
-        if path.extension().is_some_and(|kind| kind == "deb") {
-            let root =
-                tools::dir(sh)?.join("other-kernels").join(path.file_stem().unwrap_or_default());
-            sh.remove_path(&root)?;
-            unpack(sh, &path, &root)?;
-            return Self::under(sh, &root);
-        }
-        let version = path.file_name().and_then(|name| name.to_str()?.strip_prefix("vmlinuz-"));
-        let (version, root) = version
-            .zip(path.ancestors().nth(2))
-            .context("--kernel takes a .deb, or a file boot/vmlinuz-VERSION")?;
-        let modules = root.join("lib/modules").join(version);
-        ensure!(
-            modules.join("modules.dep").exists(),
-            "{} has no modules.dep: install the modules there, and run depmod",
-            modules.display()
-        );
-        Ok(Self { version: version.to_owned(), root: root.to_owned(), image: path.clone() })
-    }
-
-    fn under(sh: &Shell, root: &Path) -> Result<Self> {
-        Self::at(sh, &image_under(sh, root)?)
-    }
-
     /// Boots it and runs `script`, passing the console on.
     pub fn run(&self, sh: &Shell, script: &str) -> Result<()> {
         let folder = sh.create_temp_dir()?;
+        let (root, machine, console): (_, &[&str], _) = match self.architecture {
+            Architecture::X86_64 => (PathBuf::from("/"), &["-cpu", "max"], "ttyS0"),
+            Architecture::Arm64 => {
+                (arm64_root(sh)?, &["-machine", "virt", "-cpu", "neoverse-n1"], "ttyAMA0")
+            }
+        };
+        let (emulator, arguments) = (
+            format!("qemu-system-{}", self.architecture.name()),
+            format!("console={console} {KERNEL_ARGUMENTS}"),
+        );
+        let shared = |path: &Path, tag| {
+            let options = "security_model=none,readonly=on,multidevs=remap";
+            [
+                "-virtfs".to_owned(),
+                format!("local,path={},mount_tag={tag},{options}", path.display()),
+            ]
+        };
         let (initramfs, disk, image) = (
-            self.initramfs(sh, folder.path(), script)?,
+            self.initramfs(sh, folder.path(), &root, script)?,
             folder.path().join("nvme.img"),
             &self.image,
         );
         fs::File::create(&disk)?.set_len(256 << 20)?;
         let qemu = cmd!(
             sh,
-            "timeout {TIME_LIMIT_S} qemu-system-x86_64 -accel {EMULATION} -cpu max -smp 2 -m 2048"
+            "timeout {TIME_LIMIT_S} {emulator} -accel {EMULATION} {machine...} -smp 2 -m 2048"
         )
         .args([
             "-nic",
@@ -138,11 +134,9 @@ impl Kernel {
             "stdio",
             "-no-reboot",
         ])
-        .args(["-append", KERNEL_ARGUMENTS])
-        .args([
-            "-virtfs",
-            "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
-        ])
+        .args(["-append", &arguments])
+        .args(shared(&root, "root"))
+        .args(shared(Path::new("/"), "host"))
         .args([
             "-drive",
             &format!("file={},if=none,id=disk,format=raw,cache=unsafe", disk.display()),
@@ -174,12 +168,26 @@ impl Kernel {
         Ok(())
     }
 
-    fn initramfs(&self, sh: &Shell, folder: &Path, script: &str) -> Result<PathBuf> {
+    fn initramfs(
+        &self,
+        sh: &Shell,
+        folder: &Path,
+        guest_root: &Path,
+        script: &str,
+    ) -> Result<PathBuf> {
         let (tree, Self { version, root, .. }) = (folder.join("tree"), self);
-        for name in ["bin", "host", "modules"] {
+        for name in ["bin", "host", "modules", "root"] {
             sh.create_dir(tree.join(name))?;
         }
-        sh.copy_file("/bin/busybox", tree.join("bin"))?;
+        sh.copy_file(guest_root.join("bin/busybox"), tree.join("bin"))?;
+        let mut bound = String::new();
+        if self.architecture == Architecture::Arm64 {
+            for path in [sh.current_dir().canonicalize()?, tools::dir(sh)?] {
+                sh.create_dir(guest_root.join(path.strip_prefix("/")?))?;
+                bound += &format!("{}\n", path.display());
+            }
+        }
+        sh.write_file(tree.join("bound"), bound)?;
         sh.copy_file("tests/guest/init", &tree)?;
         fs::set_permissions(tree.join("init"), fs::Permissions::from_mode(0o755))?;
         sh.write_file(
@@ -213,26 +221,4 @@ impl Kernel {
         cmd!(sh, "sh -c 'find . | cpio --quiet -o -H newc > ../initramfs'").quiet().run()?;
         Ok(folder.join("initramfs"))
     }
-}
-
-fn image_under(sh: &Shell, root: &Path) -> Result<PathBuf> {
-    let is_image = |path: &PathBuf| {
-        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("vmlinuz-"))
-    };
-    sh.read_dir(root.join("boot"))?
-        .into_iter()
-        .find(is_image)
-        .context("the package has no boot/vmlinuz-VERSION")
-}
-
-fn unpack(sh: &Shell, package: &Path, root: &Path) -> Result<()> {
-    sh.create_dir(root)?;
-    cmd!(sh, "dpkg -x {package} {root}").run()?;
-    if !root.join("lib").exists() {
-        std::os::unix::fs::symlink("usr/lib", root.join("lib"))?;
-    }
-    let image = image_under(sh, root)?;
-    let version =
-        image.file_name().unwrap_or_default().to_string_lossy().replacen("vmlinuz-", "", 1);
-    Ok(cmd!(sh, "/sbin/depmod -b {root} {version}").run()?)
 }

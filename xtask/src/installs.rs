@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::{
+    architecture::Architecture,
     dist::{self, OLDEST_GLIBC, VERSION},
     tools, workspace,
 };
@@ -14,8 +15,11 @@ use crate::{
 const TEST: &str = "recording::the_report_equals_what_the_live_run_printed";
 
 pub fn run(sh: &Shell) -> Result<()> {
-    let (suite, packages, scratch) =
-        (workspace::suite(sh, "kernel")?, dist::build(sh)?, sh.create_temp_dir()?);
+    let (suite, packages, scratch) = (
+        workspace::suite(sh, "kernel", Architecture::X86_64)?,
+        dist::build(sh, Architecture::X86_64)?,
+        sh.create_temp_dir()?,
+    );
     let place = |name: &str| sh.create_dir(scratch.path().join(name));
     let binaries = [
         from_deb(sh, &packages.deb, &place("deb")?)?,

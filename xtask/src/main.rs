@@ -1,5 +1,7 @@
 //! Builds, tests, measures and demonstrates stallscope. Each task installs what it lacks.
 
+mod apt;
+mod architecture;
 mod bench;
 mod dist;
 mod ebpf;
@@ -7,6 +9,7 @@ mod gpu_check;
 mod guest;
 mod imports;
 mod installs;
+mod kernel;
 mod layers;
 mod licences;
 mod lint;
@@ -20,7 +23,7 @@ use anyhow::Result;
 use clap::Parser;
 use xshell::Shell;
 
-use crate::workspace::Profile;
+use crate::{architecture::Architecture, workspace::Profile};
 
 #[derive(Parser)]
 #[command(name = "cargo xtask")]
@@ -35,7 +38,7 @@ enum Task {
     Test(test::Options),
     /// Rebuild the committed eBPF object
     Ebpf,
-    /// Build a .deb and a tarball, with manual pages and shell completions
+    /// Build a .deb and a tarball for x86_64 and for arm64, with manual pages and shell completions
     Dist,
     /// Pack a kit that holds stallscope against a real GPU, on a machine with no network
     GpuCheck,
@@ -66,8 +69,11 @@ fn main() -> Result<()> {
         }
         Task::Test(options) => test::run(&sh, &options),
         Task::Ebpf => ebpf::rebuild(&sh),
-        Task::Dist => dist::build(&sh)
-            .map(|made| println!("{}\n{}", made.deb.display(), made.tarball.display())),
+        Task::Dist => Architecture::ALL.into_iter().try_for_each(|architecture| {
+            let made = dist::build(&sh, architecture)?;
+            println!("{}\n{}", made.deb.display(), made.tarball.display());
+            Ok(())
+        }),
         Task::GpuCheck => gpu_check::pack(&sh).map(|kit| {
             println!("{}\nUnpack it beside the GPU, and run: sudo python3 gpu-check", kit.display())
         }),

@@ -2,19 +2,20 @@
 
 use std::{path::PathBuf, thread, time::Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use xshell::{Shell, cmd};
 
 use crate::{
-    ebpf,
-    guest::{self, DEBIAN_KERNELS, Kernel},
-    installs, lint, tools, workspace,
+    architecture::Architecture,
+    ebpf, guest, installs,
+    kernel::{DEBIAN_KERNELS, Kernel},
+    lint, tools, workspace,
 };
 
 const PACKAGES: [&str; 6] = ["fio", "tmux", "e2fsprogs", "procps", "util-linux", "bsdutils"];
-const HOST_PACKAGES: [&str; 6] =
-    ["chromium", "fonts-dejavu-core", "systemd", "curl", "openssl", "git"];
+const HOST_PACKAGES: [&str; 8] =
+    ["chromium", "fonts-dejavu-core", "systemd", "curl", "openssl", "git", "xz-utils", "zstd"];
 /// They read what stallscope writes.
 const PYTHON_PACKAGES: [&str; 5] = [
     "pandas==3.1.2",
@@ -25,7 +26,7 @@ const PYTHON_PACKAGES: [&str; 5] = [
 ];
 const REAL_GPU_TEST: &str = "pytorch::real_gpu";
 /// The tests of the `kernel` suite that run a real framework or scheduler, or that mostly wait.
-const LONG_TESTS: [&str; 8] = [
+const LONG_TESTS: [&str; 9] = [
     "python::every_version",
     "pytorch::",
     "nvidia::",
@@ -34,6 +35,7 @@ const LONG_TESTS: [&str; 8] = [
     "exports::fio_repeats",
     "comparing::a_sweep",
     "agent::nvml_is_released",
+    "mounts::the_flight_recorder_forgets",
 ];
 /// The parts of the `kernel` suite that each guest runs too, with `--long` or `--kernel`.
 const ON_EVERY_KERNEL: &str = "attribution:: waits:: cuda::each_call cuda::without_return";
@@ -49,6 +51,9 @@ pub struct Options {
     /// Run only the kernel tests whose names contain one of these
     #[arg(long)]
     name: Vec<String>,
+    /// Run only the guests whose kernel's version contains this, such as arm64
+    #[arg(long, default_value = "", hide_default_value = true)]
+    guest: String,
     /// Run the guests' tests on this kernel alone: a .deb, or a boot/vmlinuz-VERSION
     #[arg(long, value_name = "PATH", conflicts_with = "only")]
     kernel: Option<PathBuf>,
@@ -116,9 +121,12 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         Ok(())
     };
     if options.wants(Part::Guests) {
-        let (kernels, script) = (kernels(sh, options)?, guest_script(sh, options)?);
-        let in_guests =
-            |sh: &Shell| options.run(Part::Guests, || guest::run_on_each(sh, &kernels, &script));
+        let with_script = |kernel: Kernel| {
+            guest_script(sh, options, kernel.architecture).map(|script| (kernel, script))
+        };
+        let guests =
+            kernels(sh, options)?.into_iter().map(with_script).collect::<Result<Vec<_>>>()?;
+        let in_guests = |sh: &Shell| options.run(Part::Guests, || guest::run_on_each(sh, &guests));
         side_by_side(sh, in_guests, on_the_other_core)?;
     } else {
         on_the_other_core(sh)?;
@@ -185,7 +193,8 @@ fn python_versions(sh: &Shell) -> Result<PathBuf> {
 }
 
 fn on_host(sh: &Shell, options: &Options) -> Result<()> {
-    let (suite, variables) = (workspace::suite(sh, "kernel")?, host_tools(sh, options)?);
+    let (suite, variables) =
+        (workspace::suite(sh, "kernel", Architecture::X86_64)?, host_tools(sh, options)?);
     let skipped: &[&str] = if options.long { &[REAL_GPU_TEST] } else { &LONG_TESTS };
     tools::as_root(sh, "env")
         .args(&variables)
@@ -210,19 +219,27 @@ fn kernels(sh: &Shell, options: &Options) -> Result<Vec<Kernel>> {
         return Ok(vec![Kernel::at(sh, &std::env::current_dir()?.join(path))?]);
     }
     let packages = if options.long { &DEBIAN_KERNELS[..] } else { &DEBIAN_KERNELS[..1] };
-    packages.iter().map(|package| Kernel::from_debian(sh, package)).collect()
+    let mut kernels = packages
+        .iter()
+        .map(|package| Kernel::from_debian(sh, package))
+        .collect::<Result<Vec<_>>>()?;
+    kernels.retain(|kernel| kernel.version.contains(&options.guest));
+    ensure!(!kernels.is_empty(), "--guest fits no kernel; only --long has more than 6.1");
+    Ok(kernels)
 }
 
-fn guest_script(sh: &Shell, options: &Options) -> Result<String> {
+fn guest_script(sh: &Shell, options: &Options, architecture: Architecture) -> Result<String> {
     let names = options.name.join(" ");
     let run = |suite, default_names| -> Result<String> {
         let names = if names.is_empty() { default_names } else { names.as_str() };
         Ok(format!(
             "'{}' --ignored --test-threads=1 --color=never --nocapture {names} || failed=1",
-            workspace::suite(sh, suite)?.display()
+            workspace::suite(sh, suite, architecture)?.display()
         ))
     };
-    let mut suites = vec![run("guest", "")?];
+    // Prometheus is the host's.
+    let skipped = if architecture == Architecture::Arm64 { "--skip agent::" } else { "" };
+    let mut suites = vec![run("guest", skipped)?];
     if options.long || options.kernel.is_some() || !names.is_empty() {
         suites.push(run("kernel", ON_EVERY_KERNEL)?);
     }

@@ -6,6 +6,8 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
 
+use crate::architecture::Architecture;
+
 #[derive(Clone, Copy)]
 pub enum Profile {
     Dev,
@@ -28,16 +30,17 @@ const PACKAGES: [&str; 4] = ["--locked", "--workspace", "--exclude", "xtask"];
 
 /// Builds all that the kernel tests need. In one command, Cargo builds each dependency only once.
 pub fn build_suites(sh: &Shell) -> Result<()> {
-    Ok(all_suites(sh).run()?)
+    Ok(all_suites(sh, Architecture::X86_64)?.run()?)
 }
 
-fn all_suites(sh: &Shell) -> Cmd<'_> {
-    cmd!(sh, "cargo build {PACKAGES...} --lib --bins --test kernel --test guest")
+fn all_suites(sh: &Shell, architecture: Architecture) -> Result<Cmd<'_>> {
+    let targets = ["--lib", "--bins", "--test", "kernel", "--test", "guest"];
+    Ok(architecture.cargo_build(sh)?.args(PACKAGES).args(targets))
 }
 
 /// Builds one of the suites in `tests`, and the binaries that it runs.
-pub fn suite(sh: &Shell, name: &str) -> Result<PathBuf> {
-    executable(all_suites(sh), name)
+pub fn suite(sh: &Shell, name: &str, architecture: Architecture) -> Result<PathBuf> {
+    executable(all_suites(sh, architecture)?, name)
 }
 
 pub fn unit_tests(sh: &Shell) -> Result<()> {

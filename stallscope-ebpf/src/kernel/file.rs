@@ -134,6 +134,14 @@ impl Filesystem {
         self.0.read(layout!(sb_dev))
     }
 
+    /// A network or FUSE filesystem gets the next serial number, and one on a disk has a UUID.
+    #[inline(always)]
+    pub fn instance(self) -> u8 {
+        let serial = self.0.follow(layout!(sb_bdi)).read::<u64>(layout!(bdi_id));
+        let uuid = self.0.read::<u64>(layout!(sb_uuid));
+        serial.wrapping_add(uuid.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8
+    }
+
     #[inline(always)]
     pub fn has_block_device(self) -> bool {
         !self.0.follow(layout!(sb_bdev)).is_null()

@@ -92,6 +92,25 @@ impl<P: Pointer> Task<P> {
         [self.0.read(layout!(task_asked_bytes)), self.0.read(layout!(task_fetched_bytes))]
     }
 
+    /// Null if it has no such descriptor.
+    #[inline(always)]
+    pub fn file(self, descriptor: i32) -> File {
+        let table = self.0.follow(layout!(task_files)).follow(layout!(files_table));
+        if descriptor as u32 >= table.read::<u32>(layout!(table_length)) {
+            return File(Untyped(0));
+        }
+        let files = table.follow(layout!(table_files));
+        File(Untyped(files.address() + 8 * descriptor as u64).follow(0))
+    }
+
+    /// The scheduler's own sums of its time on a CPU, and in the queue for one.
+    #[inline(always)]
+    pub fn scheduled_ns(self) -> [u64; 2] {
+        let queued_ns =
+            if layout!(task_queued_ns) == 0 { 0 } else { self.0.read(layout!(task_queued_ns)) };
+        [self.0.read(layout!(task_running_ns)), queued_ns]
+    }
+
     #[inline(always)]
     pub fn leader(self) -> Self {
         Self(self.0.follow(layout!(task_group_leader)))
@@ -144,17 +163,6 @@ impl Task<Untyped> {
             walk if walk.is_null() => Dentry(walk),
             walk => Dentry(walk.follow(layout!(nameidata_dentry))),
         }
-    }
-
-    /// Null if it has no such descriptor.
-    #[inline(always)]
-    pub fn file(self, descriptor: i32) -> File {
-        let table = self.0.follow(layout!(task_files)).follow(layout!(files_table));
-        if descriptor as u32 >= table.read::<u32>(layout!(table_length)) {
-            return File(Untyped(0));
-        }
-        let files = table.follow(layout!(table_files));
-        File(Untyped(files.0 + 8 * descriptor as u64).follow(0))
     }
 
     /// What sendfile and copy_file_range pass their data through. Null, and so empty, until then.

@@ -4,25 +4,32 @@ use aya_ebpf::helpers::generated::{bpf_probe_read_user, bpf_task_pt_regs};
 use stallscope_common::Call;
 
 use super::{
-    pointer::{Pointer, Typed, Untyped},
+    pointer::{Pointer, Typed},
     task::Task,
 };
 use crate::settings::{CALLS, layout};
 
 #[derive(Clone, Copy)]
-pub struct Registers(pub Untyped);
+pub struct Registers<P>(pub P);
 
-impl Registers {
+impl Registers<Typed> {
     #[inline(always)]
     pub fn of(task: Task<Typed>) -> Self {
         // SAFETY: the verifier checks that this is a task.
-        Self(Typed::new(unsafe { bpf_task_pt_regs(task.0.raw() as *mut _) } as u64).untyped())
+        Self(Typed::new(unsafe { bpf_task_pt_regs(task.0.raw() as *mut _) } as u64))
+    }
+}
+
+impl<P: Pointer> Registers<P> {
+    /// Negative after a page fault or an interrupt.
+    #[inline(always)]
+    pub fn call_number(self) -> i32 {
+        self.0.read(layout!(registers_call))
     }
 
-    /// None after a page fault or an interrupt.
     #[inline(always)]
     pub fn call(self) -> Option<Call> {
-        let number = self.0.read::<i32>(layout!(registers_call));
+        let number = self.call_number();
         if number < 0 {
             return None;
         }

@@ -1,6 +1,7 @@
 //! Bios: where an I/O gets its owner and its time of submission.
 
 use aya_ebpf::{
+    helpers::bpf_get_current_pid_tgid,
     macros::{btf_tracepoint, fentry},
     programs::{BtfTracePointContext, FEntryContext},
 };
@@ -23,6 +24,9 @@ use crate::{
     unseen::report_if_stale,
 };
 
+/// The worker that releases a bio from one limit may also release it from the next, a tick later.
+const SHORTEST_TICK_NS: u64 = 1_000_000;
+
 #[btf_tracepoint(function = "block_bio_queue")]
 pub fn block_bio_queue(context: BtfTracePointContext) {
     let bio = Bio::<Typed>(pointer(&context, 0));
@@ -32,7 +36,14 @@ pub fn block_bio_queue(context: BtfTracePointContext) {
         return count(Counter::LostBios);
     };
     if entry.flags.get() & THROTTLED != 0 {
-        entry.throttle_ns.set(now - entry.queued_ns.get());
+        // A bio within its limit, and on Linux 5.15 any bio, passes the throttle without a delay.
+        let delay_ns = now - entry.queued_ns.get();
+        let may_be_held = delay_ns >= SHORTEST_TICK_NS && Task::current().is_kernel_thread();
+        if entry.submitter.get() == bpf_get_current_pid_tgid() as u32 && !may_be_held {
+            entry.flags.clear_flags(THROTTLED);
+        } else {
+            entry.throttle_ns.set(delay_ns);
+        }
     }
     entry.flags.clear_flags(EARLY);
     entry.queued_ns.set(now);
@@ -58,6 +69,7 @@ pub fn blk_throtl_bio(context: FEntryContext) {
         entry.flags.set_flags(EARLY | THROTTLED);
         entry.queued_ns.set(now);
         entry.throttle_ns.set(0);
+        entry.submitter.set(bpf_get_current_pid_tgid() as u32);
         disks::identify(bio.disk());
     }
 }
@@ -150,6 +162,7 @@ fn begin<P: Pointer>(entry: Entry, bio: Bio<P>, owner: OwnerId, now: u64) {
     entry.device.set(bio.device());
     entry.top.set(entry.device.get());
     entry.flags.set(0);
+    entry.is_served.set(0);
     entry.op.set(bio.op() as u8);
     entry.status.set(status::OK);
 }

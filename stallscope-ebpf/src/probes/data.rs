@@ -1,6 +1,9 @@
 //! Where a thread's data comes from, for the sleeps whose system call does not say.
 
-use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_ebpf::{
+    macros::{btf_tracepoint, fentry},
+    programs::{BtfTracePointContext, FEntryContext},
+};
 use stallscope_common::{Access, Call, State, wait_flags::SCATTERED};
 
 use super::context::pointer;
@@ -56,6 +59,18 @@ pub fn mm_filemap_fault(context: BtfTracePointContext) {
     }
 }
 
+/// Stands in for that tracepoint on older kernels.
+#[fentry(function = "filemap_fault")]
+pub fn filemap_fault(context: FEntryContext) {
+    let task = Task::current();
+    if let Some(thread) = threads::find(task) {
+        let area = pointer::<Typed>(&context, 0).untyped().follow(layout!(fault_vma));
+        thread.paged_inode.set(File(area.follow(layout!(vma_file))).inode().0.0);
+        thread.paged_folio.set(0);
+        thread.paged_from.set(Registers::of(task).instruction());
+    }
+}
+
 /// Since Linux 5.16.
 #[btf_tracepoint(function = "writeback_dirty_folio")]
 pub fn writeback_dirty_folio(context: BtfTracePointContext) {
@@ -79,7 +94,7 @@ pub fn tcp_rcv_space_adjust(context: BtfTracePointContext) {
     let Some(thread) = threads::find(task) else { return };
     let is_decided = thread.undecided_ns.get() == 0 || State::is_io(thread.outcome.state.get());
     let socket = Socket(untyped(&context, 0));
-    if control_for(task.pid()).is_some() {
+    if thread.is_skipped.get() == 0 && control_for(task.pid()).is_some() {
         note_transfer(thread, socket.0.0);
     }
     if thread.awaits_peer.replace(0) != 0 && (socket.is_client() || socket.is_download()) {

@@ -17,6 +17,7 @@ use stallscope_common::{
 use super::context::pointer;
 use crate::{
     kernel::{Cgroup, Pointer, Task, Typed, Untyped},
+    names::name_cgroup,
     output::count,
     settings::setting,
     threads::{is_marked, set_watched},
@@ -74,7 +75,13 @@ pub fn sched_process_exit(context: BtfTracePointContext) {
 
 #[btf_tracepoint(function = "cgroup_attach_task")]
 pub fn cgroup_attach_task(context: BtfTracePointContext) {
-    observe(Task::<Typed>(pointer(&context, 2)).leader().0.address(), 0);
+    let task = Task::<Typed>(pointer(&context, 2));
+    observe(task.leader().0.address(), 0);
+    if task.is_leader() {
+        let cgroup = Cgroup(pointer::<Typed>(&context, 0).untyped());
+        let path = pointer::<Typed>(&context, 1).address();
+        name_cgroup(Task(task.0.untyped()).process_id(), cgroup.key().hierarchy as u32, path);
+    }
 }
 
 /// Brings a process's entry up to date. `new_name` is 0, or a name that it is about to take.

@@ -15,7 +15,7 @@ use crate::{
     disks,
     in_flight::{self, Entry},
     kernel::{Bio, Pointer, Request, Task, Typed, Untyped, now_ns},
-    memory::{Update, passed},
+    memory::{SetIfChanged, Update, passed},
     output::{send_block, send_failover},
     owner, single_bio,
     unseen::report_if_stale,
@@ -50,7 +50,7 @@ pub fn block_rq_issue(context: BtfTracePointContext) {
     entry.bytes.set(request.bytes());
     entry.op.set(op as u8);
     entry.status.set(status::OK);
-    entry.nvme_status.set(0);
+    entry.nvme_status.set_if_changed(0);
     entry.retries.set(0);
     let (owner, top) = match op {
         // These have no bio that passed `block_bio_queue`, and are mostly issued by their caller.
@@ -196,7 +196,6 @@ fn describe(entry: Entry, record: &mut BlockRecord, is_last: bool) {
     record.request_bytes = entry.bytes.get();
     record.request_device = entry.device.get();
     record.top = entry.top.get();
-    // It lies in the second cache line, which other requests need not fetch.
     if record.op == Op::Passthrough as u8 {
         record.opcode = entry.opcode.get();
     }

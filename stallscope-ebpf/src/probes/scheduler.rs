@@ -1,7 +1,5 @@
 //! The scheduler: how long each watched thread runs, queues and sleeps, and who wakes it.
 
-use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
-
 use aya_ebpf::{EbpfContext, macros::btf_tracepoint, programs::BtfTracePointContext};
 use stallscope_common::{
     Access, Call, Counter, State, Thread, ThreadCells, WaitRecord,
@@ -10,12 +8,13 @@ use stallscope_common::{
 
 use super::context::{argument, pointer};
 use crate::{
+    bystanders,
     kernel::{Pointer, Registers, Task, Typed, Untyped, now_ns},
-    memory::{Update, passed_ref},
+    memory::{Update, announce, passed_ref, publish},
     output::{count, send_wait},
-    sleeps::classify_sleep,
+    sleeps::{classify_own_sleep, classify_sleep},
     threads::{self, is_watched},
-    wakeups::{note_start, note_storage_wait, note_wakeup},
+    wakeups::{control_for, note_start, note_storage_wait, note_wakeup},
 };
 
 /// For this long after it has read, whatever a thread hands on is taken for new data.
@@ -24,35 +23,45 @@ const SOURCE_FOR_NS: u64 = 5_000_000_000;
 #[btf_tracepoint(function = "sched_switch")]
 pub fn sched_switch(context: BtfTracePointContext) {
     let [previous, next] = [1, 2].map(|index| Task::<Typed>(pointer(&context, index)));
-    let (leaves, enters) = (is_watched(previous), is_watched(next));
-    if !(leaves || enters) {
+    let is_preempted = argument(&context, 0) as u8 != 0 || previous.is_runnable();
+    let leaving =
+        entry(previous).filter(|thread| !bystanders::skips_switch(thread, previous, is_preempted));
+    let entering = entry(next).filter(|thread| !bystanders::is_skipped(thread));
+    if leaving.is_none() && entering.is_none() {
         return;
     }
     let now = now_ns();
-    if leaves && let Some(thread) = entry(previous, now) {
-        let is_preempted = argument(&context, 0) as u8 != 0 || previous.is_runnable();
-        change(thread, |thread| {
-            stop_running(thread, now);
-            note_reading(thread, previous, now);
-            if is_preempted {
-                thread.wait.state.set(State::Queued as u8);
-                thread.preemptions.increase(1);
-            } else if previous.is_dead() {
-                thread.wait.state.set(State::Idle as u8);
-            } else {
-                thread.sleeps.increase(1);
-                thread.undecided_ns.set(0);
-                thread.outcome.state.set(0);
-                classify_sleep(thread, previous.0.address(), Registers::of(previous).0.0, 1);
-            }
-        });
+    if let Some(thread) = leaving {
+        fill_if_new(thread, previous, now);
+        change(thread, |thread| leave(thread, previous, is_preempted, now));
         if !is_preempted && previous.is_dead() {
-            thread.key.set_flags(Thread::EXITED);
+            publish(&thread.key, thread.key.get() | Thread::EXITED);
         }
     }
-    if enters && let Some(thread) = entry(next, now) {
+    if let Some(thread) = entering {
+        fill_if_new(thread, next, now);
         change(thread, |thread| _ = start_running(thread, now));
     }
+}
+
+#[inline(always)]
+fn leave(thread: &ThreadCells, task: Task<Typed>, is_preempted: bool, now: u64) {
+    bystanders::catch_up(thread, task, now);
+    stop_running(thread, now);
+    note_reading(thread, task, now);
+    if is_preempted {
+        thread.wait.state.set(State::Queued as u8);
+        thread.preemptions.increase(1);
+    } else if task.is_dead() {
+        return thread.wait.state.set(State::Idle as u8);
+    } else {
+        thread.sleeps.increase(1);
+        thread.undecided_ns.set(0);
+        thread.outcome.state.set(0);
+        thread.was_helped.set(0);
+        classify_own_sleep(thread, task);
+    }
+    bystanders::count_switch(thread, task, now);
 }
 
 /// Runs over all tasks whenever more are watched, since a sleeping one may never be scheduled again.
@@ -71,40 +80,55 @@ fn enter_existing(task: Task<Typed>) {
     if !is_watched(task) || task.has_exited() || threads::find(task).is_some() {
         return;
     }
-    if let Some(thread) = entry(task, now_ns()).filter(|_| !task.is_runnable()) {
-        classify_sleep(thread, task.0.address(), Registers::of(task).0.0, 0);
+    let Some(thread) = entry(task) else { return };
+    fill_if_new(thread, task, now_ns());
+    if !task.is_runnable() {
+        classify_sleep(thread, task.0.address(), Registers::of(task).0.address(), 0);
         thread.wait.flags.set_flags(EARLIER);
     }
 }
 
+/// None if the task is not watched, or finds no room.
 #[inline(always)]
-fn entry(task: Task<Typed>, now: u64) -> Option<threads::Entry> {
-    let Some(thread) = threads::find_or_claim(task.tid()) else {
-        count(Counter::LostSwitches);
+fn entry(task: Task<Typed>) -> Option<threads::Entry> {
+    if !is_watched(task) {
         return None;
-    };
+    }
+    let thread = threads::find_or_claim(task);
+    if thread.is_none() {
+        count_lost_switch(task.pid());
+    }
+    thread
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn count_lost_switch(pid: u32) -> u32 {
+    count(Counter::LostSwitches);
+    if control_for(pid).is_none() {
+        count(Counter::LostBystanderSwitches);
+    }
+    0
+}
+
+#[inline(always)]
+fn fill_if_new(thread: &ThreadCells, task: Task<Typed>, now: u64) {
     if thread.since_ns.get() == 0 {
         thread.owner.set(task.process_id());
         let [asked, fetched] = task.bytes_read();
         thread.seen_asked_bytes.set(asked);
         thread.seen_fetched_bytes.set(fetched);
-        compiler_fence(SeqCst);
-        thread.since_ns.set(now);
+        publish(&thread.since_ns, now);
     }
-    Some(thread)
 }
 
 /// Lets user space, which reads the table meanwhile, tell a torn copy.
 #[inline(always)]
 fn change(thread: &ThreadCells, apply: impl FnOnce(&ThreadCells)) {
-    let version = thread.version.as_ptr();
-    // SAFETY: the pointer comes from a cell.
-    unsafe { version.write_volatile(version.read_volatile() | 1) };
-    compiler_fence(SeqCst);
+    let changing = thread.version.get() | 1;
+    announce(&thread.version, changing);
     apply(thread);
-    compiler_fence(SeqCst);
-    // SAFETY: as above.
-    unsafe { version.write_volatile(version.read() + 1) };
+    publish(&thread.version, changing + 1);
 }
 
 #[inline(always)]
@@ -171,6 +195,7 @@ pub fn end_wait(thread: *const ThreadCells, length_ns: u64, ended_ns: u64) -> u3
         return 0;
     }
     thread.read_ns.set(ended_ns);
+    thread.streak.set(0);
     if State::is_storage(wait.state) {
         if wait.access == Access::Write as u8 {
             thread.writing_ns.increase(length_ns);
@@ -192,10 +217,18 @@ pub fn end_wait(thread: *const ThreadCells, length_ns: u64, ended_ns: u64) -> u3
 pub fn sched_waking(context: BtfTracePointContext) {
     let task = Task(pointer(&context, 0));
     let Some(woken) = threads::find(task) else { return };
-    let (now, state) = (now_ns(), woken.wait.state.get());
+    let state = woken.wait.state.get();
+    // A worker of io_uring tells even a skipped thread that it has waited for storage.
+    if state == State::Idle as u8
+        && bystanders::is_skipped(woken)
+        && !Task::current().is_io_worker()
+    {
+        return;
+    }
+    let now = now_ns();
     let was_asleep = woken.woken_ns.replace(now) < woken.since_ns.get();
-    woken.was_helped.set(0);
     if state == State::Idle as u8 {
+        woken.was_helped.set(0);
         pass_on_data(woken, now);
     }
     if state >= State::Socket as u8 && was_asleep {

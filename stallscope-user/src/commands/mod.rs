@@ -5,6 +5,7 @@ pub mod cli;
 mod compare;
 mod doctor;
 mod export;
+mod file_process;
 mod output;
 mod reading;
 mod replay;

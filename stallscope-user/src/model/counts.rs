@@ -12,7 +12,7 @@ use super::{
     maps::{counters, merge_maps},
     nvme::{Failure, TargetCell, TargetStats},
     requests::{RequestRun, Server},
-    wait::{FilesystemId, RpcStats, Transfers, WaitCell, WaitStats},
+    wait::{RpcStats, Transfers, WaitCell, WaitStats},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,9 +41,9 @@ pub struct Counts {
     /// By the id of a `MemoryLimit` that was reached: the file pages that were read in again.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub refaulted_bytes: BTreeMap<u64, u64>,
-    /// By NFS operation.
+    /// By the device number of the filesystem, and the NFS operation.
     #[serde(with = "pairs")]
-    pub rpc: BTreeMap<(FilesystemId, String), RpcStats>,
+    pub rpc: BTreeMap<(u32, String), RpcStats>,
     /// NVML's bits for each reason that held a GPU's clocks down at some time.
     pub gpu_throttles: BTreeMap<u32, u64>,
     #[serde(skip)]
@@ -84,7 +84,11 @@ counters! {
         waits,
         /// Of threads that found no room in their table.
         switches,
+        /// Those of them that were in processes whose wake-ups were not followed.
+        bystander_switches,
         wakeups,
+        /// Starts, exits and new names of processes that found no room in their table.
+        processes,
     }
 }
 

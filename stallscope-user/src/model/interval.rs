@@ -1,6 +1,6 @@
 //! One slice of time, with all that was observed in it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use stallscope_common::{DeviceId, OwnerId};
@@ -85,6 +85,9 @@ pub struct Interval {
     /// most. Those that only waited are under `DeviceId::NONE`.
     #[serde(rename = "folded_processes")]
     pub merged_processes: BTreeMap<DeviceId, u64>,
+    /// Those that turned out to be off only now, as a driver that was loaded late can.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub sources_off: BTreeSet<String>,
     /// What could not be measured, and why.
     pub notes: Vec<String>,
 }
@@ -121,6 +124,7 @@ impl Interval {
         self.target_controllers.extend(next.target_controllers);
         self.samples.extend(next.samples);
         self.events.extend(next.events);
+        self.sources_off.extend(next.sources_off);
         self.notes.extend(next.notes);
         merge_maps(&mut self.merged_processes, &next.merged_processes, |sum, more| *sum += more);
     }

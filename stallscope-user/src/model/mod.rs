@@ -16,6 +16,7 @@ mod node;
 mod nvme;
 mod owner;
 mod python;
+mod recent;
 mod requests;
 mod shrink;
 mod stretch;
@@ -26,8 +27,8 @@ mod workload;
 
 pub use self::{
     counts::*, cuda::*, device::*, gpu::*, header::*, health::*, histogram::*, interval::*, io::*,
-    maps::*, node::*, nvme::*, owner::*, python::*, requests::*, shrink::*, stretch::*, text::*,
-    thread::*, wait::*, workload::*,
+    maps::*, node::*, nvme::*, owner::*, python::*, recent::*, requests::*, shrink::*, stretch::*,
+    text::*, thread::*, wait::*, workload::*,
 };
 
 pub use stallscope_common::{Access, CudaCall, DeviceId, KernelWork, Op, OwnerId};

@@ -23,6 +23,13 @@ pub struct NvmeFacts {
 }
 
 impl NvmeFacts {
+    /// The state of a device that is gone.
+    pub const REMOVED: &str = "removed";
+
+    pub fn is_removed(&self) -> bool {
+        self.state.as_deref() == Some(Self::REMOVED)
+    }
+
     /// Whether the kernel would send I/O down this path.
     pub fn is_usable(&self) -> bool {
         self.state.as_deref() == Some("live")

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use stallscope_common::DeviceId;
 
-use super::wait::{FilesystemId, WaitTarget};
+use super::wait::{FilesystemId, WaitTarget, at_any_path};
 
 /// For each server, the latest.
 pub const RUNS_KEPT: usize = 32;
@@ -23,7 +23,7 @@ impl Server {
     pub fn of(target: WaitTarget) -> Option<Self> {
         match target {
             WaitTarget::Disk(_) => None,
-            WaitTarget::Filesystem(id) => Some(Self::Mount(id)),
+            WaitTarget::Filesystem(id) => Some(Self::Mount(at_any_path(id))),
             WaitTarget::Peer(_) => Some(Self::Peers),
         }
     }

@@ -7,8 +7,29 @@ use stallscope_common::{Access, DeviceId, OwnerId};
 
 use super::{histogram::Histogram, maps::counters};
 
-/// A filesystem's device number, as the kernel keeps it. 0 is none, or an unknown one.
-pub type FilesystemId = u32;
+/// A filesystem at one path. 0 is none, or an unknown one. From the lowest bit up: 32 bits of its
+/// device number, 8 that tell it from the last to have that number, and a hash of the path.
+pub type FilesystemId = u64;
+
+const PATH_SHIFT: u32 = 40;
+
+/// For one whose path is not known.
+pub fn filesystem_id(device_number: u32, instance: u8) -> FilesystemId {
+    if device_number == 0 { 0 } else { u64::from(instance) << 32 | u64::from(device_number) }
+}
+
+/// As the kernel keeps it.
+pub fn device_number(id: FilesystemId) -> u32 {
+    id as u32
+}
+
+pub fn at_path(id: FilesystemId, path_hash: u64) -> FilesystemId {
+    at_any_path(id) | path_hash << (PATH_SHIFT + 1) >> 1
+}
+
+pub fn at_any_path(id: FilesystemId) -> FilesystemId {
+    id & ((1 << PATH_SHIFT) - 1)
+}
 
 /// What a thread waits on: a mount, a raw device or a network peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -27,6 +48,14 @@ impl WaitTarget {
         match self {
             Self::Disk(id) | Self::Filesystem(id) => Some(id).filter(|&id| id != 0),
             Self::Peer(_) => None,
+        }
+    }
+
+    pub fn with_filesystem(self, id: FilesystemId) -> Self {
+        match self {
+            Self::Disk(_) => Self::Disk(id),
+            Self::Filesystem(_) => Self::Filesystem(id),
+            Self::Peer(_) => self,
         }
     }
 }

@@ -69,10 +69,11 @@ impl Trace {
             let Judged { sum, judgement, .. } =
                 Judged::new(&self.timeline(job).slices(span.clone()));
             let Some(found) = judgement else { continue };
-            let lost_s =
-                found.savings().map(|(cause, share)| (cause, (share * sum.covered).max(0.0)));
-            let [data_s, unexplained_s] =
-                [found.data, found.unexplained].map(|share| (share * sum.covered).max(0.0));
+            // As judged time, it would pass for time without a stall.
+            let judged_s = if found.cause() == Cause::Unknown { 0.0 } else { sum.covered };
+            let lost_s = found.savings().map(|(cause, share)| (cause, (share * judged_s).max(0.0)));
+            let data_s = (found.data * judged_s).max(0.0);
+            let unexplained_s = (found.unexplained * sum.covered).max(0.0);
             let steps_per_s =
                 self.tracker.steps(job, span.clone(), judgement).map(|steps| steps.per_s());
             // Each GPU once, though a job may have several processes on it, in turn or together.
@@ -85,7 +86,7 @@ impl Trace {
                 stalled.push(StalledGpu {
                     gpu,
                     rank,
-                    judged_s: sum.covered,
+                    judged_s,
                     lost_s,
                     data_s,
                     unexplained_s,

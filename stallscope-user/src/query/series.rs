@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, ops::Range};
 
+use rustc_hash::FxHashSet;
+
 use super::{
     charts::idlest_in_each_column,
     figures::{OpFigures, Percentiles, per_second},
@@ -21,6 +23,7 @@ use crate::store::{Columns, History, Mean, Subject, Totals, utilization_samples}
 pub const RECENT_NS: u64 = 2 * SECOND_NS;
 /// A GPU sample arrives after the time that it covers.
 const SAMPLE_DELAY_NS: u64 = 2 * SECOND_NS;
+const FEW_SUBJECTS: usize = 32;
 
 /// Which part of an I/O's latency is shown.
 #[derive(Clone, Copy, PartialEq, strum::Display)]
@@ -111,10 +114,22 @@ impl<'a> Series<'a> {
             let ios = cells.map(move |(_, stats, _)| time.of(stats));
             ios.chain(waits.map(|(_, stats)| &stats.wait_ns))
         };
+        // Of thousands of processes that came and went, an interval has only a few.
+        let owner =
+            |subject: &Subject| if let Subject::Owner(id) = subject { Some(*id) } else { None };
+        let many: Option<FxHashSet<OwnerId>> =
+            (subjects.len() > FEW_SUBJECTS).then(|| subjects.iter().map(owner).collect()).flatten();
         self.intervals().flat_map(move |interval| {
             let (columns, weight) = self.viewport.columns_of(interval);
+            let present = match &many {
+                Some(wanted) => owners_in(&interval.counts)
+                    .filter(|id| wanted.contains(id))
+                    .map(Subject::Owner)
+                    .collect(),
+                None => subjects.to_vec(),
+            };
             let histograms =
-                subjects.iter().flat_map(move |subject| of_subject(&interval.counts, *subject));
+                present.into_iter().flat_map(move |subject| of_subject(&interval.counts, subject));
             histograms.map(move |histogram| (histogram, columns.clone(), weight))
         })
     }
@@ -264,4 +279,13 @@ impl<'a> Series<'a> {
         let busy = |gpu: &u32| self.recent.gpu_mean(*gpu, GpuSignal::Utilization).share();
         gpus.iter().filter_map(busy).reduce(f64::min)
     }
+}
+
+/// Each once.
+fn owners_in(counts: &Counts) -> impl Iterator<Item = OwnerId> {
+    let waiters = counts.waits.keys().map(|cell| cell.owner);
+    let mut owners = Vec::from_iter(counts.io.keys().map(|cell| cell.owner).chain(waiters));
+    owners.sort();
+    owners.dedup();
+    owners.into_iter()
 }

@@ -18,6 +18,8 @@ pub enum Problem {
          --output writes is a finished report"
     )]
     Foreign,
+    #[error("is packed in a way that stallscope does not read. Unpack it first, with `{0}`")]
+    Packed(&'static str),
     #[error(
         "has format version {version}, from stallscope {release}. This release reads up to \
          version {VERSION}: upgrade it"

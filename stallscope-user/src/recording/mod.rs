@@ -16,7 +16,7 @@ mod writer;
 #[cfg(test)]
 pub use self::reader::Reader;
 pub use self::{
-    file::{RecordingFile, refuse_to_replace},
+    file::{refuse_to_replace, submit_writes},
     line::{Line, joined},
     playback::{Ending, Mark, Playback},
     run::{Run, find_runs},

@@ -8,7 +8,7 @@ use std::{
 use super::{
     error::Problem,
     line::{self, FORMAT, FirstLine, Line, Stamp, VERSION},
-    text::Text,
+    text::{Text, unpacker},
 };
 use crate::model::{Header, Interval};
 
@@ -31,6 +31,8 @@ impl<R: BufRead + Seek> Reader<R> {
     pub fn open(mut source: R) -> Result<Self, Problem> {
         if source.fill_buf()?.is_empty() {
             return Err(Problem::Empty);
+        } else if let Some(command) = unpacker(source.fill_buf()?) {
+            return Err(Problem::Packed(command));
         }
         let (text, header) = (Text::new(source)?, Header::default());
         let mut reader = Self { text, line: Vec::new(), header, reached_ns: 0, is_whole: false };

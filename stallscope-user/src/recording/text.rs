@@ -2,9 +2,24 @@
 
 use std::io::{self, BufRead, Read, Seek, SeekFrom};
 
-use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
+use zstd::{
+    stream::raw::{Decoder, InBuffer, Operation, OutBuffer},
+    zstd_safe::get_frame_content_size,
+};
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
+/// With any low four bits in its first byte. pzstd puts such a frame before each of the others.
+const SKIPPABLE_MAGIC: [u8; 4] = [0x50, 0x2a, 0x4d, 0x18];
+/// How other packers' files begin, and what unpacks them.
+const PACKERS: [(&[u8], &str); 5] = [
+    (b"\x1f\x8b", "gunzip"),
+    (b"\xfd7zXZ", "unxz"),
+    (b"BZh", "bunzip2"),
+    (b"\x04\x22\x4d\x18", "unlz4"),
+    (b"PK\x03\x04", "unzip"),
+];
+/// zstd's own limit on the memory for one frame.
+const LARGEST_WINDOW_LOG: u8 = 27;
 /// A larger frame, as `zstd` makes of a whole file, is passed on in pieces.
 const HELD_BYTES: usize = 1 << 20;
 /// A recording shrinks to between a third and a thirtieth.
@@ -24,10 +39,28 @@ pub struct Text<R> {
     pub offset: u64,
 }
 
+/// The command that unpacks a file which begins so, if `Text` cannot.
+pub fn unpacker(start: &[u8]) -> Option<&'static str> {
+    const IS_ONE_SEGMENT: u8 = 0x20;
+    let needs_long_window = match start.strip_prefix(&ZSTD_MAGIC) {
+        Some([flags, window, ..]) if flags & IS_ONE_SEGMENT == 0 => {
+            (LARGEST_WINDOW_LOG + 1..=31).contains(&(10 + (window >> 3)))
+        }
+        // Its window is its whole content.
+        Some(_) => get_frame_content_size(start).ok().flatten() > Some(1 << LARGEST_WINDOW_LOG),
+        None => false,
+    };
+    let packer = PACKERS.iter().find(|(magic, _)| start.starts_with(magic));
+    packer.map(|(_, command)| *command).or(needs_long_window.then_some("unzstd --long=31"))
+}
+
 impl<R: BufRead + Seek> Text<R> {
     pub fn new(mut source: R) -> io::Result<Self> {
         let start = source.fill_buf()?;
-        let is_compressed = start.iter().zip(ZSTD_MAGIC).all(|(byte, magic)| *byte == magic);
+        let is_compressed = start.iter().zip(ZSTD_MAGIC).all(|(byte, magic)| *byte == magic)
+            || start
+                .first_chunk()
+                .is_some_and(|&[first, a, b, c]| [first & 0xf0, a, b, c] == SKIPPABLE_MAGIC);
         Ok(Self {
             source,
             decoder: is_compressed.then(Decoder::new).transpose()?,

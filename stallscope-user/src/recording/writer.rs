@@ -19,7 +19,7 @@ const ROWS_A_LINE: usize = 256;
 const LEVEL: i32 = 6;
 
 pub struct Writer<W: Write> {
-    sink: W,
+    pub sink: W,
     compressor: Compressor<'static>,
     /// The lines of the open frame.
     text: Vec<u8>,

@@ -51,7 +51,12 @@ fn assert_words_agree(trace: &Trace, whole: &Interval, json: &Value) {
 fn assert_metrics_agree(trace: &Trace, whole: &Interval, json: &Value) {
     // They judge a time once its GPU samples have come.
     let settled = Interval { end_ns: whole.end_ns + SETTLED_AFTER_NS, ..whole.clone() };
-    let page = Metrics::new(10_000, u64::MAX / 2).update(trace, &settled, Usage::default(), 0);
+    let page = Metrics::new(10_000, u64::MAX / 2).update(
+        trace,
+        &settled,
+        Usage::default(),
+        Default::default(),
+    );
     let gpu = json["verdict"]["gpu"].as_u64().unwrap();
     let on_gpu = format!("gpu=\"{gpu}\"");
     let assert_share = |part: &str, label: &str, whole: &str, expected: f64| {

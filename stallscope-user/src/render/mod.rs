@@ -31,7 +31,7 @@ pub use self::{
     html::{charts::Charts, comparison::write_comparison},
     json::Line,
     messages::{message, unless_pipe_closed},
-    metrics::Metrics,
+    metrics::{Metrics, RecorderHealth},
     perfetto::Exporter,
     tui::replay::Seek,
 };

@@ -7,6 +7,7 @@ use stallscope_common::{
 
 use super::{
     block::aggregate::BlockAggregator,
+    bpf::cpu_rings::CpuRecord,
     clock::Clock,
     nvme::aggregate::NvmeAggregator,
     sched::{stretches::StretchAggregator, waits::WaitAggregator},
@@ -27,10 +28,22 @@ impl Aggregator {
         Self { clock, ..Self::default() }
     }
 
-    /// The fixed flags let the compiler leave out most of the branches.
+    #[inline]
+    pub fn add_from_cpu_ring(&mut self, record: CpuRecord) {
+        match record {
+            CpuRecord::Block(compact) => self.add_compact(compact),
+            CpuRecord::Wait(record) => self.waits.add(record),
+        }
+    }
+
     pub fn add_compact(&mut self, compact: &CompactRecord) {
-        let flags = compact.flags & NVME | BIO | REQUEST | TIMED;
-        self.add_block(&BlockRecord { flags, ..compact.into() });
+        const PLAIN: u8 = BIO | REQUEST | TIMED;
+        if compact.flags & !NVME == PLAIN {
+            // The fixed flags let the compiler leave out most of the branches.
+            self.add_block(&BlockRecord { flags: compact.flags & NVME | PLAIN, ..compact.into() });
+        } else {
+            self.add(Record::Block(&compact.into()));
+        }
     }
 
     #[inline]

@@ -23,7 +23,7 @@ use super::{
     sched::mounts::Mounts,
     sysfs::of_process,
 };
-use crate::model::{CpuPool, Device, DeviceId, Interval, Owner, OwnerId, ProcessFacts};
+use crate::model::{CpuPool, Device, DeviceId, Interval, Owner, OwnerId, ProcessFacts, Recent};
 
 /// Dropping it ends the trace.
 pub struct Feed {
@@ -36,7 +36,7 @@ pub struct Feed {
     pub(super) sampled: Option<Sampled>,
     cgroups: Cgroups,
     memory_limits: MemoryLimits,
-    devices: BTreeSet<DeviceId>,
+    devices: Recent<DeviceId>,
     /// Devices to describe though they may see no I/O.
     wanted_devices: Vec<DeviceId>,
     mounts: Mounts,
@@ -73,10 +73,10 @@ impl Feed {
             sampled: None,
             cgroups,
             memory_limits: MemoryLimits::default(),
-            devices: BTreeSet::new(),
+            devices: Recent::default(),
             wanted_devices,
             mounts: Mounts::default(),
-            namer: Namer::default(),
+            namer: Namer::start(),
             pollers,
             notes,
         }
@@ -123,8 +123,11 @@ impl Feed {
         // The poller of NVMe devices knows better about those that have changed or gone.
         let named = std::mem::take(&mut interval.devices);
         self.pollers.collect(&mut interval);
-        self.devices.extend(interval.devices.keys());
+        self.devices.forget_stale(&interval);
+        self.devices.note_described(&interval);
         self.describe_devices(named, &mut interval);
+        self.devices.note_described(&interval);
+        interval.devices_in_use().for_each(|id| _ = self.devices.note_use(id, interval.end_ns));
         interval.notes.append(&mut self.notes);
         interval
     }
@@ -155,7 +158,7 @@ impl Feed {
         disk_names.extend(named.into_iter().map(|(id, device)| (id.disk(), device.kernel_name)));
         while let Some(id) = pending.pop() {
             if let Some(disk_name) = disk_names.get(&id.disk())
-                && self.devices.insert(id)
+                && self.devices.note_use(id, interval.end_ns)
             {
                 let device = devices::describe(id, disk_name);
                 pending.extend(&device.lower);
@@ -173,8 +176,8 @@ fn describe_process(
 ) -> Option<()> {
     let process = Process::new(facts.pid as i32).ok()?;
     let memberships = cgroups.of_process(facts.pid)?;
-    facts.cgroup = cgroups::most_telling(&memberships);
     let paths = memberships.iter().map(|membership| &membership.pathname);
+    facts.cgroup = cgroups::most_telling(paths.clone());
     let others = paths.filter(|path| *path != "/" && Some(*path) != facts.cgroup.as_ref());
     facts.other_cgroups = BTreeSet::from_iter(others.cloned()).into_iter().collect();
     let affinity =

@@ -29,7 +29,7 @@ pub use self::{
     feed::Feed,
     python::serve::serve_if_asked,
     start::{Settings, start_trace},
-    sysfs::own_usage,
+    sysfs::{host_and_kernel, own_usage},
 };
 
 #[cfg(feature = "internals")]

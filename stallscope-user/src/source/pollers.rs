@@ -31,7 +31,12 @@ pub struct Pollers {
 impl Pollers {
     pub fn start(mut nvme: NvmeProbes, clock: Clock, off: &SourcesOff) -> Self {
         let (sender, findings) = sync_channel(1024);
-        every(Duration::from_millis(250), &sender, move |found| found.notes = nvme.attach_new());
+        every(Duration::from_millis(250), &sender, move |found| {
+            for (needs, reason) in nvme.attach_new() {
+                found.notes.push(needs.note_off(&reason));
+                found.sources_off.insert(needs.source.to_string());
+            }
+        });
         let mut paths = PathWatcher::default();
         every(Duration::from_millis(200), &sender, move |found| paths.poll(found, clock));
         if !off.has(Source::Node) {

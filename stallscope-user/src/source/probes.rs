@@ -171,8 +171,8 @@ impl Probes {
             .map_max_entries("IN_FLIGHT_SPILL", (sizes.in_flight / 2).max(1 << 14))
             .map_max_entries("CPU_RING_ENDS", sizes.cpus)
             .map_max_entries("CPU_RING_SLOTS", sizes.cpus * sizes.cpu_ring_slots)
-            .map_max_entries("THREADS", sizes.threads)
-            .map_max_entries("USED_THREADS", sizes.threads / 64)
+            .map_max_entries("THREADS", sizes.threads + sizes.threads / 2)
+            .map_max_entries("USED_THREADS", (sizes.threads + sizes.threads / 2) / 64)
             .map_max_entries("SELECTED_CGROUPS", cgroups.len().max(1) as u32);
         for name in &ring_names {
             loader.map_max_entries(name, sizes.ring_bytes);
@@ -296,7 +296,9 @@ impl Probes {
             skipped_probe_runs: 0,
             waits: self.counter(Counter::LostWaits),
             switches: self.counter(Counter::LostSwitches),
+            bystander_switches: self.counter(Counter::LostBystanderSwitches),
             wakeups: self.counter(Counter::LostWakeups),
+            processes: self.counter(Counter::LostProcesses),
         };
         for &(name, program) in &self.counted_programs {
             let runs = skipped_runs(program).unwrap_or(0);

@@ -1,25 +1,32 @@
 //! Drains the ring buffers and closes intervals. It never waits for the output.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     ops::Range,
     pin::pin,
     sync::mpsc::{self, Receiver},
     time::Duration,
 };
 
-use stallscope_common::{Counter, Process, Record, process_flags::EXITED};
+use stallscope_common::{Counter, NameKind, Process, Record, process_flags::EXITED};
 use tokio::{
     sync::mpsc::Sender,
     time::{Instant, sleep_until},
 };
 
 use super::{
-    aggregator::Aggregator, clock::Clock, cuda::feed::CudaFeed, error::Error, gpu::feed::GpuFeed,
-    probes::Probes, process::table::ProcessTable, python::feed::PythonFeed,
+    aggregator::Aggregator,
+    bpf::{c_text, cpu_rings::CpuRecord},
+    clock::Clock,
+    cuda::feed::CudaFeed,
+    error::Error,
+    gpu::feed::GpuFeed,
+    probes::Probes,
+    process::table::ProcessTable,
+    python::feed::PythonFeed,
 };
 use crate::model::{
-    Activity, Blocked, Device, DeviceId, Interval, Losses, OwnerId, SECOND_NS, ThreadId,
+    Activity, Blocked, Device, DeviceId, Interval, Losses, OwnerId, Recent, SECOND_NS, ThreadId,
 };
 
 /// The kernel side never wakes the reader: that would cost more than all the rest. The pause
@@ -28,6 +35,8 @@ const DRAIN_EVERY_NS: Range<u64> = 1_000_000..125_000_000;
 const AIMED_FULLNESS: f64 = 0.4;
 /// For the polls that cost more than a system call or two.
 const POLL_EVERY_NS: u64 = SECOND_NS / 2;
+/// Each process takes some kilobytes in an interval, and several intervals are held at once.
+const MOST_EXITS_AN_INTERVAL: usize = 1024;
 const BLOCKED_LISTED: usize = 64;
 
 pub struct Reader {
@@ -38,13 +47,16 @@ pub struct Reader {
     clock: Clock,
     interval_ns: u64,
     duration_ns: u64,
+    /// An interval in which many processes have exited may end early.
+    pub(super) closes_early: bool,
+    exits: usize,
     aggregator: Aggregator,
     processes: ProcessTable,
     threads: BTreeMap<ThreadId, Activity>,
     threads_read_ns: u64,
     missed_process_changes: u64,
-    named_devices: BTreeSet<DeviceId>,
-    named_target_controllers: BTreeSet<u32>,
+    named_devices: Recent<DeviceId>,
+    named_target_controllers: Recent<u32>,
     losses: Losses,
     pause_ns: u64,
     closed_ns: u64,
@@ -76,13 +88,15 @@ impl Reader {
             clock,
             interval_ns: interval.as_nanos() as u64,
             duration_ns: duration.map_or(u64::MAX, |duration| duration.as_nanos() as u64),
+            closes_early: false,
+            exits: 0,
             aggregator: Aggregator::new(clock),
             processes: ProcessTable::new(clock, std::process::id()),
             threads: BTreeMap::new(),
             threads_read_ns: 0,
             missed_process_changes: 0,
-            named_devices: BTreeSet::new(),
-            named_target_controllers: BTreeSet::new(),
+            named_devices: Recent::default(),
+            named_target_controllers: Recent::default(),
             pause_ns: DRAIN_EVERY_NS.start,
             closed_ns: 0,
             polled_ns: 0,
@@ -97,13 +111,18 @@ impl Reader {
                 reader.aggregator.add(record);
             }
         };
-        reader.probes.cpu_rings.drain(|compact| add_if_later(Record::Block(&compact.into())));
+        reader.probes.cpu_rings.drain(|record| match record {
+            CpuRecord::Block(compact) => add_if_later(Record::Block(&compact.into())),
+            CpuRecord::Wait(wait) => add_if_later(Record::Wait(wait)),
+        });
         reader.probes.drain_records(add_if_later);
         reader.drain();
         reader
     }
 
-    pub(super) fn select_trees(&mut self, pids: &[u32]) -> Result<(), Error> {
+    /// `helpers` are the tracer's own processes, which are never selected.
+    pub(super) fn select_trees(&mut self, pids: &[u32], helpers: &[u32]) -> Result<(), Error> {
+        self.processes.exclude(helpers);
         if let Some(pid) = pids.iter().find(|pid| !self.processes.select_tree(**pid)) {
             return Err(Error::NoProcess(*pid));
         }
@@ -166,7 +185,7 @@ impl Reader {
             if now_ns >= self.duration_ns || self.selection_has_exited() {
                 break;
             }
-            if now_ns >= close_ns {
+            if now_ns >= close_ns || self.closes_early && self.exits > MOST_EXITS_AN_INTERVAL {
                 self.close(false);
             } else if now_ns >= self.threads_read_ns + POLL_EVERY_NS {
                 // Frees the kernel side's tables, however long the interval is.
@@ -202,12 +221,20 @@ impl Reader {
     /// Returns how full the fullest ring was.
     fn drain(&mut self) -> f64 {
         let in_cpu_rings =
-            self.probes.cpu_rings.drain(|compact| self.aggregator.add_compact(compact));
+            self.probes.cpu_rings.drain(|record| self.aggregator.add_from_cpu_ring(record));
         let fullness =
             self.probes.drain_records(|record| self.aggregator.add(record)).max(in_cpu_rings);
         let add_wakeup = |record: &_| self.aggregator.stretches.add(record, self.clock);
         let fullness = self.probes.drain_wakeups(add_wakeup).max(fullness);
-        self.probes.drain_names(|name| self.aggregator.waits.names.add(name));
+        let mut moves = Vec::new();
+        self.probes.drain_names(|name| {
+            if name.kind == NameKind::Cgroup as u8 {
+                let path = c_text(&name.text[..name.length.into()]);
+                moves.push((OwnerId(name.key), name.filesystem, path));
+            } else {
+                self.aggregator.waits.names.add(name);
+            }
+        });
         self.aggregator.waits.bound_memory();
         let now_ns = self.clock.elapsed_ns();
         self.probes.followed.adapt(now_ns);
@@ -229,6 +256,10 @@ impl Reader {
                 self.processes.update_all(all.iter().map(screened).collect(), now_ns);
             }
         }
+        for (id, hierarchy, path) in moves {
+            self.processes.note_cgroup(id, hierarchy, path);
+        }
+        self.exits += exited.len();
         exited.into_iter().for_each(|id| self.probes.forget_process(id));
         // The kernel side passes the mark on at each fork, but one can come before the mark.
         self.processes.take_newly_selected().for_each(|pid| _ = self.probes.threads.watch(pid));
@@ -261,6 +292,7 @@ impl Reader {
         let (end_ns, threads) = (self.threads_read_ns, std::mem::take(&mut self.threads));
         // For the processes that were first seen in the table of threads.
         self.drain();
+        self.exits = 0;
         let start_ns = std::mem::replace(&mut self.closed_ns, end_ns);
         let mut interval =
             Interval { start_ns, end_ns, in_flight, blocked, threads, ..Interval::default() };
@@ -297,27 +329,25 @@ impl Reader {
         let cells = interval.counts.io.keys();
         let hung = interval.in_flight.iter().flat_map(|seen| &seen.hung);
         let holders = interval.gpu_contexts.iter().map(|context| context.owner);
-        let owners = cells.clone().map(|cell| cell.owner).chain(hung.clone().map(|io| io.owner));
+        let owners = cells.map(|cell| cell.owner).chain(hung.map(|io| io.owner));
         let waiters = interval.counts.waits.keys().map(|cell| cell.owner);
         let wakers = interval.stretches.iter().filter_map(|stretch| stretch.waker);
         let active = interval.threads.keys().copied().chain(wakers).map(|thread| thread.owner);
         interval.owners =
             self.processes.announce(owners.chain(holders).chain(waiters).chain(active));
 
+        self.named_target_controllers.forget_stale(interval);
+        self.named_devices.forget_stale(interval);
         for key in interval.counts.target.keys().map(|cell| cell.controller) {
-            if self.named_target_controllers.insert(key) {
+            if self.named_target_controllers.note_use(key, interval.end_ns) {
                 let names = self.probes.target_controller(key);
                 interval.target_controllers.extend(names.map(|names| (key, names)));
             }
         }
-        let others =
-            hung.map(|io| io.device).chain(interval.events.iter().map(|event| event.device));
-        for id in cells.flat_map(|cell| [cell.top, cell.device]).chain(others) {
-            if self.named_devices.insert(id)
-                && let Some(kernel_name) = self.probes.disk_name(id)
-            {
-                interval.devices.insert(id, Device { kernel_name, ..Device::default() });
-            }
-        }
+        let is_new = |id: &DeviceId| self.named_devices.note_use(*id, interval.end_ns);
+        let named = interval.devices_in_use().filter(is_new).filter_map(|id| {
+            Some((id, Device { kernel_name: self.probes.disk_name(id)?, ..Device::default() }))
+        });
+        interval.devices = named.collect();
     }
 }

@@ -65,6 +65,10 @@ impl SourcesOff {
         }
     }
 
+    pub fn add(&mut self, source: Source, reason: String) {
+        self.0.insert(source, reason);
+    }
+
     pub fn has(&self, source: Source) -> bool {
         self.0.contains_key(&source)
     }

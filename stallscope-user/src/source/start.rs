@@ -34,9 +34,13 @@ pub struct Settings {
     pub interval: Duration,
     pub duration: Option<Duration>,
     pub nvml_library: Option<PathBuf>,
-    pub is_recorded: bool,
+    /// The processes that write the tracer's files, and the one of them that writes the recording.
+    pub helper_pids: Vec<u32>,
+    pub recorder_pid: Option<u32>,
     /// NVML is kept open only while a process uses a GPU.
     pub releases_gpus: bool,
+    /// An interval ends early rather than hold many thousands of processes.
+    pub closes_early: bool,
     pub probes_cuda: bool,
     pub samples_python: bool,
 }
@@ -63,9 +67,9 @@ pub fn start_trace(settings: Settings) -> Result<(Header, Reader, Feed), Error> 
     let is_by_id = !(pids.is_empty() && cgroup_keys.is_empty() && gpus.is_empty());
     let every_process = !(is_by_id || is_by_name || settings.has_command);
     let mut probes = Probes::attach(&cgroup_keys, every_process)?;
-    let (off, mut nvme) = (probes.off.clone(), probes.nvme());
+    let (mut off, mut nvme) = (probes.off.clone(), probes.nvme());
+    nvme.attach_new().into_iter().for_each(|(needs, reason)| off.add(needs.source, reason));
     let mut notes = off.notes();
-    notes.extend(nvme.attach_new());
     notes.extend(nvme.note_waiting());
     let loaded = probes.loaded();
 
@@ -76,7 +80,8 @@ pub fn start_trace(settings: Settings) -> Result<(Header, Reader, Feed), Error> 
     let cuda = cuda.map(|parts| CudaFeed::start(parts, clock));
     let ranks = cuda.as_ref().map(CudaFeed::rank_sender);
     let mut reader = Reader::new(probes, gpu_feed, cuda, clock, interval, duration, sender);
-    reader.select_trees(&pids)?;
+    reader.closes_early = settings.closes_early;
+    reader.select_trees(&pids, &settings.helper_pids)?;
     let (watcher, pollers) = (reader.watcher(is_by_name), Pollers::start(nvme, clock, &off));
     let mut feed = Feed::new(
         intervals,
@@ -106,7 +111,7 @@ pub fn start_trace(settings: Settings) -> Result<(Header, Reader, Feed), Error> 
         clock_error_ns: clock::wall_clock_error_ns(),
         has_stretches: true,
         probes: loaded,
-        recorder_pid: settings.is_recorded.then(std::process::id),
+        recorder_pid: settings.recorder_pid,
         selection,
     };
     Ok((header, reader, feed))

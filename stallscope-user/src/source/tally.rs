@@ -6,6 +6,17 @@ use crate::model::Histogram;
 
 const BATCH: usize = 1024;
 
+/// For a key that is nearly always there. A map's `entry` is a call that is never inlined.
+macro_rules! get_or_default {
+    ($map:expr, $key:expr) => {
+        match $map.get_mut(&$key) {
+            Some(value) => value,
+            None => $map.entry($key).or_default(),
+        }
+    };
+}
+pub(super) use get_or_default;
+
 #[derive(Default)]
 pub struct Tally {
     batch: Vec<u16>,

@@ -8,7 +8,7 @@ use std::{
 use crate::model::{
     Blocked, CpuPool, DEEPEST_STACK, Device, DeviceId, FilesystemId, Frame, FrameId, Gpu,
     GpuContext, GpuSignal, InFlight, Interval, KernelWork, Mount, Owner, OwnerId, Peers,
-    ProcessFacts, TargetController, WaitTarget, Workload, controller_named, trim_frames,
+    ProcessFacts, Recent, TargetController, WaitTarget, Workload, controller_named, trim_frames,
 };
 
 const NOTES_KEPT: usize = 256;
@@ -33,6 +33,9 @@ pub struct Catalog {
     pub workload_names: BTreeMap<String, String>,
     pub frames: BTreeMap<FrameId, Frame>,
     pub notes: Vec<String>,
+    used_devices: Recent<DeviceId>,
+    used_mounts: Recent<FilesystemId>,
+    used_target_controllers: Recent<u32>,
 }
 
 /// A process's context on a GPU, over the whole trace.
@@ -87,6 +90,7 @@ impl Catalog {
                 self.owners.entry(owner).or_insert_with(|| Owner::Process(nameless()));
             }
         }
+        self.note_uses(interval);
         self.devices.extend(interval.devices.clone());
         self.target_controllers.extend(interval.target_controllers.clone());
         self.gpus.extend(interval.gpus.clone());
@@ -115,6 +119,43 @@ impl Catalog {
                 self.notes.push(note.clone());
             }
         }
+    }
+
+    fn note_uses(&mut self, interval: &Interval) {
+        let at_ns = interval.end_ns;
+        self.used_devices.note_described(interval);
+        interval.devices_in_use().for_each(|id| _ = self.used_devices.note_use(id, at_ns));
+        for id in interval.filesystems_in_use().chain(interval.mounts.keys().copied()) {
+            self.used_mounts.note_use(id, at_ns);
+        }
+        for cell in interval.counts.target.keys() {
+            self.used_target_controllers.note_use(cell.controller, at_ns);
+        }
+    }
+
+    /// Drops the devices and mounts that were last used before `by_ns`, which must be at least
+    /// `NAMED_FOR_NS` before the next interval. An NVMe device that is gone goes by `removed_by_ns`.
+    pub fn forget_unused(&mut self, by_ns: u64, removed_by_ns: u64) {
+        self.mounts.retain(|id, _| self.used_mounts.is_used_since(id, by_ns));
+        self.used_mounts.retain(|id| self.mounts.contains_key(id));
+        let used = &mut self.used_target_controllers;
+        self.target_controllers.retain(|key, _| used.is_used_since(key, by_ns));
+        used.retain(|key| self.target_controllers.contains_key(key));
+
+        let used = self.devices.iter().filter(|(id, device)| {
+            let since_ns = if device.nvme.is_some() { removed_by_ns.min(by_ns) } else { by_ns };
+            self.used_devices.is_used_since(id, since_ns)
+        });
+        let mounted = self.mounts.values().filter_map(|mount| mount.device);
+        let mut pending = Vec::from_iter(used.map(|(id, _)| *id).chain(mounted));
+        let mut kept = BTreeSet::new();
+        while let Some(id) = pending.pop() {
+            if kept.insert(id) {
+                pending.extend(self.device(id).iter().flat_map(|device| &device.lower));
+            }
+        }
+        self.devices.retain(|id, _| kept.contains(id));
+        self.used_devices.retain(|id| kept.contains(id));
     }
 
     fn absorb_context(&mut self, context: &GpuContext) {

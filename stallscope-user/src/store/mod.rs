@@ -107,6 +107,7 @@ impl Store {
 
     pub fn absorb(&mut self, interval: &Interval) {
         self.merge_oldest_exited();
+        self.header.sources_off.extend(interval.sources_off.iter().cloned());
         self.catalog.absorb(interval);
         self.totals.absorb(interval);
         let (counts, original) = (&self.totals.counts, self.original.as_deref().map(Self::scope));
@@ -131,6 +132,7 @@ impl Store {
 
     /// For an interval from before the time range that is asked about.
     pub fn learn_names(&mut self, interval: &Interval) {
+        self.header.sources_off.extend(interval.sources_off.iter().cloned());
         self.catalog.absorb(interval);
         self.catalog.forget_exited(interval.end_ns);
     }
@@ -139,6 +141,11 @@ impl Store {
     pub fn forget(&mut self, exited_by_ns: u64) {
         self.totals = Totals::default();
         self.catalog.forget_exited(exited_by_ns);
+    }
+
+    /// See `Catalog::forget_unused`.
+    pub fn forget_unused(&mut self, by_ns: u64, removed_by_ns: u64) {
+        self.catalog.forget_unused(by_ns, removed_by_ns);
     }
 
     /// Moves the origin of the time axis. Call it before the first interval.

@@ -12,7 +12,7 @@ use super::jobs::is_known_launcher;
 use crate::model::Workload;
 
 /// What a vendor needs, and words that only the kernel or stallscope chooses.
-const KEPT: [&str; 27] = [
+const KEPT: [&str; 28] = [
     "Counts.rpc",
     "Device.kernel_name",
     "Device.model",
@@ -27,6 +27,7 @@ const KEPT: [&str; 27] = [
     "Header.release",
     "Header.sources_off",
     "Line.type",
+    "Interval.sources_off",
     "Mount.filesystem",
     "NvmeFacts.ana_state",
     "NvmeFacts.controller",

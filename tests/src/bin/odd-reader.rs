@@ -51,6 +51,10 @@ fn in_child(pid: Option<libc::pid_t>, work: impl FnOnce()) -> libc::pid_t {
     }
 }
 
+fn in_turn(device: &str, processes: u64) {
+    (0..processes).for_each(|index| _ = in_child(None, || read(device, index % 1000, 1)))
+}
+
 /// Each reads ten times a second, until this process ends.
 fn a_thousand_at_once(device: &str) {
     for index in 0..1000 {
@@ -81,6 +85,35 @@ fn wait_on_empty_pipe() {
         writer.write_all(&[0])
     });
     ring.submit_and_wait(1).unwrap();
+}
+
+/// Two threads take turns through pipes. After each 10,000 turns, one of them reads the file.
+fn ping_pong_and_read(path: &str) {
+    let file = OpenOptions::new().read(true).open(path).unwrap();
+    let [(mut first_in, mut first_out), (mut second_in, mut second_out)] =
+        [(); 2].map(|()| io::pipe().unwrap());
+    let mut one_cpu = rustix::thread::CpuSet::new();
+    one_cpu.set(0);
+    rustix::thread::sched_setaffinity(None, &one_cpu).unwrap();
+    thread::spawn(move || {
+        while first_in.read_exact(&mut [0]).and_then(|()| second_out.write(&[0])).is_ok() {}
+    });
+    for _ in 0..20 {
+        for _ in 0..10_000 {
+            first_out.write_all(&[0]).and_then(|()| second_in.read_exact(&mut [0])).unwrap();
+        }
+        file.read_exact_at(&mut [0; 4096], 0).unwrap();
+    }
+    rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP)
+        .unwrap();
+}
+
+fn idle_threads(count: usize) {
+    let idle = || loop {
+        thread::park();
+    };
+    (0..count).for_each(|_| drop(thread::Builder::new().stack_size(64 << 10).spawn(idle).unwrap()));
+    idle()
 }
 
 /// Ten requests to a `SlowServer`.
@@ -121,14 +154,15 @@ fn main() {
             read(device, 0, 10);
         }
         "a-thousand-at-once" => a_thousand_at_once(device),
-        "a-hundred-thousand-in-turn" => {
-            (0..100_000).for_each(|index| _ = in_child(None, || read(device, index % 1000, 1)))
-        }
+        "ten-thousand-in-turn" => in_turn(device, 10_000),
+        "a-hundred-thousand-in-turn" => in_turn(device, 100_000),
         "empty-pipe" => {
             wait_on_empty_pipe();
             // A process with no I/O has no row in the report.
             read(device, 0, 1);
         }
+        "idle-threads" => idle_threads(device.parse().unwrap()),
+        "ping-pong-and-read" => ping_pong_and_read(device),
         "http" => download(device, false),
         "http-by-epoll" => download(device, true),
         _ => panic!("unknown mode {mode}"),

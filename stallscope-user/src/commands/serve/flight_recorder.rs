@@ -1,196 +1,70 @@
-//! The flight recorder: one endless recording, in files that each open alone, the oldest of which go.
+//! The flight recorder's thread, which may wait for its disk for as long as that takes.
 
 use std::{
-    fs::{self, DirBuilder, File, TryLockError},
     io,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
-        mpsc::{SyncSender, TrySendError, sync_channel},
+        mpsc::{Receiver, SyncSender, TrySendError, channel, sync_channel},
     },
     thread::{self, JoinHandle},
+    time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, ensure};
 
-use crate::model::{Header, Interval, SECOND_NS, timestamp};
-use crate::recording::{RecordingFile, Writer};
-use crate::render::message;
-use crate::store::Catalog;
+use super::{
+    file_series::FileSeries,
+    folder::{Folder, Request},
+};
+use crate::commands::file_process::{FileProcess, OVERDUE_AFTER, Waiting};
+use crate::model::{Header, Interval, SECOND_NS};
+use crate::render::{RecorderHealth, message};
 
-const SUFFIX: &str = ".jsonl.zst";
-/// A reader skims one file to find a time.
-const LONGEST_FILE_NS: u64 = 600 * SECOND_NS;
-/// So about this small a part of the history goes at once.
-const FEWEST_FILES: u64 = 16;
 const RETRY_AFTER_NS: u64 = 30 * SECOND_NS;
 
-/// This node's files in a directory, which other nodes and other files may share.
-pub struct Folder {
-    path: PathBuf,
-    prefix: String,
-    most_bytes: u64,
-    _lock: File,
-}
-
-impl Folder {
-    pub fn claim(path: PathBuf, host: &str, most_bytes: u64) -> Result<Self> {
-        let is_plain = |letter: char| letter.is_ascii_alphanumeric() || ".-".contains(letter);
-        let prefix = format!("stallscope-{}-", host.replace(|letter| !is_plain(letter), "_"));
-        // Recordings name every user's files.
-        let lock = DirBuilder::new().recursive(true).mode(0o750).create(&path).and_then(|()| {
-            File::options()
-                .append(true)
-                .create(true)
-                .custom_flags(libc::O_NOFOLLOW)
-                .open(path.join(format!(".{prefix}lock")))
-        });
-        let lock =
-            lock.with_context(|| format!("cannot write to --record-dir {}", path.display()))?;
-        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            bail!(
-                "another `stallscope serve` on this node records to {}. Stop it, or give another --record-dir",
-                path.display()
-            );
-        }
-        Ok(Self { path, prefix, most_bytes, _lock: lock })
-    }
-
-    fn create(&self, start_unix_ns: u64) -> io::Result<(PathBuf, File)> {
-        let time = timestamp(start_unix_ns).replace([':', '-'], "");
-        let path = self.path.join(format!("{}{time}{SUFFIX}", self.prefix));
-        let file = File::options().write(true).create_new(true).mode(0o640).open(&path)?;
-        Ok((path, file))
-    }
-
-    /// Only by the whole name that `create` gives, so that a renamed copy is safe.
-    fn is_own(&self, name: &str) -> bool {
-        let time = name.strip_prefix(&self.prefix).and_then(|rest| rest.strip_suffix(SUFFIX));
-        let shape = time.map(|time| time.replace(|letter: char| letter.is_ascii_digit(), "0"));
-        shape.is_some_and(|shape| shape == "00000000T000000.000Z")
-    }
-
-    /// Removes the oldest files until `room_bytes` more would fit.
-    fn make_room(&self, room_bytes: u64) -> io::Result<()> {
-        let own = fs::read_dir(&self.path)?
-            .flatten()
-            .filter(|entry| self.is_own(&entry.file_name().to_string_lossy()));
-        let mut files = Vec::from_iter(own.filter_map(|entry| {
-            Some((entry.path(), entry.metadata().ok().filter(fs::Metadata::is_file)?.len()))
-        }));
-        files.sort();
-        let mut bytes = room_bytes + files.iter().map(|(_, bytes)| bytes).sum::<u64>();
-        for (path, own_bytes) in &files {
-            if bytes > self.most_bytes {
-                fs::remove_file(path)?;
-                bytes -= own_bytes;
-            }
-        }
-        Ok(())
-    }
-}
-
-struct OpenFile {
-    writer: Writer<RecordingFile>,
-    start_ns: u64,
-}
-
-struct FileSeries {
-    folder: Folder,
-    header: Header,
-    /// What each new file has to name again.
-    catalog: Catalog,
-    open: Option<OpenFile>,
-    /// The most that one interval has taken.
-    largest_bytes: u64,
-    /// The step of the wall clock that `header` has followed.
-    clock_step_ms: i64,
-}
-
-impl FileSeries {
-    fn write(&mut self, interval: &Interval) -> io::Result<()> {
-        // A header with another start makes a run of its own, whose times are right again.
-        let step_ms = Some(interval.clock_step_ms - self.clock_step_ms)
-            .filter(|step_ms| step_ms.abs() >= 1000)
-            .unwrap_or(0);
-        self.header.started_unix_ns =
-            self.header.started_unix_ns.saturating_add_signed(step_ms * 1_000_000);
-        self.clock_step_ms += step_ms;
-        let is_full = |open: &mut OpenFile| {
-            step_ms != 0
-                || open.writer.bytes_written >= self.folder.most_bytes / FEWEST_FILES
-                || interval.start_ns >= open.start_ns + LONGEST_FILE_NS
-        };
-        self.open.take_if(is_full).map(|full| full.writer.finish()).transpose()?;
-        let before_bytes = self.open.as_ref().map_or(0, |open| open.writer.bytes_written);
-        let open = match self.open.take() {
-            Some(mut open) => open.writer.write(interval).map(|()| open)?,
-            None => self.begin_file(interval)?,
-        };
-        self.largest_bytes = self.largest_bytes.max(open.writer.bytes_written - before_bytes);
-        self.open = Some(open);
-        Ok(())
-    }
-
-    fn begin_file(&self, interval: &Interval) -> io::Result<OpenFile> {
-        let start_ns = interval.start_ns;
-        // For the whole file, which its last interval takes past its size.
-        self.folder.make_room(self.folder.most_bytes / FEWEST_FILES + 2 * self.largest_bytes)?;
-        let (path, file) = self.folder.create(self.header.started_unix_ns + start_ns)?;
-        let mut first = self.catalog.snapshot_with_frames(start_ns);
-        first.merge(interval.clone());
-        let written = Writer::start(RecordingFile::new(file), &self.header, start_ns)
-            .and_then(|mut writer| writer.write(&first).map(|()| writer));
-        // A full disk would otherwise gain an empty file at each try.
-        let writer = written.inspect_err(|_| _ = fs::remove_file(&path))?;
-        Ok(OpenFile { writer, start_ns })
-    }
-}
-
 pub struct FlightRecorder {
+    path: PathBuf,
     intervals: SyncSender<Interval>,
     /// What a slow disk has had no time for.
     backlog: Option<Interval>,
     started_unix_ns: u64,
     errors: Arc<AtomicU64>,
+    waiting: Waiting,
+    is_overdue: bool,
     thread: JoinHandle<()>,
 }
 
 impl FlightRecorder {
-    pub fn start(folder: Folder, header: Header) -> Self {
-        let (intervals, received) = sync_channel::<Interval>(4);
-        let errors = Arc::new(AtomicU64::new(0));
-        let (started_unix_ns, counted) = (header.started_unix_ns, Arc::clone(&errors));
-        let catalog = Catalog::default();
-        let mut series =
-            FileSeries { folder, header, catalog, open: None, largest_bytes: 0, clock_step_ms: 0 };
+    /// Fails if the directory cannot be claimed. One that does not answer is no failure.
+    pub fn start(
+        mut folder: FileProcess<Folder>,
+        path: PathBuf,
+        most_bytes: u64,
+        header: Header,
+    ) -> io::Result<Self> {
+        let ((intervals, received), (claimed, claim)) = (sync_channel(1), channel());
+        let (errors, waiting) = (Arc::new(AtomicU64::new(0)), folder.waiting.clone());
+        let (started_unix_ns, counted, name) =
+            (header.started_unix_ns, Arc::clone(&errors), path.clone());
         let thread = thread::spawn(move || {
-            let (mut retry_ns, mut is_failing) = (0, false);
-            for interval in received {
-                if interval.start_ns >= retry_ns {
-                    let written = series.write(&interval);
-                    if let Err(error) = &written {
-                        (series.open, retry_ns) = (None, interval.end_ns + RETRY_AFTER_NS);
-                        counted.fetch_add(1, Ordering::Relaxed);
-                        if !is_failing {
-                            let path = series.folder.path.display();
-                            message(&format!(
-                                "cannot record to {path}, and will keep trying: {error}"
-                            ));
-                        }
-                    }
-                    is_failing = written.is_err();
-                }
-                series.catalog.forget_exited(interval.start_ns);
-                series.catalog.absorb(&interval);
-            }
-            if let Some(Err(error)) = series.open.map(|open| open.writer.finish()) {
-                message(&format!("the last recording is cut short: {error}"));
-            }
+            _ = claimed.send(folder.ask(Request::Claim, &[]));
+            let ask = |request, bytes: &[u8]| folder.ask(request, bytes);
+            record(FileSeries::new(ask, header, most_bytes), received, &name, &counted);
+            folder.close();
         });
-        Self { intervals, backlog: None, started_unix_ns, errors, thread }
+        claim.recv_timeout(OVERDUE_AFTER).ok().transpose()?;
+        Ok(Self {
+            path,
+            intervals,
+            backlog: None,
+            started_unix_ns,
+            errors,
+            waiting,
+            is_overdue: false,
+            thread,
+        })
     }
 
     pub fn add(&mut self, interval: Interval) {
@@ -207,37 +81,65 @@ impl FlightRecorder {
         }
     }
 
-    pub fn errors(&self) -> u64 {
-        self.errors.load(Ordering::Relaxed)
+    /// Also tells the user when the disk stops answering, and when it answers again.
+    pub fn check(&mut self) -> RecorderHealth {
+        let (blocked, path) = (self.waiting.so_far(), self.path.display());
+        let is_overdue = blocked > OVERDUE_AFTER;
+        match (std::mem::replace(&mut self.is_overdue, is_overdue), is_overdue) {
+            (false, true) => {
+                message(&format!("--record-dir {path} does not answer. Tracing goes on"))
+            }
+            (true, false) => message(&format!("--record-dir {path} answers again")),
+            _ => {}
+        }
+        let blocked = if is_overdue { blocked } else { Duration::ZERO };
+        RecorderHealth { errors: self.errors.load(Ordering::Relaxed), blocked }
     }
 
-    pub fn finish(self) {
-        self.backlog.into_iter().for_each(|backlog| _ = self.intervals.send(backlog));
-        drop(self.intervals);
-        _ = self.thread.join();
+    /// Waits for all to be written, as long as the disk keeps answering.
+    pub fn finish(self) -> Result<()> {
+        let Self { intervals, backlog, waiting, thread, path, .. } = self;
+        thread::spawn(move || backlog.map(|backlog| intervals.send(backlog).is_ok()));
+        while !thread.is_finished() {
+            let path = path.display();
+            ensure!(
+                waiting.so_far() <= OVERDUE_AFTER,
+                "--record-dir {path} does not answer, so its last file is cut short"
+            );
+            thread::sleep(Duration::from_millis(2));
+        }
+        Ok(())
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{recording::find_runs, testing::Scene};
-
-    #[test]
-    fn a_step_of_the_wall_clock_starts_a_run_with_the_right_times() {
-        let (directory, scene) = (tempfile::tempdir().unwrap(), Scene::training(1, 1));
-        let header = scene.trace.header();
-        let folder = Folder::claim(directory.path().into(), "node", 1 << 30).unwrap();
-        let mut recorder = FlightRecorder::start(folder, header.clone());
-        for (interval, clock_step_ms) in scene.closed[..4].iter().zip([0, 3, 3_600_000, 3_600_002])
-        {
-            recorder.add(Interval { clock_step_ms, ..interval.clone() });
+fn record(
+    mut series: FileSeries<impl FnMut(Request, &[u8]) -> io::Result<Option<u64>>>,
+    intervals: Receiver<Interval>,
+    path: &Path,
+    errors: &AtomicU64,
+) {
+    let (mut retry_ns, mut is_failing) = (0, false);
+    for interval in intervals {
+        if interval.start_ns >= retry_ns {
+            let mut written = series.write(&interval);
+            // The open file alone may have filled the disk. A new one takes its place.
+            if written.is_err() && !is_failing {
+                errors.fetch_add(1, Ordering::Relaxed);
+                written = series.write(&interval);
+            }
+            if let Err(error) = &written {
+                retry_ns = interval.end_ns + RETRY_AFTER_NS;
+                errors.fetch_add(1, Ordering::Relaxed);
+                if !is_failing {
+                    let path = path.display();
+                    message(&format!("cannot record to {path}, and will keep trying: {error}"));
+                }
+            }
+            is_failing = written.is_err();
         }
-        recorder.finish();
-        let runs = find_runs(&[directory.path().into()], |error| panic!("{error}")).unwrap();
-        let starts_ms = Vec::from_iter(
-            runs.iter().map(|run| (run.start_unix_ns() - header.started_unix_ns) / 1_000_000),
-        );
-        assert_eq!(starts_ms, [0, 3_600_500]);
+        series.learn_names(&interval);
+    }
+    if let Err(error) = series.finish() {
+        message(&format!("the last recording is cut short: {error}"));
     }
 }

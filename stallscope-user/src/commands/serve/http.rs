@@ -24,11 +24,12 @@ const LONGEST_REQUEST_BYTES: usize = 16 << 10;
 pub struct Page {
     text: Bytes,
     made: Instant,
+    recorder_blocked: Duration,
 }
 
 impl Page {
-    pub fn new(text: String) -> Self {
-        Self { text: text.into(), made: Instant::now() }
+    pub fn new(text: String, recorder_blocked: Duration) -> Self {
+        Self { text: text.into(), made: Instant::now(), recorder_blocked }
     }
 }
 
@@ -97,6 +98,14 @@ fn answer<B>(request: &Request<B>, page: Page, fresh_for: Duration) -> Response<
             format!("No interval has ended for {} s.\n", page.made.elapsed().as_secs()).into(),
         ),
         "/metrics" => (StatusCode::OK, page.text),
+        // A failed liveness probe would end the metrics just when storage hangs.
+        "/healthz" if !page.recorder_blocked.is_zero() => {
+            let seconds = page.recorder_blocked.as_secs();
+            (
+                StatusCode::OK,
+                format!("The flight recorder's disk has not answered for {seconds} s.\n").into(),
+            )
+        }
         "/healthz" => (StatusCode::OK, "ok\n".into()),
         _ => (StatusCode::NOT_FOUND, "stallscope answers /metrics and /healthz.\n".into()),
     };
@@ -114,8 +123,10 @@ mod tests {
 
     #[test]
     fn a_stale_page_is_neither_healthy_nor_served() {
-        let page =
-            Page { made: Instant::now() - Duration::from_secs(2), ..Page::new(String::new()) };
+        let page = Page {
+            made: Instant::now() - Duration::from_secs(2),
+            ..Page::new(String::new(), Duration::ZERO)
+        };
         for path in ["/metrics", "/healthz"] {
             let request = Request::get(path).body(()).unwrap();
             let status =

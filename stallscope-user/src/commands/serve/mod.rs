@@ -1,7 +1,9 @@
 //! `stallscope serve`. The ring buffers' reader, the metrics, the clients and the flight recorder
 //! each have a thread, so none of them can hold up the one before it.
 
+mod file_series;
 mod flight_recorder;
+mod folder;
 mod http;
 
 use std::{net::TcpListener, process::ExitCode, thread, time::Duration};
@@ -9,32 +11,35 @@ use std::{net::TcpListener, process::ExitCode, thread, time::Duration};
 use anyhow::{Context, Result};
 use tokio::sync::watch;
 
-use self::{
-    flight_recorder::{FlightRecorder, Folder},
-    http::Page,
-};
+use self::{flight_recorder::FlightRecorder, folder::Folder, http::Page};
 use super::{
     cli::{ServeArguments, Switch},
+    file_process::FileProcess,
     signals,
 };
 use crate::model::{Header, Interval, SECOND_NS};
 use crate::query::Trace;
-use crate::render::{Metrics, message};
-use crate::source::{Feed, Settings, own_usage, start_trace};
+use crate::render::{Metrics, RecorderHealth, message};
+use crate::source::{Feed, Settings, host_and_kernel, own_usage, start_trace};
 
 /// Its last I/O and its last verdict have come by then.
 const FORGOTTEN_AFTER_NS: u64 = 30 * SECOND_NS;
-/// For the last interval to reach a disk that may hang.
+/// For the last interval to reach a disk that is slow.
 const PATIENCE_AT_THE_END: Duration = Duration::from_secs(10);
 
 pub fn run(arguments: ServeArguments) -> Result<ExitCode> {
+    let fork = |path| {
+        let folder = Folder::new(path, &host_and_kernel().0, arguments.record_size.as_u64());
+        FileProcess::fork(folder, false).context("cannot start a process to write the recordings")
+    };
+    let folder = arguments.record_dir.clone().map(fork).transpose()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let status = runtime.block_on(serve(arguments));
+    let status = runtime.block_on(serve(arguments, folder));
     runtime.shutdown_background();
     status
 }
 
-async fn serve(arguments: ServeArguments) -> Result<ExitCode> {
+async fn serve(arguments: ServeArguments, folder: Option<FileProcess<Folder>>) -> Result<ExitCode> {
     let mut stopping = signals::endings()?.subscribe();
     let ServeArguments { listen, interval, .. } = arguments;
     let listener = TcpListener::bind(listen).with_context(|| {
@@ -44,32 +49,39 @@ async fn serve(arguments: ServeArguments) -> Result<ExitCode> {
         description: "all processes".into(),
         interval,
         nvml_library: arguments.nvml_lib,
-        is_recorded: arguments.record_dir.is_some(),
+        recorder_pid: folder.as_ref().map(FileProcess::pid),
         releases_gpus: true,
+        closes_early: true,
         probes_cuda: arguments.cuda == Switch::On,
         samples_python: arguments.python == Switch::On,
         ..Settings::default()
     })?;
-    let claim = |path| Folder::claim(path, &header.host, arguments.record_size.as_u64());
-    let folder = arguments.record_dir.map(claim).transpose()?;
-    let recorder = folder.map(|folder| FlightRecorder::start(folder, header.clone()));
+    let most_bytes = arguments.record_size.as_u64();
+    let start = |(folder, path)| FlightRecorder::start(folder, path, most_bytes, header.clone());
+    let recorder = folder.zip(arguments.record_dir).map(start).transpose()?;
 
-    let mut metrics =
-        Metrics::new(arguments.max_series as usize, arguments.expire.as_nanos() as u64);
-    let first = metrics.update(&Trace::new(header.clone()), &Interval::default(), own_usage(), 0);
-    let (pages, latest) = watch::channel(Page::new(first));
+    let expiry_ns = arguments.expire.as_nanos() as u64;
+    let mut metrics = Metrics::new(arguments.max_series as usize, expiry_ns);
+    let first = metrics.update(
+        &Trace::new(header.clone()),
+        &Interval::default(),
+        own_usage(),
+        RecorderHealth::default(),
+    );
+    let (pages, latest) = watch::channel(Page::new(first, Duration::ZERO));
     let address = listener.local_addr()?;
     let server = http::Server::new(listener, latest, 3 * interval + Duration::from_secs(5))?;
     thread::spawn(move || server.run());
     message(&format!("tracing all processes; metrics are at http://{address}/metrics"));
 
-    let exporter =
-        tokio::task::spawn_blocking(move || export(header, feed, metrics, &pages, recorder));
+    let exporter = tokio::task::spawn_blocking(move || {
+        export(header, feed, metrics, expiry_ns, &pages, recorder)
+    });
     reader.run(async { _ = stopping.changed().await }).await;
     let ended = tokio::time::timeout(PATIENCE_AT_THE_END, exporter).await;
     ended
-        .context("the flight recorder's disk does not answer, so its last file is cut short")?
-        .context("the metrics failed")?;
+        .context("the flight recorder's disk is too slow, so its last file is cut short")?
+        .context("the metrics failed")??;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -77,22 +89,27 @@ fn export(
     header: Header,
     mut feed: Feed,
     mut metrics: Metrics,
+    expiry_ns: u64,
     pages: &watch::Sender<Page>,
     mut recorder: Option<FlightRecorder>,
-) {
+) -> Result<()> {
     let kept_ns = FORGOTTEN_AFTER_NS + 2 * header.interval_ns;
     let mut trace = Trace::new(header);
     while let Some(interval) = feed.next() {
-        trace.forget(interval.start_ns.saturating_sub(kept_ns));
+        let gone_by_ns = interval.start_ns.saturating_sub(kept_ns);
+        trace.forget(gone_by_ns);
+        // The metrics show an NVMe path as removed until its series expire.
+        trace.store_mut().forget_unused(gone_by_ns, gone_by_ns.saturating_sub(expiry_ns));
         trace.absorb(&interval);
         feed.watch(trace.store().selected_by_inference(), trace.store().live_ranks());
         feed.sample(trace.live_job_processes());
         interval.notes.iter().for_each(|note| message(note));
-        let errors = recorder.as_ref().map_or(0, FlightRecorder::errors);
-        pages.send_replace(Page::new(metrics.update(&trace, &interval, own_usage(), errors)));
+        let health = recorder.as_mut().map(FlightRecorder::check).unwrap_or_default();
+        let text = metrics.update(&trace, &interval, own_usage(), health);
+        pages.send_replace(Page::new(text, health.blocked));
         if let Some(recorder) = &mut recorder {
             recorder.add(interval);
         }
     }
-    recorder.into_iter().for_each(FlightRecorder::finish);
+    recorder.map_or(Ok(()), FlightRecorder::finish)
 }

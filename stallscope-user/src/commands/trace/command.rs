@@ -4,8 +4,8 @@ use std::{
     ffi::OsStr,
     io,
     os::unix::process::ExitStatusExt,
-    path::PathBuf,
-    process::{ExitCode, ExitStatus, Stdio},
+    path::{Path, PathBuf},
+    process::{ExitCode, Stdio},
     time::Duration,
 };
 
@@ -16,16 +16,22 @@ use rustix::{
 use tokio::{
     process::{Child, Command},
     sync::watch,
-    task::JoinHandle,
+    task::{JoinHandle, spawn_blocking},
+    time::timeout,
 };
 
-use super::invoker::{self, Invoker};
-use crate::commands::cli::{Format, TraceArguments};
+use super::invoker::{self, Invoker, Opening};
+use crate::commands::{
+    cli::{Format, TraceArguments},
+    file_process::OVERDUE_AFTER,
+    signals::ignore_as_at_start,
+};
 use crate::render::message;
 
 pub struct RunningCommand {
-    pid: u32,
-    exit: JoinHandle<io::Result<ExitStatus>>,
+    /// None if it was slow to start.
+    pid: Option<u32>,
+    exit: JoinHandle<io::Result<ExitCode>>,
     /// Where its output went, if the live view had the terminal.
     log: Option<PathBuf>,
 }
@@ -43,23 +49,58 @@ fn report_failure(program: &OsStr, error: &io::Error) -> ExitCode {
 }
 
 impl RunningCommand {
-    pub fn start(
+    pub async fn start(
         arguments: &TraceArguments,
         format: Format,
-        invoker: Option<&Invoker>,
-        signals: watch::Receiver<Option<Signal>>,
+        invoker: Option<Invoker>,
+        mut signals: watch::Receiver<Option<Signal>>,
     ) -> Result<Option<Self>, ExitCode> {
         let Some((program, rest)) = arguments.command.split_first() else { return Ok(None) };
-        let mut command = Command::new(program);
+        let (program, mut command) = (program.clone(), Command::new(program));
         command.args(rest);
-        if let Some(invoker) = invoker {
+        // SAFETY: it makes only system calls, and allocates nothing.
+        unsafe {
+            command.pre_exec(|| {
+                ignore_as_at_start();
+                Ok(())
+            })
+        };
+        if let Some(invoker) = &invoker {
             run_as(&mut command, invoker.clone());
         }
-        let started = redirect(&mut command, format, arguments.output.is_some(), invoker)
-            .and_then(|log| Ok((log, command.spawn()?)));
-        let (log, child) = started.map_err(|error| report_failure(program, &error))?;
-        let pid = child.id().unwrap_or(0);
-        Ok(Some(Self { pid, exit: tokio::spawn(supervise(child, signals)), log }))
+        // Its output stays out of the live view, and out of JSON on standard output.
+        let log = (format == Format::Tui)
+            .then(|| format!("stallscope-{}.log", std::process::id()).into());
+        if matches!(format, Format::Json | Format::Jsonl) && arguments.output.is_none() {
+            command.stdout(io::stderr());
+        }
+        let (name, own_log): (_, Option<PathBuf>) = (program.clone(), log.clone());
+        // The program may lie on storage that hangs.
+        let mut starting = spawn_blocking(move || {
+            let logged =
+                own_log.map_or(Ok(()), |path| log_to(&mut command, &path, invoker.as_ref()));
+            logged.and_then(|()| command.spawn()).map_err(|error| report_failure(&name, &error))
+        });
+        if let Ok(started) = timeout(OVERDUE_AFTER, &mut starting).await {
+            let child = started.expect("starting it does not panic")?;
+            return Ok(Some(Self {
+                pid: child.id(),
+                exit: tokio::spawn(supervise(child, signals)),
+                log,
+            }));
+        }
+        message(&format!("{} is slow to start, but tracing goes on", program.display()));
+        let exit = tokio::spawn(async move {
+            let started = tokio::select! {
+                started = starting => started?,
+                Ok(signal) = signals.wait_for(Option::is_some) => Err(killed_by(signal.map(Signal::as_raw))),
+            };
+            match started {
+                Ok(child) => supervise(child, signals).await,
+                Err(status) => Ok(status),
+            }
+        });
+        Ok(Some(Self { pid: None, exit, log }))
     }
 
     /// The end of a trace never ends the job.
@@ -67,17 +108,19 @@ impl RunningCommand {
         if let Some(log) = &self.log {
             message(&format!("the command's output is in {}", log.display()));
         }
-        let status = match tokio::time::timeout(Duration::from_millis(500), &mut self.exit).await {
+        match timeout(Duration::from_millis(500), &mut self.exit).await {
             Ok(status) => status,
             Err(_) => {
-                let pid = self.pid;
-                message(&format!("the trace has ended; waiting for the command (PID {pid})"));
+                let pid = self.pid.map(|pid| format!(" (PID {pid})")).unwrap_or_default();
+                message(&format!("the trace has ended; waiting for the command{pid}"));
                 self.exit.await
             }
-        }??;
-        let code = status.code().or(status.signal().map(|signal| 128 + signal));
-        Ok(ExitCode::from(code.unwrap_or(1) as u8))
+        }?
     }
+}
+
+fn killed_by(signal: Option<i32>) -> ExitCode {
+    ExitCode::from(signal.map_or(1, |signal| 128 + signal) as u8)
 }
 
 fn run_as(command: &mut Command, invoker: Invoker) {
@@ -89,34 +132,23 @@ fn run_as(command: &mut Command, invoker: Invoker) {
     unsafe { command.pre_exec(move || invoker.assume()) };
 }
 
-/// Keeps the command's output out of the live view, and out of JSON on standard output.
-fn redirect(
-    command: &mut Command,
-    format: Format,
-    has_output_file: bool,
-    invoker: Option<&Invoker>,
-) -> io::Result<Option<PathBuf>> {
-    match format {
-        Format::Tui => {
-            let path = PathBuf::from(format!("stallscope-{}.log", std::process::id()));
-            let log = invoker::open(invoker, &path)?;
-            command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-            return Ok(Some(path));
-        }
-        Format::Json | Format::Jsonl if !has_output_file => _ = command.stdout(io::stderr()),
-        _ => {}
-    }
-    Ok(None)
+fn log_to(command: &mut Command, path: &Path, invoker: Option<&Invoker>) -> io::Result<()> {
+    let log = invoker::open(invoker, path, Opening { must_be_new: false, mode: 0o666 })?;
+    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+    Ok(())
 }
 
 /// Passes signals on until the command exits.
 async fn supervise(
     mut child: Child,
     mut signals: watch::Receiver<Option<Signal>>,
-) -> io::Result<ExitStatus> {
+) -> io::Result<ExitCode> {
     loop {
         tokio::select! {
-            status = child.wait() => return status,
+            status = child.wait() => {
+                let status = status?;
+                return Ok(status.code().map_or(killed_by(status.signal()), |code| (code as u8).into()));
+            }
             Ok(()) = signals.changed() => {}
         }
         let latest = *signals.borrow_and_update();

@@ -1,6 +1,14 @@
 //! The user who ran sudo, for whom the COMMAND runs and files are written.
 
-use std::{env, ffi::CString, fs::File, io, os::unix::fs::fchown, path::Path, thread};
+use std::{
+    env,
+    ffi::CString,
+    fs::File,
+    io,
+    os::unix::fs::{OpenOptionsExt, fchown},
+    path::Path,
+    thread,
+};
 
 use nix::unistd::{self, User, getgrouplist};
 use rustix::{
@@ -38,17 +46,18 @@ impl Invoker {
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct Opening {
+    pub must_be_new: bool,
+    /// Of a new file, before the umask.
+    pub mode: u32,
+}
+
 /// Opens a file for writing, without emptying it. A new one belongs to the invoker.
-pub fn open(invoker: Option<&Invoker>, path: &Path) -> io::Result<File> {
-    open_with(invoker, path, false)
-}
-
-pub fn create_new(invoker: Option<&Invoker>, path: &Path) -> io::Result<File> {
-    open_with(invoker, path, true)
-}
-
-fn open_with(invoker: Option<&Invoker>, path: &Path, must_be_new: bool) -> io::Result<File> {
-    let open = || File::options().append(true).create(true).create_new(must_be_new).open(path);
+pub fn open(invoker: Option<&Invoker>, path: &Path, opening: Opening) -> io::Result<File> {
+    let mut options = File::options();
+    options.append(true).create(true).mode(opening.mode);
+    let open = || options.clone().create_new(opening.must_be_new).open(path);
     let Some(invoker) = invoker else { return open() };
     // As the user first: root may not write to a home directory on NFS.
     let as_user =
@@ -56,7 +65,7 @@ fn open_with(invoker: Option<&Invoker>, path: &Path, must_be_new: bool) -> io::R
     if let Ok(Ok(file)) = as_user {
         return Ok(file);
     }
-    match File::create_new(path) {
+    match options.clone().create_new(true).open(path) {
         Ok(file) => fchown(&file, Some(invoker.uid), Some(invoker.gid)).map(|()| file),
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => open(),
         Err(error) => Err(error),

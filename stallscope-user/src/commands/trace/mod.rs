@@ -1,15 +1,16 @@
 //! `stallscope trace`: runs the sources, the COMMAND and a view.
 
 mod command;
+mod destination;
 mod invoker;
 mod present;
 mod recorder;
+mod results;
+mod spool;
 
 use std::{
-    fs::File,
     io::{self, IsTerminal},
-    os::fd::AsFd,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
     time::Duration,
 };
@@ -18,12 +19,20 @@ use anyhow::{Context, Result, bail};
 use rustix::process::Signal;
 use tokio::sync::watch;
 
-use self::{command::RunningCommand, invoker::Invoker, present::Presenter, recorder::Destination};
+use self::{
+    command::RunningCommand,
+    destination::{Destination, Purpose},
+    invoker::Invoker,
+    present::Presenter,
+    recorder::Recorder,
+    results::Results,
+    spool::Spool,
+};
 use super::{
     cli::{Format, Switch, TraceArguments, refuse},
+    file_process::FileProcess,
     signals,
 };
-use crate::recording::refuse_to_replace;
 use crate::render::{message, unless_pipe_closed};
 use crate::source::{Settings, start_trace};
 
@@ -46,29 +55,51 @@ pub fn run(mut arguments: TraceArguments) -> Result<ExitCode> {
     if arguments.record.is_none() && arguments.output.as_ref().is_some_and(is_compressed) {
         message("--output takes the summary, which no reader opens; for a recording pass --record");
     }
+    let invoker = Invoker::under_sudo();
+    let is_private =
+        arguments.command.is_empty() && arguments.selection.selectors().takes_every_process();
+    let fork = |path: &Option<PathBuf>, purpose| {
+        let fork = |path| Destination::fork(path, purpose, is_private, invoker.clone());
+        path.as_deref().map(fork).transpose().context("cannot start a process to write the file")
+    };
+    let record = fork(&arguments.record, Purpose::Record { may_overwrite: arguments.overwrite })?;
+    let output = fork(&arguments.output, Purpose::Output)?;
+    let settings = Settings {
+        helper_pids: record.iter().chain(&output).map(FileProcess::pid).collect(),
+        recorder_pid: record.as_ref().map(FileProcess::pid),
+        ..settings(&arguments)
+    };
+    let open =
+        |process, flag, path: &Path| Spool::open(process, format!("{flag} {}", path.display()));
+    let record = record.zip(arguments.record.as_ref());
+    let record = record.map(|(process, path)| open(process, "--record", path)).transpose()?;
+    let output = match output.zip(arguments.output.as_ref()) {
+        Some((process, path)) => {
+            Results::to(path, open(process, "--output", path)?, invoker.as_ref())?
+        }
+        None => Results::standard_output()?,
+    };
+    if record.as_ref().and_then(Spool::file_id).is_some_and(|id| Some(id) == output.file_id()) {
+        bail!("--record and the output need a file each");
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let status = runtime.block_on(trace(arguments, format));
+    let status = runtime.block_on(trace(arguments, settings, format, invoker, record, output));
     // A view that is stuck on a blocked pipe has been given up on.
     runtime.shutdown_background();
     status
 }
 
-async fn trace(arguments: TraceArguments, format: Format) -> Result<ExitCode> {
+async fn trace(
+    arguments: TraceArguments,
+    settings: Settings,
+    format: Format,
+    invoker: Option<Invoker>,
+    record: Option<Spool>,
+    output: Results,
+) -> Result<ExitCode> {
     let stop = signals::endings()?;
     let stopping = stop.subscribe();
-    arguments.output.as_deref().map_or(Ok(()), refuse_to_replace)?;
-    let (header, reader, feed) = start_trace(settings(&arguments))?;
-    let invoker = Invoker::under_sudo();
-    let open = |path| Destination::open(path, arguments.overwrite, invoker.as_ref());
-    let destination = arguments.record.as_deref().map(open).transpose()?;
-    let output = match &arguments.output {
-        Some(path) => invoker::open(invoker.as_ref(), path)
-            .with_context(|| format!("cannot write --output {}", path.display()))?,
-        None => File::from(io::stdout().as_fd().try_clone_to_owned()?),
-    };
-    if destination.as_ref().is_some_and(|destination| destination.is_also(&output)) {
-        bail!("--record and the output need a file each");
-    }
+    let (header, reader, feed) = start_trace(settings)?;
     if format != Format::Tui {
         let until = match (arguments.duration, arguments.command.is_empty()) {
             (Some(duration), _) => format!(" for {}", humantime::format_duration(duration)),
@@ -77,18 +108,17 @@ async fn trace(arguments: TraceArguments, format: Format) -> Result<ExitCode> {
         };
         message(&format!("tracing {}{until}", header.selection.description));
     }
-    let command =
-        match RunningCommand::start(&arguments, format, invoker.as_ref(), stopping.clone()) {
-            Ok(command) => command,
-            Err(status) => return Ok(status),
-        };
-    // Only now, so that a mistyped COMMAND leaves an earlier result alone.
-    if arguments.output.is_some() && output.metadata()?.is_file() {
-        output.set_len(0)?;
-    }
+    let command = match RunningCommand::start(&arguments, format, invoker, stopping.clone()).await {
+        Ok(command) => command,
+        Err(status) => return Ok(status),
+    };
 
     let shows_progress = command.is_none() || arguments.output.is_some();
-    let recorder = destination.map(|destination| destination.start(&header));
+    // Only now, so that a mistyped COMMAND leaves an earlier result alone.
+    if let Results::File(spool) = &output {
+        spool.empty();
+    }
+    let recorder = record.map(|spool| Recorder::start(spool, &header));
     let presenter = Presenter { recorder, format, output, shows_progress, stop: stop.clone() };
     let mut view = tokio::task::spawn_blocking(move || presenter.run(header, feed));
     let mut stopped = stopping.clone();
@@ -116,7 +146,7 @@ async fn insistence(mut signals: watch::Receiver<Option<Signal>>) {
 fn settings(arguments: &TraceArguments) -> Settings {
     let selectors = arguments.selection.selectors();
     // A COMMAND goes by its program alone: its arguments may hold secrets.
-    let program = arguments.command.first().and_then(|path| std::path::Path::new(path).file_name());
+    let program = arguments.command.first().and_then(|path| Path::new(path).file_name());
     let description = selectors
         .description(program.map(|name| name.to_string_lossy().into_owned()), "all processes");
     Settings {
@@ -126,9 +156,8 @@ fn settings(arguments: &TraceArguments) -> Settings {
         interval: arguments.interval,
         duration: arguments.duration,
         nvml_library: arguments.nvml_lib.clone(),
-        is_recorded: arguments.record.is_some(),
-        releases_gpus: false,
         probes_cuda: arguments.cuda == Switch::On,
         samples_python: arguments.python == Switch::On,
+        ..Settings::default()
     }
 }

@@ -1,18 +1,14 @@
 //! Turns the feed into output, on a thread of its own that may block for as long as it likes.
 
 use std::{
-    fs::File,
     io::{self, BufWriter, Write},
     task::Poll,
 };
 
-use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
-    process::Signal,
-};
+use rustix::process::Signal;
 use tokio::sync::watch;
 
-use super::recorder::Recorder;
+use super::{recorder::Recorder, results::Results};
 use crate::commands::cli::Format;
 use crate::model::{Header, Interval, SECOND_NS};
 use crate::query::Trace;
@@ -23,7 +19,7 @@ use crate::store::Totals;
 pub struct Presenter {
     pub recorder: Option<Recorder>,
     pub format: Format,
-    pub output: File,
+    pub output: Results,
     /// Not when a COMMAND writes to the same place.
     pub shows_progress: bool,
     /// Ends the trace without a signal.
@@ -34,29 +30,37 @@ impl Presenter {
     /// Returns how the output and the recording went.
     pub fn run(mut self, header: Header, feed: Feed) -> (io::Result<()>, anyhow::Result<()>) {
         let mut recorder = self.recorder.take();
-        let shown = self.show(header, feed, |interval| {
+        let mut trace = Trace::new(header);
+        let mut shown = self.show(&mut trace, feed, |interval| {
             recorder.iter_mut().for_each(|recorder| recorder.write(interval))
         });
+        if let Results::File(spool) = &mut self.output {
+            shown = shown.and(spool.close());
+            if shown.is_err() {
+                message(&format!("{} did not take the summary, so here it is", spool.name));
+                _ = text::write_summary(&mut io::stderr(), &trace);
+            }
+        }
         (shown, recorder.map_or(Ok(()), Recorder::finish))
     }
 
     fn show(
-        &self,
-        header: Header,
+        &mut self,
+        trace: &mut Trace,
         mut feed: Feed,
         mut record: impl FnMut(&mut Interval),
     ) -> io::Result<()> {
-        let mut trace = Trace::new(header);
-        let mut output = BufWriter::new(&self.output);
+        let mut output = BufWriter::new(&mut self.output);
         if self.format == Format::Tui {
             let mut watched_ns = 0;
-            let shown = live::run(&mut trace, |trace| {
+            let shown = live::run(trace, |trace| {
                 if std::mem::replace(&mut watched_ns, trace.end_ns()) != watched_ns {
                     feed.watch(trace.store().selected_by_inference(), trace.store().live_ranks());
                     feed.sample(trace.live_job_processes());
                 }
                 let mut polled = feed.poll();
                 if let Poll::Ready(Some(interval)) = &mut polled {
+                    interval.notes.extend(output.get_mut().note_delay());
                     record(interval);
                 }
                 polled
@@ -67,6 +71,7 @@ impl Presenter {
         }
         let mut recent = Totals::default();
         while let Some(mut interval) = feed.next() {
+            interval.notes.extend(output.get_mut().note_delay());
             record(&mut interval);
             trace.absorb(&interval);
             feed.watch(trace.store().selected_by_inference(), trace.store().live_ranks());
@@ -89,7 +94,7 @@ impl Presenter {
                 _ => {}
             }
             output.flush()?;
-            self.check_reader()?;
+            output.get_ref().check_reader()?;
         }
         match self.format {
             Format::Json => json::write_pretty(&mut output, &trace.summary())?,
@@ -99,17 +104,9 @@ impl Presenter {
                 {
                     writeln!(output)?;
                 }
-                text::write_summary(&mut output, &trace)?;
+                text::write_summary(&mut output, trace)?;
             }
         }
         output.flush()
-    }
-
-    /// A format that writes only at the end would otherwise trace on for nobody.
-    fn check_reader(&self) -> io::Result<()> {
-        let mut watched = [PollFd::new(&self.output, PollFlags::empty())];
-        _ = poll(&mut watched, Some(&Timespec::default()));
-        let has_gone = watched[0].revents().contains(PollFlags::ERR);
-        if has_gone { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(()) }
     }
 }

@@ -40,8 +40,9 @@ pub fn observe<'a>(
     if store.header().has_stretches {
         threads::add_stages(&mut time, &loaders);
         time.cuda = CudaTime::of(rank, interval);
-        let Losses { wakeups, switches, .. } = interval.counts.losses;
-        if (wakeups + switches) as f64 > MOST_LOST * interval.stretches.len() as f64 {
+        let Losses { wakeups, switches, bystander_switches, .. } = interval.counts.losses;
+        let lost = wakeups + switches.saturating_sub(bystander_switches);
+        if lost as f64 > MOST_LOST * interval.stretches.len() as f64 {
             time.lossy = time.watched;
         }
     } else {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::diagnose::{
     MemoryEvidence, PeerEvidence, Queueing, ReadAhead, ReadAheadSetting, ReadEvidence, WaitTimes,
 };
-use crate::model::{Access, DeviceId, Server, WaitCell, WaitStats, WaitTarget};
+use crate::model::{Access, DeviceId, Server, WaitCell, WaitStats, WaitTarget, device_number};
 use crate::query::{
     figures::{Percentiles, per_second, share},
     rows::waits::{WaitsOn, sum_transfers},
@@ -73,7 +73,7 @@ fn read_ahead(store: &Store, target: WaitTarget, disk: Option<DeviceId>) -> Opti
         let setting = ReadAheadSetting::Disk(device.kernel_name.clone());
         return Some(ReadAhead { bytes: device.settings.read_ahead_bytes?, setting });
     }
-    let id = target.filesystem()?;
+    let id = device_number(target.filesystem()?);
     let setting = ReadAheadSetting::Bdi { major: id >> 20, minor: id & 0xf_ffff };
     Some(ReadAhead { bytes: mount?.read_ahead_bytes?, setting })
 }

@@ -22,6 +22,7 @@ pub struct Quality {
     pub lost_waits: u64,
     pub lost_switches: u64,
     pub lost_wakeups: u64,
+    pub lost_processes: u64,
     pub skipped_probe_runs: u64,
     /// Only where wake-ups were so frequent that the replay got a sample of the sleeps under this.
     pub sampled_sleeps_us: Option<u64>,
@@ -54,6 +55,7 @@ impl Quality {
             lost_waits: losses.waits,
             lost_switches: losses.switches,
             lost_wakeups: losses.wakeups,
+            lost_processes: losses.processes,
             sampled_sleeps_us: (totals.shortest_sleep_ns > SHORTEST_SLEEP_NS)
                 .then_some(totals.shortest_sleep_ns / 1000),
             skipped_probe_runs: losses.skipped_probe_runs,
@@ -68,7 +70,7 @@ impl Quality {
             ($($count:ident),*) => { $(self.$count += other.$count;)* };
         }
         add!(unattributed_requests, untimed_requests, folded_requests, skipped_probe_runs);
-        add!(lost_requests, lost_ios, lost_waits, lost_switches, lost_wakeups);
+        add!(lost_requests, lost_ios, lost_waits, lost_switches, lost_wakeups, lost_processes);
         self.sampled_sleeps_us = self.sampled_sleeps_us.max(other.sampled_sleeps_us);
         self.sources_off.extend(other.sources_off);
     }

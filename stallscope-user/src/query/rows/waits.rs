@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::model::{Access, FileCost, RpcStats, Transfers, WaitCell, WaitStats, WaitTarget};
+use crate::model::{
+    Access, FileCost, RpcStats, Transfers, WaitCell, WaitStats, WaitTarget, device_number,
+};
 use crate::query::figures::{Percentiles, per_second, rounded, seconds, share};
 use crate::store::{Job, Store, Subject, Totals};
 
@@ -201,8 +203,11 @@ pub fn targets(store: &Store, totals: &Totals) -> (Vec<MountRow>, Vec<PeerRow>) 
             peers.push(PeerRow { address, host, read, write, received, sent });
             continue;
         }
-        let own_calls =
-            totals.counts.rpc.iter().filter(|((id, _), _)| Some(*id) == target.filesystem());
+        let own_calls = totals
+            .counts
+            .rpc
+            .iter()
+            .filter(|((id, _), _)| Some(*id) == target.filesystem().map(device_number));
         let is_nfs = mount.is_some_and(|mount| mount.filesystem.starts_with("nfs"));
         mounts.push(MountRow {
             target,

@@ -40,5 +40,6 @@ metrics! {
     SERIES: Gauge "series" "Series that are exported.";
     OVERFLOWS: Counter "series_overflows_total" "Updates that were summed under the overflow label, for want of room.";
     RECORDING_ERRORS: Counter "recording_errors_total" "Times that the flight recorder failed to write.";
+    RECORDING_BLOCKED: Gauge "recording_blocked_seconds" "Time for which the flight recorder's disk has not answered.";
     BUILD: Gauge "build_info" "1, with the version and the host as labels.";
 }

@@ -3,7 +3,7 @@
 mod definitions;
 mod registry;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use stallscope_common::status;
 
@@ -20,6 +20,13 @@ use crate::query::{
 
 /// Long enough for the loader's and the trainer's times to even out.
 const SHORTEST_JUDGED_NS: u64 = 2 * SECOND_NS;
+
+#[derive(Clone, Copy, Default)]
+pub struct RecorderHealth {
+    pub errors: u64,
+    /// For how long its disk has not answered.
+    pub blocked: Duration,
+}
 
 pub struct Metrics {
     registry: Registry,
@@ -60,14 +67,14 @@ impl Metrics {
         trace: &Trace,
         interval: &Interval,
         usage: Usage,
-        recording_errors: u64,
+        recorder: RecorderHealth,
     ) -> String {
         self.registry.begin_interval(interval.start_ns, interval.end_ns);
         self.add_io(trace, interval);
         self.add_gpus(trace, interval);
         self.add_cuda(trace, interval);
         self.add_nvme(trace, interval);
-        self.add_own(trace, interval, usage, recording_errors);
+        self.add_own(trace, interval, usage, recorder);
         self.registry.text()
     }
 
@@ -150,6 +157,7 @@ impl Metrics {
 
     fn add_nvme(&mut self, trace: &Trace, interval: &Interval) {
         let registry = &mut self.registry;
+        self.removals_ns.retain(|id, _| trace.device(*id).is_some());
         // A name that is used again goes to its latest device.
         let paths = trace
             .nvme_devices()
@@ -158,7 +166,7 @@ impl Metrics {
             BTreeMap::from_iter(paths.map(|(id, device, facts)| (&device.name, (id, facts))));
         for (name, (id, facts)) in paths {
             let Some(state) = &facts.state else { continue };
-            if state == "removed"
+            if facts.is_removed()
                 && interval.end_ns
                     > *self.removals_ns.entry(id).or_insert(interval.end_ns) + self.expiry_ns
             {
@@ -186,8 +194,7 @@ impl Metrics {
                 registry.add(NVME_ERRORS, labels, *count as f64);
             }
         }
-        let present =
-            trace.nvme_devices().filter(|(.., facts)| facts.state.as_deref() != Some("removed"));
+        let present = trace.nvme_devices().filter(|(.., facts)| !facts.is_removed());
         for (_, device, _) in present {
             for kind in ["failover", "outage", "state", "ana_state"] {
                 registry.add(NVME_EVENTS, label("device", &device.name).and("kind", kind), 0.0);
@@ -198,7 +205,13 @@ impl Metrics {
         }
     }
 
-    fn add_own(&mut self, trace: &Trace, interval: &Interval, usage: Usage, recording_errors: u64) {
+    fn add_own(
+        &mut self,
+        trace: &Trace,
+        interval: &Interval,
+        usage: Usage,
+        recorder: RecorderHealth,
+    ) {
         let (registry, losses) = (&mut self.registry, interval.counts.losses);
         for (kind, count) in [
             ("requests", losses.requests),
@@ -206,6 +219,7 @@ impl Metrics {
             ("waits", losses.waits),
             ("switches", losses.switches),
             ("wakeups", losses.wakeups),
+            ("processes", losses.processes),
             ("probe_runs", losses.skipped_probe_runs),
         ] {
             registry.add(LOST, label("kind", kind), count as f64);
@@ -218,7 +232,8 @@ impl Metrics {
             (BLOCKED, trouble.blocked_threads as f64),
             (CPU, usage.cpu_ns as f64 / 1e9),
             (OVERFLOWS, registry.overflows as f64),
-            (RECORDING_ERRORS, recording_errors as f64),
+            (RECORDING_ERRORS, recorder.errors as f64),
+            (RECORDING_BLOCKED, recorder.blocked.as_secs_f64()),
         ];
         let memory = usage.resident_bytes.map(|bytes| (MEMORY, bytes as f64));
         for (metric, value) in values.into_iter().chain(memory) {

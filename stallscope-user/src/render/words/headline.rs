@@ -95,6 +95,12 @@ pub fn warnings(summary: &Summary) -> Vec<String> {
                 .into(),
         );
     }
+    if quality.lost_processes != 0 {
+        warnings.push(
+            "some processes found no room in the kernel's table, so they may be unnamed or left out"
+                .into(),
+        );
+    }
     if let lost @ 1.. = quality.lost_wakeups {
         warnings.push(format!(
             "{} went unrecorded, which widens the stall's range",

@@ -18,7 +18,7 @@ use crate::model::{
 };
 use crate::source::{
     clock::Clock,
-    tally::{Runs, Tally},
+    tally::{Runs, Tally, get_or_default},
 };
 
 /// How long a cell remembers where its I/O ended, for a reader that is slow but sequential.
@@ -26,6 +26,8 @@ const IDLE_CELL_NS: u64 = 5 * SECOND_NS;
 const IDLE_CELLS_KEPT: usize = 2048;
 /// Longer than any request should hang. Disks come and go.
 const IDLE_DISK_NS: u64 = 600 * SECOND_NS;
+/// With more, the idle ones are forgotten as soon as an idle cell.
+const DISKS_KEPT: usize = 512;
 
 #[derive(Default)]
 pub struct BlockAggregator {
@@ -54,12 +56,12 @@ impl BlockAggregator {
         let has = |flag: u8| record.flags & flag != 0;
         if has(REQUEST) && has(TIMED) {
             let issued_ns = record.ended_ns.saturating_sub(record.device_ns);
-            let (busy, runs) = self.disks.entry(record.request_device).or_default();
+            let (busy, runs) = get_or_default!(self.disks, record.request_device);
             busy.add(issued_ns, record.ended_ns);
             runs.add(record.ended_ns, record.device_ns);
         }
         if has(BIO) {
-            let cell = self.cells.entry(bio_cell(record)).or_default();
+            let cell = get_or_default!(self.cells, bio_cell(record));
             cell.add_bio(record, clock);
             if record.flags & UNSEEN == 0 && self.sampler.takes_next() {
                 self.sampler.add(bio_cell(record), example(record, clock));
@@ -137,13 +139,14 @@ impl BlockAggregator {
             open.active_ns == now_ns || keeps_idle && now_ns - open.active_ns < IDLE_CELL_NS
         });
         let elapsed_ns = now_ns - interval.start_ns;
+        let kept_ns = if self.disks.len() > DISKS_KEPT { IDLE_CELL_NS } else { IDLE_DISK_NS };
         self.disks.retain(|disk, (busy, runs)| {
             let run = runs.take(clock.monotonic_ns + now_ns, elapsed_ns);
             counts.request_runs.extend(run.map(|run| (Server::Disk(*disk), vec![run])));
             if let busy_ns @ 1.. = busy.take_ns() {
                 counts.busy_ns.insert(*disk, busy_ns);
             }
-            now_ns < clock.since_start(busy.last_end_ns()) + IDLE_DISK_NS
+            now_ns < clock.since_start(busy.last_end_ns()) + kept_ns
         });
     }
 }

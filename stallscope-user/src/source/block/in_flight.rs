@@ -1,5 +1,7 @@
 //! Looks into the kernel side's table, where an I/O that hangs is visible before it ends.
 
+use std::sync::atomic::{Ordering, fence};
+
 use aya::maps::{HashMap, MapData};
 use stallscope_common::{
     InFlightEntry, Op,
@@ -29,7 +31,9 @@ impl InFlightTable {
         unsafe {
             let started_ns = || (&raw const (*slot).started_ns).read_volatile();
             let before = Some(started_ns()).filter(|&started_ns| started_ns != 0)?;
+            fence(Ordering::Acquire);
             let entry = slot.read_volatile();
+            fence(Ordering::Acquire);
             (started_ns() == before).then_some(entry)
         }
     }

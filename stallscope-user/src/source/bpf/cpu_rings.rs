@@ -2,13 +2,28 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use stallscope_common::{CompactRecord, CpuRingEnds, CpuRingSlot};
+use stallscope_common::{CompactRecord, CpuRingEnds, CpuRingSlot, WaitRecord};
 
 use super::mapped::Mapped;
 
 /// Rings take turns of this much completion time. Read whole, one after another, they would
 /// shuffle a stream that completes on several CPUs until it no longer looked sequential.
 const TURN_NS: u64 = 250_000;
+
+#[derive(Clone, Copy)]
+pub enum CpuRecord<'a> {
+    Block(&'a CompactRecord),
+    Wait(&'a WaitRecord),
+}
+
+impl CpuRecord<'_> {
+    pub fn ended_ns(self) -> u64 {
+        match self {
+            Self::Block(record) => record.ended_ns,
+            Self::Wait(record) => record.ended_ns,
+        }
+    }
+}
 
 pub struct CpuRings {
     pub ends: Mapped<CpuRingEnds>,
@@ -18,7 +33,7 @@ pub struct CpuRings {
 impl CpuRings {
     /// Returns the share of the fullest ring that was in use.
     #[inline]
-    pub fn drain(&mut self, mut handle: impl FnMut(&CompactRecord)) -> f64 {
+    pub fn drain(&mut self, mut handle: impl FnMut(CpuRecord)) -> f64 {
         let length = self.slots.len() / self.ends.len();
         let mut positions: Vec<(usize, u64)> =
             (0..self.ends.len()).map(|cpu| (cpu, self.read(cpu).load(Ordering::Relaxed))).collect();
@@ -26,12 +41,12 @@ impl CpuRings {
         while !positions.is_empty() {
             let mut earliest_ns = u64::MAX;
             positions.retain_mut(|(cpu, position)| {
-                while let Some(compact) = self.written(*cpu, *position, length) {
-                    if compact.ended_ns > until_ns {
-                        earliest_ns = earliest_ns.min(compact.ended_ns);
+                while let Some(record) = self.written(*cpu, *position, length) {
+                    if record.ended_ns() > until_ns {
+                        earliest_ns = earliest_ns.min(record.ended_ns());
                         return true;
                     }
-                    handle(compact);
+                    handle(record);
                     *position += 1;
                 }
                 // Slots are freed only here, so a busy writer cannot keep the drain going.
@@ -54,12 +69,12 @@ impl CpuRings {
 
     /// Good until the ring's `read` passes `position`.
     #[inline]
-    fn written(&self, cpu: usize, position: u64, length: usize) -> Option<&CompactRecord> {
+    fn written(&self, cpu: usize, position: u64, length: usize) -> Option<CpuRecord<'_>> {
         let slot = self.slots.slot(cpu * length + (position as usize & (length - 1)));
         // SAFETY: once a slot has its number, nothing writes it until `read` has passed it.
         unsafe {
-            if AtomicU64::from_ptr(&raw mut (*slot).number).load(Ordering::Acquire) != position + 1
-            {
+            let number = AtomicU64::from_ptr(&raw mut (*slot).number).load(Ordering::Acquire);
+            if number & !CpuRingSlot::IS_WAIT != position + 1 {
                 return None;
             }
             // Another CPU wrote the ring.
@@ -68,7 +83,10 @@ impl CpuRings {
                 slot.wrapping_add(16).cast(),
                 std::arch::x86_64::_MM_HINT_T0,
             );
-            Some(&(*slot).compact)
+            Some(match number & CpuRingSlot::IS_WAIT {
+                0 => CpuRecord::Block(&(*slot).record.block),
+                _ => CpuRecord::Wait(&(*slot).record.wait),
+            })
         }
     }
 }

@@ -38,6 +38,11 @@ pub enum Probe {
     ModuleTracepoint(&'static str),
     /// The entry of the first of these functions that the kernel has, if it has any.
     Function(&'static str, &'static [&'static str]),
+    /// The entry of a function, where the kernel lacks a tracepoint and allows that.
+    FunctionInstead {
+        name: &'static str,
+        of: &'static str,
+    },
     /// Runs over all tasks when asked to.
     TaskIterator(&'static str),
     /// Attached to nothing: the reader runs it.
@@ -85,6 +90,7 @@ impl Probe {
         | Self::TracepointIfPresent(name)
         | Self::ModuleTracepoint(name)
         | Self::Function(name, _)
+        | Self::FunctionInstead { name, .. }
         | Self::TaskIterator(name)
         | Self::OnDemand(name)) = self;
         name
@@ -115,6 +121,15 @@ impl Probe {
                 let program: &mut FEntry = program.try_into()?;
                 program.load(name, aya_btf)?;
                 program.attach().map(drop)
+            }
+            Self::FunctionInstead { of, .. } if btf.has_tracepoint(of) => Ok(()),
+            Self::FunctionInstead { name, .. } => {
+                let program: &mut FEntry = program.try_into()?;
+                if let Err(error) = program.load(name, aya_btf).and_then(|()| program.attach()) {
+                    log::debug!("cannot attach to {name}: {error}");
+                    _ = program.unload();
+                }
+                Ok(())
             }
             Self::TaskIterator(_) => <&mut Iter>::try_from(program)?.load("task", aya_btf),
             Self::OnDemand(_) => <&mut RawTracePoint>::try_from(program)?.load(),

@@ -19,6 +19,7 @@ pub struct Sizes {
     pub rings: u32,
     pub ring_bytes: u32,
     pub in_flight: u32,
+    /// The shared part of their table. Half as many again are reserved for the jobs.
     pub threads: u32,
 }
 

@@ -87,10 +87,20 @@ fn read_host(counters: &mut Counters) {
         counters.insert(Signal::SomeIoPressureNs, pressure.some.total.saturating_mul(1000));
         counters.insert(Signal::FullIoPressureNs, pressure.full.total.saturating_mul(1000));
     }
-    if let Ok(snmp) = procfs::net::snmp() {
-        counters.insert(Signal::TcpSegments, snmp.tcp_out_segs);
-        counters.insert(Signal::TcpRetransmits, snmp.tcp_retrans_segs);
+    let snmp = attribute(Path::new("/proc/net"), "snmp").unwrap_or_default();
+    for (signal, name) in
+        [(Signal::TcpSegments, "OutSegs"), (Signal::TcpRetransmits, "RetransSegs")]
+    {
+        counters.extend(tcp_counter(&snmp, name).map(|count| (signal, count)));
     }
+}
+
+/// procfs's reader fails on a kernel that lacks any protocol or counter that it knows.
+fn tcp_counter(snmp: &str, name: &str) -> Option<u64> {
+    let mut lines =
+        snmp.lines().filter(|line| line.starts_with("Tcp:")).map(|line| line.split(' '));
+    let (_, count) = lines.next()?.zip(lines.next()?).find(|(own, _)| *own == name)?;
+    count.parse().ok()
 }
 
 /// Cards and bonds that are up, and whatever carries a fabric. Not the hundreds of a pod network.
@@ -162,5 +172,17 @@ fn read_rdma_ports(counters: &mut Counters, speeds: &mut BTreeMap<String, Option
             let megabits = gigabits.map(|gigabits| (gigabits * 1000.0) as u64);
             speeds.insert(name, megabits.filter(|&speed| speed > 0));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tcp_counters_need_no_other_protocol() {
+        let snmp = "Tcp: MaxConn OutSegs RetransSegs\nTcp: -1 4711 3\nUdp: InDatagrams\nUdp: 9";
+        let counts = ["OutSegs", "RetransSegs", "InDatagrams"].map(|name| tcp_counter(snmp, name));
+        assert_eq!(counts, [Some(4711), Some(3), None]);
     }
 }

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, path::Path};
 
 use procfs::process::{MountInfos, MountStats};
 
-use crate::model::{FilesystemId, Interval, RpcStats};
+use crate::model::{Interval, RpcStats};
 use crate::source::{sched::mounts, sysfs::of_process};
 
-type Counters = BTreeMap<(FilesystemId, String), RpcStats>;
+type Counters = BTreeMap<(u32, String), RpcStats>;
 
 #[derive(Default)]
 pub struct Nfs(Counters);

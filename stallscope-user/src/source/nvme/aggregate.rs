@@ -27,7 +27,7 @@ pub struct NvmeAggregator {
 }
 
 impl NvmeAggregator {
-    #[inline]
+    #[inline(always)]
     pub fn add_request(&mut self, record: &BlockRecord) {
         self.count_outcomes(record, 1);
         if record.flags & (NVME | TIMED) == NVME | TIMED {
@@ -38,7 +38,7 @@ impl NvmeAggregator {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn count_outcomes(&mut self, record: &BlockRecord, count: u64) {
         if record.status != status::OK || record.nvme_status != 0 {
             self.add_failures(record.request_device, record.status, record.nvme_status(), count);
@@ -48,6 +48,7 @@ impl NvmeAggregator {
         }
     }
 
+    #[cold]
     fn add_failures(&mut self, device: DeviceId, status: u8, nvme_status: Option<u16>, count: u64) {
         *self.failures.entry(Failure { device, status, nvme_status }).or_default() += count;
     }

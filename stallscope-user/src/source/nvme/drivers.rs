@@ -70,12 +70,12 @@ pub struct NvmeProbes {
 }
 
 impl NvmeProbes {
-    /// Attaches to the drivers that have appeared. Returns a note for each that cannot be had.
-    pub fn attach_new(&mut self) -> Vec<String> {
+    /// Attaches to the drivers that have appeared. Returns those that cannot be had, and why.
+    pub fn attach_new(&mut self) -> Vec<(&'static Needs, String)> {
         let appeared: Vec<Driver> =
             self.waiting.extract_if(.., |driver| driver.is_loaded()).collect();
-        let note = |driver: Driver| Some(driver.needs().note_off(&self.attach(driver).err()?));
-        appeared.into_iter().filter_map(note).collect()
+        let failure = |driver: Driver| Some((driver.needs(), self.attach(driver).err()?));
+        appeared.into_iter().filter_map(failure).collect()
     }
 
     /// One line for the modules that are not loaded.

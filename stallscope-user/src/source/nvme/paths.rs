@@ -13,8 +13,6 @@ use crate::source::{
     sysfs::{attribute, children, file_name, number},
 };
 
-const REMOVED: &str = "removed";
-
 #[derive(Default)]
 pub struct PathWatcher {
     /// None before the first poll, at which nothing has changed.
@@ -64,10 +62,15 @@ impl PathWatcher {
         }
         for (id, mut device) in before {
             any_changed = true;
+            self.outages_since_ns.remove(&id);
             if id.controller_instance().is_some() {
-                event(id, EventKind::State { from: facts(&device).state, to: REMOVED.into() });
+                event(
+                    id,
+                    EventKind::State { from: facts(&device).state, to: NvmeFacts::REMOVED.into() },
+                );
             }
-            device.nvme = Some(NvmeFacts { state: Some(REMOVED.into()), ..facts(&device) });
+            device.nvme =
+                Some(NvmeFacts { state: Some(NvmeFacts::REMOVED.into()), ..facts(&device) });
             found.devices.insert(id, device);
         }
         if any_changed {

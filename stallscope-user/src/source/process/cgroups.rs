@@ -184,8 +184,7 @@ fn below(mount: &Path) -> impl Iterator<Item = (u64, PathBuf)> {
 }
 
 /// The most telling of a process's cgroups: on version 1 many hierarchies just say `/`.
-pub fn most_telling(memberships: &[ProcessCGroup]) -> Option<String> {
-    let paths = memberships.iter().map(|membership| &membership.pathname);
+pub fn most_telling<'a>(paths: impl Iterator<Item = &'a String>) -> Option<String> {
     let worth = |path: &&String| {
         let Workload { slurm_job, slurm_step, pod_uid, container_id } = Workload::of(path);
         let parts = [slurm_job, slurm_step, pod_uid.as_deref(), container_id];

@@ -8,7 +8,8 @@ use stallscope_common::{
     process_flags::{EXITED, IN_CGROUP},
 };
 
-use crate::model::{Owner, OwnerId, ProcessFacts, SECOND_NS};
+use super::cgroups::most_telling;
+use crate::model::{Owner, OwnerId, ProcessFacts, SECOND_NS, Workload};
 use crate::source::{bpf::c_text, clock::Clock};
 
 /// Read-ahead and asynchronous I/O can end after their process has.
@@ -22,6 +23,10 @@ pub struct ProcessTable {
     /// Announced processes that have changed since.
     changed: FxHashSet<OwnerId>,
     tracer_pid: u32,
+    /// The tracer's and its helpers'.
+    own_pids: Vec<u32>,
+    /// By hierarchy: where each process has moved since it was last announced.
+    moves: FxHashMap<OwnerId, BTreeMap<u32, String>>,
     selected_alive: FxHashSet<OwnerId>,
     newly_selected: Vec<OwnerId>,
     any_selected: bool,
@@ -38,7 +43,22 @@ struct Entry {
 
 impl ProcessTable {
     pub fn new(clock: Clock, tracer_pid: u32) -> Self {
-        Self { clock, tracer_pid, ..Self::default() }
+        Self { clock, tracer_pid, own_pids: vec![tracer_pid], ..Self::default() }
+    }
+
+    /// Call before anything is announced.
+    pub fn exclude(&mut self, helper_pids: &[u32]) {
+        self.own_pids.extend(helper_pids);
+        self.any_selected = false;
+        self.reselect();
+    }
+
+    pub fn note_cgroup(&mut self, id: OwnerId, hierarchy: u32, path: String) {
+        let Some(entry) = self.entries.get(&id) else { return };
+        // A move in one hierarchy must not replace what /proc has said about them all.
+        if !entry.announced || Workload::of(&path).job().is_some() {
+            self.moves.entry(id).or_default().insert(hierarchy, path);
+        }
     }
 
     pub fn update(&mut self, process: &Process, now_ns: u64) {
@@ -92,7 +112,7 @@ impl ProcessTable {
         if entry.announced || self.announces_all {
             self.changed.insert(id);
         }
-        let selected = entry.is_selected(self.tracer_pid);
+        let selected = entry.is_selected(&self.own_pids);
         self.any_selected |= selected;
         if selected && entry.exited_ns.is_none() {
             self.newly_selected.extend(self.selected_alive.insert(id).then_some(id));
@@ -151,7 +171,9 @@ impl ProcessTable {
                     break;
                 }
                 entry.announced = true;
-                owners.insert(id, Owner::Process(entry.facts(self.clock, self.tracer_pid)));
+                let mut facts = entry.facts(self.clock, &self.own_pids);
+                facts.cgroup = self.moves.remove(&id).and_then(|all| most_telling(all.values()));
+                owners.insert(id, Owner::Process(facts));
                 id = entry.process.parent;
             }
         }
@@ -167,6 +189,7 @@ impl ProcessTable {
         if parents.is_empty() {
             return;
         }
+        self.moves.retain(|id, _| !parents.contains_key(id));
         self.by_pid.retain(|_, id| !parents.contains_key(id));
         for entry in self.entries.values_mut() {
             while let Some(grandparent) = parents.get(&entry.process.parent) {
@@ -177,12 +200,12 @@ impl ProcessTable {
 }
 
 impl Entry {
-    fn is_selected(&self, tracer_pid: u32) -> bool {
+    fn is_selected(&self, own_pids: &[u32]) -> bool {
         (self.in_tree || self.process.flags & IN_CGROUP != 0)
-            && self.process.id.pid() != Some(tracer_pid)
+            && !self.process.id.pid().is_some_and(|pid| own_pids.contains(&pid))
     }
 
-    fn facts(&self, clock: Clock, tracer_pid: u32) -> ProcessFacts {
+    fn facts(&self, clock: Clock, own_pids: &[u32]) -> ProcessFacts {
         let process = &self.process;
         ProcessFacts {
             pid: process.id.pid().unwrap_or(0),
@@ -191,7 +214,7 @@ impl Entry {
             parent: process.parent,
             started_unix_ns: clock.boot_to_unix(process.started_boot_ns),
             exited_ns: self.exited_ns,
-            selected: self.is_selected(tracer_pid),
+            selected: self.is_selected(own_pids),
             ..ProcessFacts::default()
         }
     }

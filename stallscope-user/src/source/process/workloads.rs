@@ -4,6 +4,9 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
+    sync::mpsc::{Receiver, Sender, channel},
+    thread,
+    time::Duration,
 };
 
 use serde::Deserialize;
@@ -22,6 +25,8 @@ const CONTAINER_LOGS: &str = "/var/log/containers";
 const DOCKER_STATE: &str = "/var/lib/docker/containers";
 /// The kubelet makes the link after the container has started.
 const SOUGHT_FOR_NS: u64 = 10 * SECOND_NS;
+/// A name that takes longer goes with a later interval.
+const PATIENCE: Duration = Duration::from_millis(250);
 
 /// By UID or id, for the pods and their containers.
 fn kubelets_names() -> BTreeMap<String, String> {
@@ -52,14 +57,29 @@ fn name_of(id: &str, kubelets: &BTreeMap<String, String>) -> Option<String> {
     })
 }
 
-/// Names the pods and containers of the processes that intervals describe.
-#[derive(Default)]
+/// Names the pods and containers of the processes that intervals describe. It reads the node's
+/// disk, which can hang, so it does that on a thread of its own.
 pub struct Namer {
     /// Each with the time at which to give up.
     sought: BTreeMap<String, u64>,
+    questions: Sender<Vec<String>>,
+    answers: Receiver<Vec<(String, String)>>,
+    is_answer_due: bool,
 }
 
 impl Namer {
+    pub fn start() -> Self {
+        let ((questions, asked), (found, answers)) = (channel::<Vec<String>>(), channel());
+        thread::spawn(move || {
+            for ids in asked {
+                let kubelets = kubelets_names();
+                let named = |id: String| name_of(&id, &kubelets).map(|name| (id, name));
+                _ = found.send(ids.into_iter().filter_map(named).collect());
+            }
+        });
+        Self { sought: BTreeMap::new(), questions, answers, is_answer_due: false }
+    }
+
     pub fn describe(&mut self, interval: &mut Interval) {
         let cgroups =
             interval.owners.values().filter_map(|owner| owner.process()?.cgroup.as_deref());
@@ -67,15 +87,17 @@ impl Namer {
             let ids = pod_uid.into_iter().chain(container_id.map(str::to_owned));
             self.sought.extend(ids.map(|id| (id, interval.end_ns + SOUGHT_FOR_NS)));
         }
-        if self.sought.is_empty() {
-            return;
+        let mut patience = Duration::ZERO;
+        if !self.is_answer_due && !self.sought.is_empty() {
+            _ = self.questions.send(self.sought.keys().cloned().collect());
+            (self.is_answer_due, patience) = (true, PATIENCE);
         }
-        let kubelets = kubelets_names();
-        self.sought.retain(|id, until_ns| {
-            let Some(name) = name_of(id, &kubelets) else { return interval.end_ns < *until_ns };
-            interval.workload_names.insert(id.clone(), name);
-            false
-        });
+        if let Ok(names) = self.answers.recv_timeout(patience) {
+            self.is_answer_due = false;
+            names.iter().for_each(|(id, _)| _ = self.sought.remove(id));
+            interval.workload_names.extend(names);
+        }
+        self.sought.retain(|_, until_ns| interval.end_ns < *until_ns);
     }
 }
 

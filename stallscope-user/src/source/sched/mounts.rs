@@ -1,62 +1,92 @@
 //! Finds where a process sees a filesystem. It never touches a mount, whose server may be dead.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{collections::BTreeMap, hash::BuildHasher, iter, path::Path, sync::Arc};
 
 use procfs::process::{MountInfo, MountInfos};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::model::{FilePath, FilesystemId, Interval, Mount, OwnerId};
+use crate::model::{
+    FilePath, FilesystemId, Interval, Mount, NAMED_FOR_NS, Owner, OwnerId, Recent, Transfers,
+    WaitCell, WaitStats, WaitTarget, at_any_path, at_path, device_number,
+};
 use crate::source::{
     block::devices,
     sysfs::{self, of_process},
 };
 
-const VIEWS_KEPT: usize = 8192;
+/// Stands for the host, which alone has mounted the layers of a container's root.
+const HOST: OwnerId = OwnerId::UNKNOWN;
 
-/// A directory of a filesystem, and where it is mounted.
-type View = Vec<(String, Mount)>;
+/// Each directory of a filesystem that is mounted, and where. The widest comes first.
+type View = Arc<[(String, Mount)]>;
 
 #[derive(Default)]
 pub struct Mounts {
-    views: FxHashMap<(OwnerId, FilesystemId), View>,
-    /// The last process's that could be asked, for those that exit too soon.
-    latest: FxHashMap<FilesystemId, View>,
-    /// The root and the source of each one's last announcement, and its paths under that source.
-    announced: FxHashMap<FilesystemId, (String, String, BTreeSet<String>)>,
+    /// Each with when it was last needed.
+    views: FxHashMap<(OwnerId, FilesystemId), (View, u64)>,
+    announced: Recent<FilesystemId>,
 }
 
 impl Mounts {
-    /// Lists the filesystems that are new in `interval`, and gives its files their full paths.
+    /// Puts each wait under the path that its own process has for the filesystem, lists the mounts
+    /// that are new in `interval`, and gives its files their full paths.
     pub fn describe(&mut self, interval: &mut Interval) {
-        if self.views.len() > VIEWS_KEPT {
-            *self = Self::default();
-        }
-        let blocked = interval.blocked.iter().flatten().map(|blocked| &blocked.cell);
-        for cell in interval.counts.waits.keys().chain(blocked) {
-            let Some(id) = cell.target.filesystem() else { continue };
-            let Some((root, mount)) = self.view(cell.owner, id).first().cloned() else { continue };
-            let (widest, source, paths) = self.announced.entry(id).or_default();
-            // The number of an unmounted filesystem is given to the next.
-            if *source != mount.source || paths.is_empty() {
-                (*widest, *source, *paths) = (root.clone(), mount.source.clone(), BTreeSet::new());
-            }
-            if root.len() <= widest.len() && paths.insert(mount.path.clone()) {
-                *widest = root;
-                interval.mounts.insert(id, mount);
+        self.views.retain(|_, (_, used_ns)| *used_ns + NAMED_FOR_NS >= interval.start_ns);
+        self.announced.forget_stale(interval);
+        let Interval { owners, mounts, counts, stretches, blocked, files, end_ns, .. } = interval;
+        let mut lookup = Lookup { known: self, owners, mounts, now_ns: *end_ns };
+        lookup.move_cells(&mut counts.waits, WaitStats::merge);
+        lookup.move_cells(&mut counts.transfers, Transfers::merge);
+        for stretch in stretches {
+            if let Some((target, _)) = &mut stretch.storage {
+                *target = lookup.target(stretch.thread.owner, *target);
             }
         }
-        for blocked in interval.blocked.iter_mut().flatten() {
-            blocked.path = blocked.path.take().map(|path| self.locate(blocked.cell.owner, path));
+        for blocked in blocked.iter_mut().flatten() {
+            let WaitCell { owner, target, .. } = blocked.cell;
+            blocked.path = blocked.path.take().map(|path| lookup.path(owner, target, path));
+            blocked.cell.target = lookup.target(owner, target);
         }
-        for (mut key, cost) in std::mem::take(&mut interval.files) {
-            key.path = self.locate(key.owner, key.path);
-            interval.files.entry(key).or_default().merge(&cost);
+        for (mut key, cost) in std::mem::take(files) {
+            key.path = lookup.path(key.owner, key.target, key.path);
+            key.target = lookup.target(key.owner, key.target);
+            files.entry(key).or_default().merge(&cost);
+        }
+    }
+}
+
+/// For one interval.
+struct Lookup<'a> {
+    known: &'a mut Mounts,
+    owners: &'a BTreeMap<OwnerId, Owner>,
+    mounts: &'a mut BTreeMap<FilesystemId, Mount>,
+    now_ns: u64,
+}
+
+impl Lookup<'_> {
+    fn move_cells<V: Default>(&mut self, cells: &mut BTreeMap<WaitCell, V>, add: fn(&mut V, &V)) {
+        for (cell, value) in std::mem::take(cells) {
+            let target = self.target(cell.owner, cell.target);
+            add(cells.entry(WaitCell { target, ..cell }).or_default(), &value);
         }
     }
 
-    fn locate(&mut self, owner: OwnerId, path: FilePath) -> FilePath {
-        let FilePath::Within(id, within) = &path else { return path };
-        let mounted = self.view(owner, *id).iter().find_map(|(root, mount)| {
+    fn target(&mut self, owner: OwnerId, target: WaitTarget) -> WaitTarget {
+        let Some(id) = target.filesystem() else { return target };
+        let view = self.view(owner, id);
+        let Some((_, mount)) = view.first() else { return target };
+        let id = at_path(id, FxBuildHasher.hash_one((&mount.path, &mount.source)));
+        if self.known.announced.note_use(id, self.now_ns) {
+            self.mounts.insert(id, mount.clone());
+        }
+        target.with_filesystem(id)
+    }
+
+    fn path(&mut self, owner: OwnerId, target: WaitTarget, path: FilePath) -> FilePath {
+        let FilePath::Within(number, within) = &path else { return path };
+        let own = target.filesystem().filter(|id| device_number(*id) == device_number(*number));
+        let view = self.view(owner, at_any_path(own.unwrap_or(*number)));
+        let mounted = view.iter().find_map(|(root, mount)| {
             let below = Path::new(within).strip_prefix(root).ok()?;
             let whole = Path::new(&mount.path).components().chain(below.components());
             Some(whole.collect::<std::path::PathBuf>().to_string_lossy().into_owned())
@@ -64,24 +94,37 @@ impl Mounts {
         mounted.map_or(path, FilePath::Mounted)
     }
 
-    fn view(&mut self, owner: OwnerId, id: FilesystemId) -> &View {
-        self.views.entry((owner, id)).or_insert_with(|| {
-            let own = owner.pid().and_then(|pid| view_of(pid, id));
-            self.latest.extend(own.map(|view| (id, view)));
-            // The layers of a container's root are mounted only on the host.
-            let on_host = || view_of(1, id).or_else(|| view_of(std::process::id(), id));
-            self.latest.get(&id).cloned().or_else(on_host).unwrap_or_default()
-        })
+    /// A process that exited too soon has its nearest ancestor's, and never a stranger's.
+    fn view(&mut self, owner: OwnerId, id: FilesystemId) -> View {
+        let facts = |owner: &OwnerId| self.owners.get(owner)?.process();
+        let lineage = iter::successors(Some(owner), |owner| Some(facts(owner)?.parent));
+        let (mut asked, mut found) = (Vec::new(), None);
+        for next in lineage.take(1024).chain([HOST]) {
+            asked.push(next);
+            let read = || match next.pid() {
+                None => view_of(1, id).or_else(|| view_of(std::process::id(), id)),
+                Some(_) if facts(&next).is_some_and(|facts| facts.exited_ns.is_some()) => None,
+                Some(pid) => view_of(pid, id),
+            };
+            found = self.known.views.get(&(next, id)).map(|(view, _)| view.clone()).or_else(read);
+            if found.is_some() {
+                break;
+            }
+        }
+        let view = found.unwrap_or_default();
+        let entries = asked.into_iter().map(|owner| ((owner, id), (view.clone(), self.now_ns)));
+        self.known.views.extend(entries);
+        view
     }
 }
 
-/// The mount of the widest part comes first.
 fn view_of(pid: u32, id: FilesystemId) -> Option<View> {
     let infos = of_process::<MountInfos>(pid, "mountinfo").ok()?;
-    let mounts = infos.iter().filter(|info| number(info) == Some(id) && !is_runtimes(info));
-    let mut view: View = mounts.map(|info| (unescape(&info.root), describe(info))).collect();
+    let is_its = |info: &&MountInfo| number(info) == Some(device_number(id)) && !is_runtimes(info);
+    let mounts = infos.iter().filter(is_its);
+    let mut view = Vec::from_iter(mounts.map(|info| (unescape(&info.root), describe(info))));
     view.sort_by_key(|(root, _)| root.len());
-    Some(view).filter(|view| !view.is_empty())
+    (!view.is_empty()).then(|| view.into())
 }
 
 /// A container's runtime binds single files of the host's disk, such as /etc/hosts and nvidia-smi.
@@ -91,7 +134,7 @@ fn is_runtimes(info: &MountInfo) -> bool {
     info.root != "/" && SYSTEM.iter().any(|system| path.starts_with(system))
 }
 
-pub fn number(info: &MountInfo) -> Option<FilesystemId> {
+pub fn number(info: &MountInfo) -> Option<u32> {
     let (major, minor) = info.majmin.split_once(':')?;
     Some(major.parse::<u32>().ok()? << 20 | minor.parse::<u32>().ok()?)
 }

@@ -5,11 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use rustc_hash::FxHashMap;
 use stallscope_common::{Name, NameKind};
 
-use crate::model::FilesystemId;
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum Named {
-    File { filesystem: FilesystemId, path: String, is_directory: bool, bytes: u64 },
+    File { filesystem: u32, path: String, is_directory: bool, bytes: u64 },
     Peer(SocketAddr),
 }
 

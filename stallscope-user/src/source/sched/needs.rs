@@ -19,6 +19,7 @@ pub const SCHED: Needs = Needs {
     probes: &[
         Probe::TaskIterator(LIST_THREADS),
         Probe::TracepointIfPresent("mm_filemap_fault"),
+        Probe::FunctionInstead { name: "filemap_fault", of: "mm_filemap_fault" },
         Probe::Tracepoint("mm_filemap_add_to_page_cache"),
         Probe::Tracepoint("tcp_rcv_space_adjust"),
         Probe::TracepointIfPresent("writeback_dirty_folio"),
@@ -63,6 +64,8 @@ fn fields(btf: &Btf, layout: &mut Layout) -> Result<(), String> {
     layout.flag_iowait = 1 << (iowait_bit % 8);
     layout.task_asked_bytes = btf.field("task_struct.ioac.rchar").unwrap_or(0);
     layout.task_fetched_bytes = btf.field("task_struct.ioac.read_bytes").unwrap_or(0);
+    layout.task_running_ns = btf.field("task_struct.se.sum_exec_runtime")?;
+    layout.task_queued_ns = btf.field("task_struct.sched_info.run_delay").unwrap_or(0);
     layout.files_table = btf.field("files_struct.fdt")?;
     layout.table_length = btf.field("fdtable.max_fds")?;
     layout.table_files = btf.field("fdtable.fd")?;
@@ -82,6 +85,11 @@ fn fields(btf: &Btf, layout: &mut Layout) -> Result<(), String> {
     layout.sb_dev = btf.field("super_block.s_dev")?;
     layout.sb_bdev = btf.field("super_block.s_bdev")?;
     layout.sb_magic = btf.field("super_block.s_magic")?;
+    layout.sb_uuid = btf.field("super_block.s_uuid")?;
+    layout.sb_bdi = btf.field("super_block.s_bdi")?;
+    layout.bdi_id = btf.field("backing_dev_info.id")?;
+    layout.fault_vma = btf.field("vm_fault.vma")?;
+    layout.vma_file = btf.field("vm_area_struct.vm_file")?;
     layout.mapping_host = btf.field("address_space.host")?;
     layout.page_mapping = btf.field("folio.mapping").or(btf.field("page.mapping"))?;
     layout.page_index = btf.field("folio.index").or(btf.field("page.index"))?;

@@ -6,6 +6,7 @@ use stallscope_common::{Access, Progress, State, WakeupRecord, wakeup_kind};
 use super::waits::target;
 use crate::model::{
     Interval, STRETCH_RESOLUTION_NS, STRETCHES_KEPT, SleepEnd, Stretch, ThreadId, WaitTarget,
+    filesystem_id,
 };
 use crate::source::clock::Clock;
 
@@ -83,7 +84,8 @@ impl StretchAggregator {
         let [running_ns, queued_ns, storage_ns] =
             [0, 1, 2].map(|index| rounded(now[index].saturating_sub(before[index])));
         let storage = (storage_ns != 0).then(|| {
-            (target(progress.state, progress.filesystem), Access::from_code(progress.access))
+            let filesystem = filesystem_id(progress.filesystem, progress.instance);
+            (target(progress.state, filesystem), Access::from_code(progress.access))
         });
         let thread = id(progress);
         Stretch { thread, end_ns, running_ns, queued_ns, storage_ns, storage, ..Stretch::default() }

@@ -116,7 +116,9 @@ impl ThreadTable {
 /// With the state that the thread is still in.
 fn sums(thread: &Thread, now_ns: u64) -> Activity {
     let (mut spent_ns, mut writing_ns) = (thread.spent_ns, thread.writing_ns);
-    let is_woken = thread.wait.state > State::Queued as u8 && thread.woken_ns >= thread.since_ns;
+    let is_woken = thread.wait.state > State::Queued as u8
+        && thread.woken_ns >= thread.since_ns
+        && thread.is_skipped == 0;
     let left_ns = if is_woken { thread.woken_ns.min(now_ns) } else { now_ns };
     let open_ns = left_ns.saturating_sub(thread.since_ns);
     if let Some(spent_ns) = spent_ns.get_mut(usize::from(thread.wait.state)) {

@@ -13,10 +13,15 @@ use super::{
     threads::LongWait,
 };
 use crate::model::{
-    Blocked, FileCost, FileKey, FilePath, Files, FilesystemId, Histogram, Interval, OwnerId,
-    SECOND_NS, SMALL_FILE_BYTES, Server, Transfers, WaitCell, WaitStats, WaitTarget, trim_files,
+    Blocked, FileCost, FileKey, FilePath, Files, FilesystemId, Histogram, Interval, NAMED_FOR_NS,
+    OwnerId, SECOND_NS, SMALL_FILE_BYTES, Server, Transfers, WaitCell, WaitStats, WaitTarget,
+    filesystem_id, trim_files,
 };
-use crate::source::{block::runs::RunSampler, clock::Clock, tally::Tally};
+use crate::source::{
+    block::runs::RunSampler,
+    clock::Clock,
+    tally::{Tally, get_or_default},
+};
 
 const FILES_PER_INTERVAL: usize = 256;
 /// Past this many in one interval, the files so far are ranked, to bound their memory.
@@ -25,6 +30,8 @@ const PEERS: usize = 1024;
 /// Once they are used up, the names are given out anew this often.
 const PEERS_RENEWED_NS: u64 = 3600 * SECOND_NS;
 const IDLE_SERVER_NS: u64 = 600 * SECOND_NS;
+/// With more, mounts are coming and going, and the idle ones are forgotten sooner.
+const SERVERS_KEPT: usize = 64;
 
 /// A peer's key waits for the interval's end, by when its name has come.
 type OpenCell = (WaitCell, u64);
@@ -55,7 +62,7 @@ pub fn target(state: u8, filesystem: FilesystemId) -> WaitTarget {
 fn cell(owner: OwnerId, wait: &Wait) -> WaitCell {
     WaitCell {
         owner,
-        target: target(wait.state, wait.filesystem),
+        target: target(wait.state, filesystem_id(wait.filesystem, wait.instance)),
         access: Access::from_code(wait.access),
     }
 }
@@ -66,7 +73,7 @@ impl WaitAggregator {
         let (name, cell) = (record.wait.name, cell(record.owner, &record.wait));
         let peer = if cell.target == WaitTarget::Peer(None) { name } else { 0 };
         let Wait { bytes, filled_bytes, flags, .. } = record.wait;
-        let (stats, wait_ns, transfers) = self.cells.entry((cell, peer)).or_default();
+        let (stats, wait_ns, transfers) = get_or_default!(self.cells, (cell, peer));
         if flags & TRANSFER != 0 {
             transfers.bytes += u64::from(bytes);
             transfers.requests += u64::from(record.length_ns != 0);
@@ -144,7 +151,7 @@ impl WaitAggregator {
         let mut room = [0..FILES_PER_INTERVAL, 0..FILES_PER_INTERVAL];
         for ((owner, target, filesystem, (is_directory, path)), cost) in costs {
             if room[usize::from(is_directory)].next().is_some() {
-                let path = FilePath::Within(filesystem, path.to_owned());
+                let path = FilePath::Within(filesystem.into(), path.to_owned());
                 let key = FileKey { owner, target, is_directory, path };
                 self.ranked_files.entry(key).or_default().merge(&cost);
             }
@@ -163,7 +170,9 @@ impl WaitAggregator {
     pub fn blocked(&self, long: &LongWait) -> Blocked {
         let LongWait { thread, wait, age_ns } = *long;
         let path = match self.names.get(wait.name).cloned() {
-            Some(Named::File { filesystem, path, .. }) => Some(FilePath::Within(filesystem, path)),
+            Some(Named::File { filesystem, path, .. }) => {
+                Some(FilePath::Within(filesystem.into(), path))
+            }
             _ => None,
         };
         let is_older = wait.flags & EARLIER != 0;
@@ -191,10 +200,11 @@ impl WaitAggregator {
             }
         }
         let now_ns = clock.monotonic_ns + interval.end_ns;
+        let kept_ns = if self.runs.len() > SERVERS_KEPT { NAMED_FOR_NS } else { IDLE_SERVER_NS };
         self.runs.retain(|server, (runs, last_ns)| {
             let run = runs.take(now_ns, interval.end_ns - interval.start_ns);
             interval.counts.request_runs.extend(run.map(|run| (*server, vec![run])));
-            now_ns < *last_ns + IDLE_SERVER_NS
+            now_ns < *last_ns + kept_ns
         });
         interval.counts.losses.waits += std::mem::take(&mut self.untimed);
         interval.files = std::mem::take(&mut self.ranked_files);

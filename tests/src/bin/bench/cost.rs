@@ -14,14 +14,15 @@ use tempfile::NamedTempFile;
 
 use crate::Spread;
 
-/// The target holds for those at depth 32.
-const LOADS: [(&str, &str); 4] = [
-    ("depth 32, 1 process", "--ioengine=libaio --iodepth=32"),
-    ("depth 32, 16 processes", "--ioengine=libaio --iodepth=32 --numjobs=16"),
-    ("synchronous, 1 process", "--ioengine=psync"),
-    ("synchronous, 16 processes", "--ioengine=psync --numjobs=16"),
+/// Each with its target, as a multiple of biolatency's cost.
+const LOADS: [(&str, &str, f64); 4] = [
+    ("depth 32, 1 process", DEPTH_32, 0.9),
+    ("depth 32, 16 processes", "--ioengine=libaio --iodepth=32 --numjobs=16", 1.0),
+    ("synchronous, 1 process", "--ioengine=psync", 1.5),
+    ("synchronous, 16 processes", "--ioengine=psync --numjobs=16", 1.5),
 ];
-const TARGET_RATIO: f64 = 1.0;
+const DEPTH_32: &str = "--ioengine=libaio --iodepth=32";
+const TARGET_ON_STACKS: f64 = 2.0;
 
 const EACH_REQUEST: &str = r#"
     tracepoint:block:block_rq_issue { @issued[args->dev, args->sector] = nsecs; }
@@ -31,12 +32,17 @@ const EACH_REQUEST: &str = r#"
     }"#;
 
 /// Fails with the words of a tracer that cannot run on this kernel.
-type Round = fn(&LoopDevice, &str) -> Result<Cost, String>;
+type Round = fn(&Disk, &str) -> Result<Cost, String>;
 
-const TRACERS: [(&str, Round); 5] = [
+const TRACERS: [(&str, Round); 6] = [
     ("no tracer", |disk, load| Ok(measure(disk, load, None))),
     ("biolatency", |disk, load| beside(&mut Command::new("/usr/sbin/biolatency"), disk, load)),
-    ("stallscope", |disk, load| Ok(with_stallscope(disk, load))),
+    ("stallscope", |disk, load| Ok(with_stallscope(disk, load, ""))),
+    // The floor: the scheduler's programs run, but only find that the thread is not watched.
+    ("stallscope, other PID", |disk, load| {
+        let other = Running::start(&mut shell("exec sleep 1h"));
+        Ok(with_stallscope(disk, load, &format!("--pid {} --device {}", other.pid(), disk.name)))
+    }),
     ("bpftrace", |disk, load| beside(with_debugfs("bpftrace -e").arg(EACH_REQUEST), disk, load)),
     ("blktrace", |disk, load| {
         beside(with_debugfs("blktrace -o - -d").arg(disk.path()), disk, load)
@@ -50,13 +56,16 @@ pub struct Options {
     /// Run only the loads whose names contain this
     #[arg(long, default_value = "")]
     name: String,
+    /// Leave out bpftrace and blktrace
+    #[arg(long)]
+    only_biolatency: bool,
 }
 
 const ROUNDS: usize = 7;
 
 impl Default for Options {
     fn default() -> Self {
-        Self { rounds: ROUNDS, name: String::new() }
+        Self { rounds: ROUNDS, name: String::new(), only_biolatency: false }
     }
 }
 
@@ -77,7 +86,7 @@ impl Cost {
     }
 }
 
-fn measure(disk: &LoopDevice, load: &str, tracer: Option<u32>) -> Cost {
+fn measure(disk: &Disk, load: &str, tracer: Option<u32>) -> Cost {
     let spent = || {
         let ([bpf_ns, user_ns], cpu) =
             (tracer.map_or([0.0; 2], cpu_ns), KernelStats::current().unwrap().total);
@@ -89,15 +98,17 @@ fn measure(disk: &LoopDevice, load: &str, tracer: Option<u32>) -> Cost {
     };
     let (before, stats) = (spent(), disk.stats());
     let fio = Fio::new(disk, &format!("{load} --time_based --runtime=2 --group_reporting")).run();
-    let (after, requests) = (spent(), (disk.stats() - stats).reads);
+    let (after, ios) = (spent(), fio.total("read/total_ios"));
+    // Only a disk counts its requests reliably.
+    let requests = if disk.name.starts_with("loop") { (disk.stats() - stats).reads } else { ios };
     let [bpf_ns, user_ns, node_ns] =
         [0, 1, 2].map(|part| (after[part] - before[part]) / requests as f64);
-    let iops = 1000.0 * fio.total("read/total_ios") as f64 / fio.total("read/runtime") as f64;
+    let iops = 1000.0 * ios as f64 / fio.total("read/runtime") as f64;
     Cost { bpf_ns, user_ns, node_ns, iops, requests, profile: Vec::new() }
 }
 
-fn with_stallscope(disk: &LoopDevice, load: &str) -> Cost {
-    let mut tracer = Tracer::start("");
+fn with_stallscope(disk: &Disk, load: &str, selectors: &str) -> Cost {
+    let mut tracer = Tracer::start(selectors);
     let mut cost = measure(disk, load, Some(tracer.process.pid()));
     let programs = descriptor_fields(tracer.process.pid(), ["prog_id"]).concat();
     let own = aya::programs::loaded_programs()
@@ -112,12 +123,8 @@ fn with_stallscope(disk: &LoopDevice, load: &str) -> Cost {
     cost.profile = profile.collect();
     // A tracer that drops requests would look cheap.
     let report = tracer.stop();
-    assert_eq!(
-        report.device(&disk.name).count("read/requests"),
-        cost.requests,
-        "{}",
-        report["quality"]
-    );
+    let counted = if disk.name.starts_with("loop") { "read/requests" } else { "read/ios" };
+    assert_eq!(report.device(&disk.name).count(counted), cost.requests, "{}", report["quality"]);
     cost
 }
 
@@ -131,7 +138,7 @@ fn with_debugfs(program: &str) -> Command {
     command
 }
 
-fn beside(command: &mut Command, disk: &LoopDevice, load: &str) -> Result<Cost, String> {
+fn beside(command: &mut Command, disk: &Disk, load: &str) -> Result<Cost, String> {
     let messages = NamedTempFile::new().unwrap();
     let mut tracer =
         Running::start(command.stdout(Stdio::null()).stderr(messages.reopen().unwrap()));
@@ -141,7 +148,9 @@ fn beside(command: &mut Command, disk: &LoopDevice, load: &str) -> Result<Cost, 
         fs::read_dir(format!("/proc/{pid}/task")).unwrap().count() > 1
             || descriptor_fields(pid, ["run_time_ns"]).len() >= 2
     };
-    let has_attached = (0..30).any(|_| {
+    // biolatency takes long in an emulated guest.
+    let tries = if command.get_program() == "unshare" { 30 } else { 600 };
+    let has_attached = (0..tries).any(|_| {
         thread::sleep(ms(100));
         is_attached()
     });
@@ -160,7 +169,7 @@ fn beside(command: &mut Command, disk: &LoopDevice, load: &str) -> Result<Cost, 
 }
 
 pub fn run(options: &Options) -> bool {
-    assert!(LOADS.iter().any(|(name, _)| name.contains(&options.name)), "--name fits no load");
+    assert!(LOADS.iter().any(|(name, ..)| name.contains(&options.name)), "--name fits no load");
     // On only while the descriptor is open, unlike the sysctl.
     let _statistics =
         aya::sys::enable_stats(aya::sys::Stats::RunTime).expect("BPF statistics need root");
@@ -170,51 +179,74 @@ pub fn run(options: &Options) -> bool {
         "fio, 4 KiB random reads on a loop device in memory; medians of {} interleaved rounds",
         options.rounds
     );
-    let (mut all, mut has_met_target) = (TRACERS.map(|_| Ok(Vec::new())), true);
-    for (name, load) in LOADS.into_iter().filter(|(name, _)| name.contains(&options.name)) {
-        all.iter_mut().flatten().for_each(Vec::clear);
-        for _ in 0..options.rounds {
-            for (costs, (_, round)) in all.iter_mut().zip(TRACERS) {
-                if let Ok(so_far) = costs
-                    && let Err(reason) = round(&disk, load).map(|cost| so_far.push(cost))
-                {
-                    *costs = Err(reason);
-                }
+    let tracers = if options.only_biolatency { &TRACERS[..4] } else { &TRACERS };
+    let loads = LOADS.into_iter().filter(|(name, ..)| name.contains(&options.name));
+    loads.fold(true, |has_met, load| has_met & compare(&disk, load, tracers, options.rounds))
+}
+
+/// Emulation slows the kernel programs and user space by different amounts, so this is rough.
+pub fn run_on_stacks() -> bool {
+    guest::assert_in_guest();
+    let _statistics = aya::sys::enable_stats(aya::sys::Stats::RunTime).unwrap();
+    let on =
+        |name, disk: &Disk| compare(disk, (name, DEPTH_32, TARGET_ON_STACKS), &TRACERS[..3], 3);
+    let on_raid = {
+        let _members = guest::Device::null(2, 0);
+        let create = "modprobe raid0; MDADM_NO_UDEV=1 mdadm -q --create /dev/md0 --run -n 2 -l 0 /dev/nullb0 /dev/nullb1";
+        on("depth 32, md RAID 0", &guest::Device::new("md0", create, "mdadm -q --stop /dev/md0"))
+    };
+    let _fabric = guest::Fabric::new("tcp", 0);
+    on_raid & on("depth 32, NVMe multipath", &guest::Fabric::namespace())
+}
+
+fn compare(
+    disk: &Disk,
+    (name, load, target): (&str, &str, f64),
+    tracers: &[(&str, Round)],
+    rounds: usize,
+) -> bool {
+    let (mut all, mut has_met_target) =
+        (Vec::from_iter(tracers.iter().map(|_| Ok(Vec::new()))), true);
+    for _ in 0..rounds {
+        for (costs, (_, round)) in all.iter_mut().zip(tracers) {
+            if let Ok(so_far) = costs
+                && let Err(reason) = round(disk, load).map(|cost| so_far.push(cost))
+            {
+                *costs = Err(reason);
             }
         }
-        let theirs = all[1].as_ref().expect("biolatency runs");
-        println!(
-            "\n{name:<26}{:>9}{:>9}{:>9}{:>9}{:>9}  of biolatency's",
-            "BPF ns", "user ns", "total", "node ns", "IOPS"
+    }
+    let theirs = all[1].as_ref().expect("biolatency runs");
+    println!(
+        "\n{name:<26}{:>9}{:>9}{:>9}{:>9}{:>9}  of biolatency's",
+        "BPF ns", "user ns", "total", "node ns", "IOPS"
+    );
+    for (&(tracer, _), costs) in tracers.iter().zip(&all) {
+        let Ok(costs) =
+            costs.as_ref().inspect_err(|reason| println!("{tracer:<26}not run: {reason}"))
+        else {
+            continue;
+        };
+        let parts: [fn(&Cost) -> f64; 5] = [
+            |cost| cost.bpf_ns,
+            |cost| cost.user_ns,
+            Cost::total_ns,
+            |cost| cost.node_ns,
+            |cost| cost.iops,
+        ];
+        let medians =
+            parts.map(|part| format!("{:>9.0}", Spread::of(costs.iter().map(part)).median));
+        let ratio = Spread::of(
+            costs.iter().zip(theirs).map(|(own, theirs)| own.total_ns() / theirs.total_ns()),
         );
-        for ((tracer, _), costs) in TRACERS.into_iter().zip(&all) {
-            let Ok(costs) =
-                costs.as_ref().inspect_err(|reason| println!("{tracer:<26}not run: {reason}"))
-            else {
-                continue;
-            };
-            let parts: [fn(&Cost) -> f64; 5] = [
-                |cost| cost.bpf_ns,
-                |cost| cost.user_ns,
-                Cost::total_ns,
-                |cost| cost.node_ns,
-                |cost| cost.iops,
-            ];
-            let medians =
-                parts.map(|part| format!("{:>9.0}", Spread::of(costs.iter().map(part)).median));
-            let ratio = Spread::of(
-                costs.iter().zip(theirs).map(|(own, theirs)| own.total_ns() / theirs.total_ns()),
-            );
-            let is_judged = tracer == "stallscope" && load.contains("iodepth=32");
-            has_met_target &= !is_judged || ratio.median <= TARGET_RATIO;
-            let target =
-                if is_judged { format!("; the target is {TARGET_RATIO}") } else { String::new() };
-            println!("{tracer:<26}{}  {ratio:.2}{target}", medians.concat());
-            let typical = costs.iter().min_by_key(|cost| {
-                (cost.bpf_ns - Spread::of(costs.iter().map(parts[0])).median).abs() as u64
-            });
-            typical.iter().flat_map(|cost| &cost.profile).for_each(|line| println!("  {line}"));
-        }
+        let is_judged = tracer == "stallscope";
+        has_met_target &= !is_judged || ratio.median <= target;
+        let target = if is_judged { format!("; the target is {target}") } else { String::new() };
+        println!("{tracer:<26}{}  {ratio:.2}{target}", medians.concat());
+        let typical = costs.iter().min_by_key(|cost| {
+            (cost.bpf_ns - Spread::of(costs.iter().map(parts[0])).median).abs() as u64
+        });
+        typical.iter().flat_map(|cost| &cost.profile).for_each(|line| println!("  {line}"));
     }
     has_met_target
 }

@@ -50,6 +50,12 @@ pub fn run() -> bool {
     }
 
     let disk = LoopDevice::in_memory(64);
+    {
+        let (tracer, _) = live_view(stallscope("trace"));
+        sh(&format!("{} ten-thousand-in-turn {}", built("odd-reader").display(), disk.path()));
+        let what = "CPU with the live view of 10,000 processes that have just exited";
+        met.push(report(what, cpu_percent(tracer.pid()), "%", 5.0));
+    }
     let _readers = Running::start(
         Command::new(built("odd-reader")).args(["a-thousand-at-once", &disk.path()]),
     );

@@ -21,7 +21,7 @@ fn work(turns: u64) {
 }
 
 /// The seconds that so many `steps` take on the first CPU, each with some `work`.
-fn timed(steps: u32, step: impl Fn(u32) + Send) -> f64 {
+pub fn timed(steps: u32, step: impl Fn(u32) + Send) -> f64 {
     let on_first_cpu = move || {
         let mut cpus = CpuSet::new();
         cpus.set(0);
@@ -41,7 +41,7 @@ fn calling(steps: u32, turns: u64) {
 }
 
 /// Two threads that take turns.
-fn switching(steps: u32, turns: u64) {
+pub fn switching(steps: u32, turns: u64) {
     let [(first_in, mut first_out), (second_in, second_out)] =
         [(); 2].map(|()| io::pipe().unwrap());
     first_out.write_all(&[0]).unwrap();

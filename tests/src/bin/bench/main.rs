@@ -1,6 +1,7 @@
 //! The benchmarks. Each says whether it met its targets.
 
 mod advice;
+mod bystanders;
 mod cases;
 mod cost;
 mod cuda;
@@ -18,7 +19,7 @@ use std::{fmt, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
-/// With no command, it runs all but `verdict`, `advice` and `recordings`. `aggregator` times the aggregation of records.
+/// With no command, it runs all but `stacks`, `verdict`, `advice` and `recordings`. `aggregator` times the aggregation of records.
 #[derive(Parser)]
 #[command(name = "cargo xtask bench")]
 struct Arguments {
@@ -32,6 +33,10 @@ enum Benchmark {
     Cost(cost::Options),
     /// How much a trace slows a job, and the processes beside it
     Harm,
+    /// How much a trace of all processes slows those that only switch context
+    Bystanders,
+    /// As `cost`, on NVMe multipath and on RAID 0, in a guest
+    Stacks,
     /// The tracer's start, and its own CPU time and memory
     Footprint,
     /// What sampling Python's stacks costs
@@ -68,10 +73,16 @@ impl fmt::Display for Spread {
 fn main() -> ExitCode {
     let has_met_targets = match Arguments::parse().benchmark {
         None => {
-            cost::run(&cost::Options::default()) & harm::run() & footprint::run() & python::run()
+            cost::run(&cost::Options::default())
+                & harm::run()
+                & bystanders::run()
+                & footprint::run()
+                & python::run()
         }
         Some(Benchmark::Cost(options)) => cost::run(&options),
         Some(Benchmark::Harm) => harm::run(),
+        Some(Benchmark::Bystanders) => bystanders::run(),
+        Some(Benchmark::Stacks) => cost::run_on_stacks(),
         Some(Benchmark::Footprint) => footprint::run(),
         Some(Benchmark::Python) => python::run(),
         Some(Benchmark::Verdict(options)) => verdict::run(&options),

@@ -1,5 +1,7 @@
 //! The checks that take too long for the tests. Usage: MINUTES. A failure panics.
 
+mod churn;
+
 use std::{
     io::{BufRead, BufReader},
     process::{Command, Stdio},
@@ -99,4 +101,5 @@ fn main() {
     short_lived_processes(false);
     short_lived_processes(true);
     long_load(Duration::from_mins(minutes));
+    churn::run(Duration::from_mins(minutes) / 2);
 }

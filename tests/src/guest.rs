@@ -2,7 +2,7 @@
 
 use std::{fs, ops::Deref, path::Path, sync::LazyLock};
 
-use stallscope_tests::*;
+use crate::*;
 
 /// Keeps `cargo test -- --ignored` away from a real machine's modules, devices and clock.
 #[track_caller]
