@@ -11,6 +11,7 @@ use crate::{
     memory::Update,
     names::mix,
     settings::setting,
+    threads::is_marked,
     wakeups::control_for,
 };
 
@@ -36,6 +37,7 @@ pub fn skips_switch(thread: &ThreadCells, task: Task<Typed>, is_preempted: bool)
         && thread.streak.get() < STREAK - 1
         && task.scheduled_ns()[0] - thread.skipped_from_ns[0].get() < LONGEST_STREAK_NS
         && !has_read(thread)
+        && !is_marked(task.pid())
         && (is_preempted
             || !task.is_uninterruptible()
                 && !task.is_dead()

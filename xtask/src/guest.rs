@@ -17,9 +17,11 @@ use xshell::{Shell, cmd};
 
 use crate::{apt::Apt, architecture::Architecture, kernel::Kernel, tools};
 
-const HOST_PACKAGES: [&str; 4] = ["qemu-system-x86", "cpio", "xz-utils", "binutils"];
+const HOST_PACKAGES: [&str; 2] = ["qemu-system-x86", "cpio"];
 /// What runs in a guest.
-const PACKAGES: [&str; 10] = [
+const PACKAGES: [&str; 12] = [
+    "xz-utils",
+    "binutils",
     "systemd",
     "busybox-static",
     "kmod",
@@ -48,7 +50,7 @@ pub fn install_tools(sh: &Shell) -> Result<()> {
 
 /// The root of an arm64 guest, which cannot run the host's programs. No package's scripts run.
 fn arm64_root(sh: &Shell) -> Result<PathBuf> {
-    const BASE: &str = "base-files base-passwd bash coreutils dash findutils fio fuse3 grep libgcc-s1 mount procps python3 sed util-linux";
+    const BASE: &str = "base-files base-passwd bash coreutils dash findutils fio fuse3 grep libc-bin libgcc-s1 mount procps python3 sed util-linux";
     tools::debian_packages(sh, &["qemu-system-arm"])?;
     // Count up when the lists change.
     tools::install_once(sh, "arm64-root-1", |root| {
@@ -69,6 +71,7 @@ fn arm64_root(sh: &Shell) -> Result<PathBuf> {
                 root.join("etc").join(name),
             )?;
         }
+        sh.create_dir(root.join("usr/local/bin"))?;
         sh.write_file(root.join("etc/machine-id"), "")?;
         Ok(())
     })

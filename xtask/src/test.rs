@@ -39,6 +39,8 @@ const LONG_TESTS: [&str; 9] = [
 ];
 /// The parts of the `kernel` suite that each guest runs too, with `--long` or `--kernel`.
 const ON_EVERY_KERNEL: &str = "attribution:: waits:: cuda::each_call cuda::without_return";
+/// Prometheus is the host's, and Debian builds scsi_debug only for x86.
+const NOT_ON_ARM64: &str = "--skip agent::a_lost_path --skip faults::a_medium_error";
 
 #[derive(Args)]
 pub struct Options {
@@ -237,8 +239,7 @@ fn guest_script(sh: &Shell, options: &Options, architecture: Architecture) -> Re
             workspace::suite(sh, suite, architecture)?.display()
         ))
     };
-    // Prometheus is the host's.
-    let skipped = if architecture == Architecture::Arm64 { "--skip agent::" } else { "" };
+    let skipped = if architecture == Architecture::Arm64 { NOT_ON_ARM64 } else { "" };
     let mut suites = vec![run("guest", skipped)?];
     if options.long || options.kernel.is_some() || !names.is_empty() {
         suites.push(run("kernel", ON_EVERY_KERNEL)?);

@@ -1,5 +1,7 @@
 //! Requests: what a disk's driver is given, and how long it takes.
 
+use core::ops::Range;
+
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use aya_log_ebpf::debug;
 use stallscope_common::{
@@ -17,13 +19,21 @@ use crate::{
     kernel::{Bio, Pointer, Request, Task, Typed, Untyped, now_ns},
     memory::{SetIfChanged, Update, passed},
     output::{send_block, send_failover},
-    owner, single_bio,
+    owner,
+    settings::load,
+    single_bio,
     unseen::report_if_stale,
 };
 
 /// As many batches make 1,024 bios: 4 MiB, the kernel's largest default request, in single pages.
 /// Two short loops cost the verifier far less than one long one.
-const BIOS_PER_BATCH: u32 = 32;
+static BIOS_PER_BATCH: u32 = 32;
+
+/// Hidden from the compiler, which would unroll both loops. Linux 7.3 refuses so many chains of calls.
+#[inline(always)]
+fn batch() -> Range<u64> {
+    0..load(&BIOS_PER_BATCH).into()
+}
 
 #[btf_tracepoint(function = "block_rq_issue")]
 pub fn block_rq_issue(context: BtfTracePointContext) {
@@ -179,7 +189,7 @@ fn complete(request: Request<Typed>, done_bytes: u32, error: i32, now: u64) {
         completion.next_bio = bio.next().key();
         completion.done_bytes = done_bytes - first_bytes;
         (completion.flags, completion.status) = (timed, status);
-        if (0..BIOS_PER_BATCH).all(|_| end_bio_batch(&mut completion) != 0) {
+        if batch().all(|_| end_bio_batch(&mut completion) != 0) {
             debug!((), "a request has too many bios to follow; the rest go untimed");
         }
     }
@@ -277,7 +287,7 @@ pub struct Completion {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub fn end_bio_batch(completion: *mut Completion) -> u32 {
-    (0..BIOS_PER_BATCH).all(|_| end_next_bio(completion) != 0).into()
+    batch().all(|_| end_next_bio(completion) != 0).into()
 }
 
 /// Returns 1 if another bio follows.
