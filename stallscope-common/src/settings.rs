@@ -54,10 +54,12 @@ pub enum Counter {
     LostWakeups,
     /// Those of `LostSwitches` that were in processes whose wake-ups are not followed.
     LostBystanderSwitches,
+    /// Bios that the spare program for submissions has taken.
+    SpareSubmissions,
 }
 
 impl Counter {
-    pub const COUNT: u32 = Self::LostBystanderSwitches as u32 + 1;
+    pub const COUNT: u32 = Self::SpareSubmissions as u32 + 1;
 }
 
 /// Byte offsets and flag values of the running kernel, read from its BTF.

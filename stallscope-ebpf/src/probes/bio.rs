@@ -29,7 +29,27 @@ const SHORTEST_TICK_NS: u64 = 1_000_000;
 
 #[btf_tracepoint(function = "block_bio_queue")]
 pub fn block_bio_queue(context: BtfTracePointContext) {
+    note_submission(Bio(pointer(&context, 0)));
+}
+
+/// Runs after that one. Since Linux 7.0 a program can be preempted, and until it goes on, the
+/// kernel skips it for every other task on its CPU. Nothing later could tell whose bio that was.
+#[btf_tracepoint(function = "block_bio_queue")]
+pub fn spare_bio_queue(context: BtfTracePointContext) {
     let bio = Bio::<Typed>(pointer(&context, 0));
+    let is_noted = in_flight::find(bio.key()).is_some_and(|entry| {
+        entry.flags.get() & EARLY == 0
+            && entry.sector.get() == bio.sector()
+            && entry.bytes.get() == bio.bytes()
+    });
+    if !is_noted {
+        count(Counter::SpareSubmissions);
+        note_submission(bio);
+    }
+}
+
+#[inline(always)]
+fn note_submission(bio: Bio<Typed>) {
     in_flight::prefetch(bio.key());
     let now = now_ns();
     let Some(entry) = enter(bio, now) else {

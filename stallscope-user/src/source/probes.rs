@@ -303,8 +303,11 @@ impl Probes {
         for &(name, program) in &self.counted_programs {
             let runs = skipped_runs(program).unwrap_or(0);
             losses.skipped_probe_runs += runs;
-            // A skipped end is made up for later, without its times. A skipped submission is not.
-            losses.bios += if name == SUBMISSION { runs } else { 0 };
+            // A skipped end is made up for later, without its times. A skipped submission is
+            // lost, unless the spare program has taken it.
+            if name == SUBMISSION {
+                losses.bios += runs.saturating_sub(self.counter(Counter::SpareSubmissions));
+            }
         }
         losses
     }

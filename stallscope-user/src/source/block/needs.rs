@@ -28,6 +28,7 @@ pub const BLOCK: Needs = Needs {
         Probe::Tracepoint("block_rq_remap"),
         Probe::Tracepoint("block_split"),
         Probe::Tracepoint(SUBMISSION),
+        Probe::Spare { name: "spare_bio_queue", of: SUBMISSION },
         Probe::Tracepoint("block_bio_remap"),
     ],
 };

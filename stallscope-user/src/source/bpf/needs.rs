@@ -34,6 +34,11 @@ pub enum Probe {
     Tracepoint(&'static str),
     /// A kernel without it has nothing to report there.
     TracepointIfPresent(&'static str),
+    /// A second program on a tracepoint, where the first can be preempted.
+    Spare {
+        name: &'static str,
+        of: &'static str,
+    },
     /// aya can attach to a module's tracepoint only as a raw one.
     ModuleTracepoint(&'static str),
     /// The entry of the first of these functions that the kernel has, if it has any.
@@ -88,6 +93,7 @@ impl Probe {
     pub fn name(self) -> &'static str {
         let (Self::Tracepoint(name)
         | Self::TracepointIfPresent(name)
+        | Self::Spare { name, .. }
         | Self::ModuleTracepoint(name)
         | Self::Function(name, _)
         | Self::FunctionInstead { name, .. }
@@ -104,7 +110,10 @@ impl Probe {
     ) -> Result<(), ProgramError> {
         match self {
             Self::TracepointIfPresent(name) if !btf.has_tracepoint(name) => Ok(()),
-            Self::Tracepoint(name) | Self::TracepointIfPresent(name) => {
+            Self::Spare { .. } if !are_programs_preemptible() => Ok(()),
+            Self::Tracepoint(name)
+            | Self::TracepointIfPresent(name)
+            | Self::Spare { of: name, .. } => {
                 let program: &mut BtfTracePoint = program.try_into()?;
                 program.load(name, aya_btf)?;
                 program.attach().map(drop)
@@ -135,6 +144,11 @@ impl Probe {
             Self::OnDemand(_) => <&mut RawTracePoint>::try_from(program)?.load(),
         }
     }
+}
+
+/// Nothing in BTF tells.
+fn are_programs_preemptible() -> bool {
+    procfs::KernelVersion::current().is_ok_and(|version| version.major >= 7)
 }
 
 pub fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> &'a mut Program {
