@@ -102,11 +102,13 @@ fn its_own_writes_stay_out_of_the_figures() {
     let (folder, program) = (mount.0.path().display(), stallscope("").get_program().to_owned());
     for selector in [String::new(), format!("--cgroup {}", cgroup.directory.display())] {
         let script = format!(
-            "exec {} trace -f json {selector} --device {} --overwrite --record {folder}/run",
+            "exec {} trace -f jsonl {selector} --device {} --overwrite --record {folder}/run",
             program.display(),
             disk.name
         );
         let (mut tracer, before) = (Tracer::spawn(&mut cgroup.shell(&script)), disk.stats());
+        // The journal's writes alone can come first.
+        tracer.wait_for("a second has passed", |_| tracer.lines().len() >= 5);
         wait_until("some frames are on the disk", || (disk.stats() - before).writes >= 5);
         let report = tracer.stop();
         let own = report.row("neighbours", "comm", "stallscope-file");

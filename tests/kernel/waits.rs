@@ -215,7 +215,9 @@ fn a_reader_that_was_stuck_before_the_attach_is_shown_with_its_mount() {
     let reader =
         Running::start(&mut shell(format!("exec head -c 1 {}", filesystem.file("disk").display())));
     wait_until("it reads", || {
-        fs::read_to_string(format!("/proc/{}/syscall", reader.pid())).unwrap().starts_with("0 0x3 ")
+        fs::read_to_string(format!("/proc/{}/syscall", reader.pid()))
+            .unwrap()
+            .starts_with(&format!("{} 0x3 ", libc::SYS_read))
             && fs::read_link(format!("/proc/{}/fd/3", reader.pid()))
                 .is_ok_and(|path| path.ends_with("disk"))
     });

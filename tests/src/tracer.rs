@@ -3,6 +3,7 @@
 use std::{
     env, fs,
     ops::Index,
+    os::unix::process::CommandExt,
     process::{Command, ExitStatus, Stdio},
 };
 
@@ -41,6 +42,13 @@ impl Tracer {
             .stdin(Stdio::null())
             .stdout(output.reopen().unwrap())
             .stderr(messages.reopen().unwrap());
+        // SAFETY: it is one system call. The tests themselves may run under nohup.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGHUP, libc::SIG_DFL);
+                Ok(())
+            })
+        };
         let mut tracer = Self { process: Running::start(command), output, messages };
         wait_until("the tracer is ready", || {
             let has_exited = tracer.process.0.try_wait().unwrap().is_some();
