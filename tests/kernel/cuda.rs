@@ -107,7 +107,8 @@ pub fn assert_known_calls_are_counted(gpus: &SimulatedGpus, command: &mut Comman
         // The real libcufile prints its errors there too.
         assert!(answers.any(|line| line.unwrap() == "called"));
         // An emulated guest would otherwise use up the probes' budget.
-        thread::sleep(ms(300));
+        // On arm64 each probe is single-stepped, which costs several times as much.
+        thread::sleep(ms(if cfg!(target_arch = "aarch64") { 2000 } else { 300 }));
     }
     let called = tracer.lines().len();
     wait_until("the calls have been read", || tracer.lines().len() > called + 1);

@@ -107,7 +107,6 @@ fn its_own_writes_stay_out_of_the_figures() {
             disk.name
         );
         let (mut tracer, before) = (Tracer::spawn(&mut cgroup.shell(&script)), disk.stats());
-        // The journal's writes alone can come first.
         tracer.wait_for("a second has passed", |_| tracer.lines().len() >= 5);
         wait_until("some frames are on the disk", || (disk.stats() - before).writes >= 5);
         let report = tracer.stop();

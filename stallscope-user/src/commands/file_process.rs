@@ -14,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+use rustix::process::{Pid, WaitOptions, waitpid};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::signals;
@@ -95,9 +95,7 @@ impl<F: Files> FileProcess<F> {
     pub fn close(self) {
         // A child that was forked later has a copy of the socket.
         _ = self.socket.get_ref().shutdown(Shutdown::Both);
-        // It is not reaped, so that no traced process can get its PID.
-        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-        _ = self.waiting.during(|| waitid(WaitId::Pid(self.pid), options));
+        _ = self.waiting.during(|| waitpid(Some(self.pid), WaitOptions::empty()));
     }
 }
 

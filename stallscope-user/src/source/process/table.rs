@@ -23,8 +23,6 @@ pub struct ProcessTable {
     /// Announced processes that have changed since.
     changed: FxHashSet<OwnerId>,
     tracer_pid: u32,
-    /// The tracer's and its helpers'.
-    own_pids: Vec<u32>,
     /// By hierarchy: where each process has moved since it was last announced.
     moves: FxHashMap<OwnerId, BTreeMap<u32, String>>,
     selected_alive: FxHashSet<OwnerId>,
@@ -37,18 +35,22 @@ struct Entry {
     process: Process,
     /// It is a `--pid` or the COMMAND, or descends from one.
     in_tree: bool,
+    /// The tracer, or one of its helpers.
+    is_own: bool,
     exited_ns: Option<u64>,
     announced: bool,
 }
 
 impl ProcessTable {
     pub fn new(clock: Clock, tracer_pid: u32) -> Self {
-        Self { clock, tracer_pid, own_pids: vec![tracer_pid], ..Self::default() }
+        Self { clock, tracer_pid, ..Self::default() }
     }
 
     /// Call before anything is announced.
     pub fn exclude(&mut self, helper_pids: &[u32]) {
-        self.own_pids.extend(helper_pids);
+        for id in helper_pids.iter().filter_map(|pid| self.by_pid.get(pid)) {
+            self.entries.entry(*id).and_modify(|entry| entry.is_own = true);
+        }
         self.any_selected = false;
         self.reselect();
     }
@@ -65,7 +67,8 @@ impl ProcessTable {
         let id = process.id;
         let entry = self.entries.entry(id).or_insert_with(|| {
             self.by_pid.extend(id.pid().map(|pid| (pid, id)));
-            Entry { process: *process, in_tree: false, exited_ns: None, announced: false }
+            let is_own = id.pid() == Some(self.tracer_pid);
+            Entry { process: *process, is_own, in_tree: false, exited_ns: None, announced: false }
         });
         entry.process.comm = process.comm;
         entry.process.flags |= process.flags;
@@ -112,8 +115,10 @@ impl ProcessTable {
         if entry.announced || self.announces_all {
             self.changed.insert(id);
         }
-        let selected = entry.is_selected(&self.own_pids);
-        self.any_selected |= selected;
+        let selected = entry.is_selected();
+        // A zombie from before the trace must not end it.
+        let is_present = entry.exited_ns.is_none() || started_boot_ns >= self.clock.boot_ns;
+        self.any_selected |= selected && is_present;
         if selected && entry.exited_ns.is_none() {
             self.newly_selected.extend(self.selected_alive.insert(id).then_some(id));
         } else {
@@ -171,7 +176,7 @@ impl ProcessTable {
                     break;
                 }
                 entry.announced = true;
-                let mut facts = entry.facts(self.clock, &self.own_pids);
+                let mut facts = entry.facts(self.clock);
                 facts.cgroup = self.moves.remove(&id).and_then(|all| most_telling(all.values()));
                 owners.insert(id, Owner::Process(facts));
                 id = entry.process.parent;
@@ -200,12 +205,11 @@ impl ProcessTable {
 }
 
 impl Entry {
-    fn is_selected(&self, own_pids: &[u32]) -> bool {
-        (self.in_tree || self.process.flags & IN_CGROUP != 0)
-            && !self.process.id.pid().is_some_and(|pid| own_pids.contains(&pid))
+    fn is_selected(&self) -> bool {
+        (self.in_tree || self.process.flags & IN_CGROUP != 0) && !self.is_own
     }
 
-    fn facts(&self, clock: Clock, own_pids: &[u32]) -> ProcessFacts {
+    fn facts(&self, clock: Clock) -> ProcessFacts {
         let process = &self.process;
         ProcessFacts {
             pid: process.id.pid().unwrap_or(0),
@@ -214,7 +218,7 @@ impl Entry {
             parent: process.parent,
             started_unix_ns: clock.boot_to_unix(process.started_boot_ns),
             exited_ns: self.exited_ns,
-            selected: self.is_selected(own_pids),
+            selected: self.is_selected(),
             ..ProcessFacts::default()
         }
     }
@@ -271,6 +275,17 @@ mod tests {
         let mut table = ProcessTable::new(Clock { boot_ns: 150 << 20, ..Clock::now() }, TRACER);
         table.update_all(vec![process(100, TRACER, 0), process(200, TRACER, 0)], 0);
         assert_eq!([100, 200].map(|pid| facts(&mut table, pid).selected), [false, true]);
+    }
+
+    #[test]
+    fn neither_a_helper_nor_an_earlier_zombie_is_waited_for() {
+        let mut table = ProcessTable::new(Clock { boot_ns: 150 << 20, ..Clock::now() }, TRACER);
+        table.update_all(
+            vec![process(10, 1, IN_CGROUP | EXITED), process(100, TRACER, IN_CGROUP)],
+            0,
+        );
+        table.exclude(&[100]);
+        assert_eq!(table.selected_are_alive(), None);
     }
 
     #[test]
