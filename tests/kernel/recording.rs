@@ -28,12 +28,15 @@ fn the_report_equals_what_the_live_run_printed() {
 fn nothing_is_overwritten_unasked() {
     let recordings = Recordings::default();
     recordings.of_script("run", "true");
+    run(shell("gzip --keep run").current_dir(recordings.path("")));
     let (first, now) =
         (fs::read(recordings.path("run")).unwrap(), || fs::read(recordings.path("run")).unwrap());
     for (arguments, status, text) in [
         ("trace -d 1ms --record run", 1, "pass --overwrite"),
         ("trace -d 1ms --output run", 1, "is a recording"),
         ("report run --output ./run", 1, "is a recording"),
+        ("trace -d 1ms --output run.gz", 1, "may be a recording"),
+        ("report run --output run.gz", 1, "may be a recording"),
         ("trace --record run --overwrite -- /no/such/program", 127, "cannot run"),
         ("trace --record new -- /no/such/program", 127, "cannot run"),
         ("trace --record new --pid 2147483647", 1, "no such process"),

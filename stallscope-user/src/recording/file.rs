@@ -25,11 +25,12 @@ pub(super) fn is_gone(problem: &Problem) -> bool {
 
 /// A recording cannot be made again, so `--output` never replaces one.
 pub fn refuse_to_replace(output: &Path) -> Result<()> {
-    if output.is_file() && matches!(open(output), Ok(_) | Err(Problem::Newer { .. })) {
-        let output = output.display();
-        bail!("--output {output} is a recording, which would be lost. Give another name");
-    }
-    Ok(())
+    let kind = match output.is_file().then(|| open(output)) {
+        Some(Ok(_) | Err(Problem::Newer { .. } | Problem::Damaged { .. })) => "a recording",
+        Some(Err(Problem::Packed(_))) => "packed, and may be a recording",
+        _ => return Ok(()),
+    };
+    bail!("--output {} is {kind}, which would be lost. Give another name", output.display())
 }
 
 /// Submits the writes to a live recording as this process's own. Left to the kernel, they would
