@@ -151,6 +151,9 @@ impl Interval {
         merge_owners(&mut self.counts, &mut self.files, |id| merged.get(&id).copied());
         let thread = |id: &ThreadId| Some(ThreadId { owner: *merged.get(&id.owner)?, tid: 0 });
         rekey(&mut self.threads, thread, Activity::merge);
+        // The replay can do nothing with a process that it does not know.
+        let unknown = self.stretches.extract_if(.., |one| merged.contains_key(&one.thread.owner));
+        self.counts.losses.wakeups += unknown.count() as u64;
     }
 }
 
@@ -160,7 +163,7 @@ mod tests {
     use crate::{
         model::*,
         query::Trace,
-        testing::{DISK, Scene},
+        testing::{DISK, Scene, id},
     };
 
     #[test]
@@ -172,6 +175,8 @@ mod tests {
             let facts = scene.process(1000 + tick, 100, "cat");
             (facts.started_unix_ns, facts.exited_ns) = (end_ns, Some(end_ns));
             scene.read(1000 + tick, &[DISK], 1, 1000);
+            let thread = ThreadId { owner: id(1000 + tick), tid: 1000 + tick };
+            scene.open.stretches.push(Stretch { thread, end_ns, ..Stretch::default() });
             scene.hold(100, 0, 30_000);
             scene.busy(0, if tick % 4 == 0 { 20 } else { 60 });
             let (start_ns, end_ns) = (end_ns, end_ns + SECOND_NS / 4);
@@ -181,6 +186,8 @@ mod tests {
         }
         let Interval { counts, gpu_contexts, gpu_samples, .. } = &backlog;
         assert!(counts.io.len().max(gpu_contexts.len()).max(gpu_samples.len() / 4) <= KEPT + 1);
+        let kept = backlog.stretches.len();
+        assert!(kept <= KEPT && kept as u64 + counts.losses.wakeups == 20_000, "{kept}");
         let mut trace = Trace::new(scene.trace.header().clone());
         trace.absorb(&backlog);
         let summary = trace.summary();

@@ -1,8 +1,9 @@
-//! The checks that take too long for the tests. Usage: MINUTES. A failure panics.
+//! The checks that take too long for the tests. Usage: MINUTES [PART]. A failure panics.
 
 mod churn;
 
 use std::{
+    env,
     io::{BufRead, BufReader},
     process::{Command, Stdio},
     thread,
@@ -96,10 +97,17 @@ fn long_load(length: Duration) {
 }
 
 fn main() {
-    let minutes =
-        std::env::args().nth(1).and_then(|minutes| minutes.parse().ok()).expect("usage: MINUTES");
-    short_lived_processes(false);
-    short_lived_processes(true);
-    long_load(Duration::from_mins(minutes));
-    churn::run(Duration::from_mins(minutes) / 2);
+    let minutes = env::args().nth(1).and_then(|minutes| minutes.parse().ok());
+    let length = Duration::from_mins(minutes.expect("usage: MINUTES [PART]"));
+    let wants = |part: &str| env::args().nth(2).is_none_or(|only| only == part);
+    if wants("exits") {
+        short_lived_processes(false);
+        short_lived_processes(true);
+    }
+    if wants("load") {
+        long_load(length);
+    }
+    if wants("churn") {
+        churn::run(length / 2);
+    }
 }
