@@ -192,7 +192,7 @@ pub fn run_on_stacks() -> bool {
         |name, disk: &Disk| compare(disk, (name, DEPTH_32, TARGET_ON_STACKS), &TRACERS[..3], 3);
     let on_raid = {
         let _members = guest::Device::null(2, 0);
-        let create = "modprobe raid0; MDADM_NO_UDEV=1 mdadm -q --create /dev/md0 --run -n 2 -l 0 /dev/nullb0 /dev/nullb1";
+        let create = "modprobe raid0; MDADM_NO_UDEV=1 mdadm -q --build /dev/md0 -c 512 -n 2 -l 0 /dev/nullb0 /dev/nullb1";
         on("depth 32, md RAID 0", &guest::Device::new("md0", create, "mdadm -q --stop /dev/md0"))
     };
     let _fabric = guest::Fabric::new("tcp", 0);
