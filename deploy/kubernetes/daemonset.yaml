@@ -29,12 +29,6 @@ spec:
       hostPID: true
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # NVIDIA's runtime adds the GPUs' devices and NVML, without reserving a GPU.
-      runtimeClassName: nvidia
-      # The GPU Operator takes this label away during a driver upgrade, so the pod comes back with
-      # the new library.
-      nodeSelector:
-        nvidia.com/gpu.deploy.dcgm-exporter: "true"
       tolerations:
         - key: nvidia.com/gpu
           operator: Exists
@@ -52,6 +46,8 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            # Where NVIDIA's runtime is the default, these add the GPUs' devices and NVML without
+            # reserving a GPU. Elsewhere, also apply gpu-operator.yaml.
             - name: NVIDIA_VISIBLE_DEVICES
               value: all
             - name: NVIDIA_DRIVER_CAPABILITIES
@@ -63,12 +59,15 @@ spec:
             httpGet:
               path: /healthz
               port: metrics
+            timeoutSeconds: 10
           livenessProbe:
             httpGet:
               path: /healthz
               port: metrics
             initialDelaySeconds: 30
             periodSeconds: 30
+            # The default of 1 s would restart it just when the node is overloaded.
+            timeoutSeconds: 10
           resources:
             requests:
               cpu: 100m
