@@ -32,6 +32,12 @@ impl OwnerId {
         Some((self.0 & ((1 << PID_BITS) - 1)) as u32)
     }
 
+    /// Whether it is a process that started in the `length_ns` from `boot_ns` on.
+    pub const fn started_within(self, boot_ns: u64, length_ns: u64) -> bool {
+        let later = self.0.wrapping_sub(Self::process(0, boot_ns).0) & !KERNEL_BIT;
+        later >> PID_BITS <= (length_ns >> 10) + 1
+    }
+
     /// The kind of work and its cgroup's id, if the kernel submitted the I/O.
     #[inline(always)]
     pub const fn kernel_work(self) -> Option<(KernelWork, u64)> {
@@ -131,6 +137,17 @@ pub struct Process {
     /// Its PID in its own PID namespace; 0 in the host's.
     pub namespace_pid: u32,
     pub flags: u32,
+    /// In a trace for a user: how often it has ceased to be that user's, or become so. It starts
+    /// as theirs. A count shows a change even to a reader that has missed the event.
+    pub credential_changes: u64,
+}
+
+impl Process {
+    /// Whether it is not that user's.
+    #[inline(always)]
+    pub const fn is_foreign(&self) -> bool {
+        self.credential_changes & 1 != 0
+    }
 }
 
 pub mod process_flags {
@@ -148,6 +165,16 @@ mod tests {
         let (first, second) = (OwnerId::process(7, 1_000_000), OwnerId::process(7, 1_050_000));
         assert_ne!(first, second);
         assert_eq!((first.pid(), second.pid()), (Some(7), Some(7)));
+    }
+
+    #[test]
+    fn a_start_is_known_by_its_clock_tick_even_where_the_id_wraps() {
+        const TICK_NS: u64 = 10_000_000;
+        for tick_start_ns in [TICK_NS, (1 << 51) - TICK_NS / 2] {
+            let id = OwnerId::process(7, tick_start_ns + TICK_NS - 1);
+            let ticks = [tick_start_ns - TICK_NS, tick_start_ns, tick_start_ns + 2 * TICK_NS];
+            assert_eq!(ticks.map(|ns| id.started_within(ns, TICK_NS)), [false, true, false]);
+        }
     }
 
     #[test]

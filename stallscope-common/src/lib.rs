@@ -41,7 +41,17 @@ mod pod {
         )*};
     }
 
-    plain_old_data!(CgroupKey, DeviceId, Disk, InFlightEntry, Layout, OwnerId, Process, Settings);
+    plain_old_data!(
+        CgroupKey,
+        DeviceId,
+        Disk,
+        InFlightEntry,
+        Layout,
+        Credentials,
+        OwnerId,
+        Process,
+        Settings
+    );
     plain_old_data!(CudaRecord, CudaSlot, WakeupControl, WakeupRecord);
     plain_old_data!(NvmeHostLayout, NvmeTargetLayout, TargetController);
     plain_old_data!(

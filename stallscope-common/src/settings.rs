@@ -26,6 +26,22 @@ pub struct Settings {
     pub orders_stores: u32,
 }
 
+/// The user for whom the agent traces. All zeroes in any other trace.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Credentials {
+    pub uid: u32,
+    pub gid: u32,
+    /// The permitted set.
+    pub capabilities_low: u32,
+    pub capabilities_high: u32,
+    /// Each namespace goes by its inode number.
+    pub user_namespace: u32,
+    pub pid_namespace: u32,
+    /// How deeply its PID namespace is nested.
+    pub pid_level: u32,
+}
+
 /// A cgroup of either version: ids are unique only within a hierarchy.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,6 +140,24 @@ pub struct Layout {
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub upid_size: u32,
+
+    pub task_cred: u32,
+    pub cred_uid: u32,
+    pub cred_euid: u32,
+    pub cred_suid: u32,
+    pub cred_gid: u32,
+    pub cred_egid: u32,
+    pub cred_sgid: u32,
+    pub cred_permitted: u32,
+    pub cred_namespace: u32,
+    pub user_namespace_inode: u32,
+    pub user_namespace_parent: u32,
+    pub user_namespace_owner: u32,
+    pub upid_namespace: u32,
+    pub pid_namespace_inode: u32,
+    /// The task's `exec_state` or, where the kernel has none, its `mm`.
+    pub task_exec_state: u32,
+    pub exec_state_dumpable: u32,
 
     pub task_tid: u32,
     pub task_state: u32,

@@ -10,6 +10,7 @@
 mod bystanders;
 mod completion;
 mod cpu_ring;
+mod credentials;
 mod disks;
 mod in_flight;
 mod kernel;

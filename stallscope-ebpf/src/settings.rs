@@ -1,7 +1,7 @@
 //! Values that the loader fills in. They are frozen, so the verifier treats them as constants.
 
 use aya_ebpf::{macros::map, maps::Array};
-use stallscope_common::{Call, Layout, NvmeHostLayout, Settings};
+use stallscope_common::{Call, Credentials, Layout, NvmeHostLayout, Settings};
 
 #[unsafe(no_mangle)]
 // SAFETY: the struct holds only integers.
@@ -10,6 +10,10 @@ pub static LAYOUT: Layout = unsafe { core::mem::zeroed() };
 #[unsafe(no_mangle)]
 // SAFETY: the struct holds only integers.
 pub static SETTINGS: Settings = unsafe { core::mem::zeroed() };
+
+#[unsafe(no_mangle)]
+// SAFETY: the struct holds only integers.
+pub static CALLER: Credentials = unsafe { core::mem::zeroed() };
 
 /// By system call number.
 #[unsafe(no_mangle)]
@@ -43,5 +47,12 @@ macro_rules! setting {
     };
 }
 
+macro_rules! caller {
+    ($field:ident) => {
+        $crate::settings::load(&$crate::settings::CALLER.$field)
+    };
+}
+
+pub(crate) use caller;
 pub(crate) use layout;
 pub(crate) use setting;

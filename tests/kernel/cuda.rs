@@ -37,7 +37,7 @@ fn trace(gpus: &SimulatedGpus, pid: u32, disabled: &str, options: &str) -> Trace
     Tracer::spawn(command.env("STALLSCOPE_DISABLE", disabled))
 }
 
-fn wait_until_probed(tracer: &Tracer) {
+pub fn wait_until_probed(tracer: &Tracer) {
     tracer.wait_for("the probes are attached", |line| {
         let watched = line.0.pointer("/jobs/0/ranks/0/cuda/watched").and_then(Value::as_object);
         watched.is_some_and(|shares| shares.values().all(|share| share.as_f64() > Some(0.5)))
@@ -75,7 +75,7 @@ impl Training {
 }
 
 /// Whether the code of the process's libcuda differs from the file's, as it does under a probe.
-fn has_changed_code(pid: u32) -> bool {
+pub fn has_changed_code(pid: u32) -> bool {
     let maps = Process::new(pid as i32).unwrap().maps().unwrap();
     let code = maps.into_iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE));
     let mut libcuda = code.filter_map(|map| match &map.pathname {
@@ -93,12 +93,23 @@ fn has_changed_code(pid: u32) -> bool {
 
 /// Holds a recording's sums against those of `cuda-job --known-calls`, which `command` starts.
 pub fn assert_known_calls_are_counted(gpus: &SimulatedGpus, command: &mut Command, disabled: &str) {
+    assert_known_calls_are_counted_by(gpus, command, |pid, options| {
+        trace(gpus, pid, disabled, options)
+    })
+}
+
+/// `start` takes the job's PID and more options.
+pub fn assert_known_calls_are_counted_by(
+    gpus: &SimulatedGpus,
+    command: &mut Command,
+    start: impl Fn(u32, &str) -> Tracer,
+) {
     let mut job = Running::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
     let mut answers = BufReader::new(job.0.stdout.take().unwrap()).lines();
     assert_eq!(answers.next().unwrap().unwrap(), "loaded");
     fs::write(gpus.folder().join(format!("context-0-{}", job.pid())), "30000000000").unwrap();
     let path = gpus.folder().join(format!("{}.jsonl.zst", job.pid()));
-    let mut tracer = trace(gpus, job.pid(), disabled, &format!("--record {}", path.display()));
+    let mut tracer = start(job.pid(), &format!("--record {}", path.display()));
     wait_until_probed(&tracer);
     let attached = tracer.lines().len();
     wait_until("all libraries have their probes", || tracer.lines().len() > attached + 2);

@@ -1,4 +1,4 @@
-//! The disk of `--record`, `--output` or `--record-dir` hangs or fills.
+//! The disk of a file that the user names, or that a traced process has loaded, hangs or fills.
 
 use std::fs;
 
@@ -105,6 +105,48 @@ fn a_command_on_storage_that_hangs_does_not_hold_up_the_trace() {
     assert!(tracer.messages().contains("slow to start"), "{}", tracer.messages());
     tracer.process.signal(Signal::TERM);
     assert_eq!(tracer.exit_status().code(), Some(128 + 15));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_library_on_storage_that_hangs_does_not_hold_up_the_exit() {
+    let (mirror, gpus) =
+        (SlowMirror::of(CUDA_DOUBLES.as_ref()), SimulatedGpus::new(serde_json::json!({"gpus": 1})));
+    let job = Running::start(gpus.cuda_job("").env("LD_LIBRARY_PATH", mirror.path()));
+    gpus.wait_for_first_step(0);
+    let options = format!("trace --format jsonl --pid {}", job.pid());
+    let mut probing = Tracer::spawn(&mut gpus.tracer(&options));
+    crate::cuda::wait_until_probed(&probing);
+    mirror.set_delay(ms(3_600_000));
+    let late = Tracer::spawn(&mut gpus.tracer(&options));
+    let library = mirror.path().join("libcuda.so.1");
+    let without_nvml = Tracer::spawn(stallscope(&options).arg("--nvml-lib").arg(library));
+    for mut tracer in [late, without_nvml] {
+        tracer.wait_for("its helper is stuck", |_| {
+            !helpers(tracer.process.pid(), "stallscope-file").is_empty()
+        });
+        let stuck = tracer.lines().len();
+        wait_until("the trace goes on", || tracer.lines().len() > stuck + 2);
+        tracer.stop();
+    }
+    probing.stop();
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_commands_log_on_a_disk_that_hangs_does_not_hold_up_the_exit() {
+    let (folder, program) = (Folder::new(), stallscope("").get_program().to_owned());
+    folder.mount.set_frozen(true);
+    let (pid, script) = (tempfile::NamedTempFile::new().unwrap(), r#"'echo $$ > "$0"; exec "$@"'"#);
+    let terminal = Terminal::run(&format!(
+        "cd {}; sh -c {script} {} {} trace --format tui -- true",
+        folder.path(""),
+        pid.path().display(),
+        program.display()
+    ));
+    terminal.wait_for("quit");
+    sh(&format!("kill -TERM $(cat {})", pid.path().display()));
+    terminal.wait_for("status 143");
 }
 
 #[test]

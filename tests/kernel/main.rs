@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod agent;
+mod all_nodes;
 mod attribution;
 mod bystanders;
 mod cluster;
@@ -16,7 +17,6 @@ mod gpus;
 mod hung_disk;
 mod identity;
 mod indirect;
-mod kubernetes;
 mod live_view;
 mod mounts;
 mod nvidia;
@@ -29,5 +29,7 @@ mod safety;
 mod selection;
 mod serving;
 mod sources;
+mod tables;
+mod users;
 mod waits;
 mod writeback;

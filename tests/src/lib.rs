@@ -25,6 +25,7 @@ mod slow_store;
 mod terminal;
 mod tracer;
 mod usage;
+mod user_agent;
 
 pub use agent::{Agent, free_port, get};
 pub use cgroup::Cgroup;
@@ -34,7 +35,8 @@ pub use fio::Fio;
 pub use gpu::{CUDA_DOUBLES, SimulatedGpus};
 pub use job::{Checkpoint, CudaStep, Epochs, Job, PyTorch, RunningJob, Source, Weights};
 pub use loader_job::{LoaderFamily, LoaderJob, Pace, RunningLoader, Store};
-pub use process::{Running, built, run, sh, shell, wait_until};
+pub use process::{Running, built, helpers, run, sh, shell, wait_until};
+pub use process_tree::ProcessTree;
 pub use prometheus::{Prometheus, promtool};
 pub use python_job::{PythonJob, stack_readers};
 pub use recordings::{Recordings, in_repository};
@@ -47,6 +49,7 @@ pub use slow_store::{SlowMirror, SlowS3};
 pub use terminal::Terminal;
 pub use tracer::{Report, Tracer, stallscope};
 pub use usage::{cpu_ns, descriptor_fields, memory_mib};
+pub use user_agent::{OTHER_USER, USER, UserAgent, setpriv};
 
 #[track_caller]
 pub fn assert_close(what: &str, found: f64, expected: f64, tolerance: f64) {

@@ -98,3 +98,10 @@ impl Drop for Running {
         }
     }
 }
+
+/// The PIDs of a process's children that have this name, and have not exited.
+pub fn helpers(parent: u32, name: &str) -> Vec<u32> {
+    let all = procfs::process::all_processes().unwrap().flatten().flat_map(|one| one.stat());
+    let own = all.filter(|stat| stat.ppid == parent as i32 && stat.state != 'Z');
+    own.filter(|stat| stat.comm == name).map(|stat| stat.pid as u32).collect()
+}

@@ -4,7 +4,7 @@ use std::{fs, os::unix::process::CommandExt, path::PathBuf, process::Command};
 
 use serde_json::json;
 
-use crate::{Running, SimulatedGpus, in_repository, process_tree::ProcessTree, shell};
+use crate::{Running, SimulatedGpus, helpers, in_repository, process_tree::ProcessTree, shell};
 
 /// The fields drop in this order.
 pub struct PythonJob {
@@ -56,7 +56,5 @@ impl PythonJob {
 
 /// The PIDs of a tracer's children that read stacks, and have not exited.
 pub fn stack_readers(tracer: u32) -> Vec<u32> {
-    let all = procfs::process::all_processes().unwrap().flatten().flat_map(|one| one.stat());
-    let own = all.filter(|stat| stat.ppid == tracer as i32 && stat.state != 'Z');
-    own.filter(|stat| stat.comm == "stallscope-py").map(|stat| stat.pid as u32).collect()
+    helpers(tracer, "stallscope-py")
 }

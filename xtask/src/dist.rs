@@ -1,11 +1,11 @@
-//! The .deb and the tarball.
+//! The .deb, the tarball and the wheel.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{architecture::Architecture, licences, tools, workspace};
+use crate::{architecture::Architecture, licences, tools, wheel, workspace};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// RHEL 9's.
@@ -14,6 +14,7 @@ pub const OLDEST_GLIBC: [u32; 2] = [2, 34];
 pub struct Packages {
     pub deb: PathBuf,
     pub tarball: PathBuf,
+    pub wheel: PathBuf,
 }
 
 pub fn build(sh: &Shell, architecture: Architecture) -> Result<Packages> {
@@ -33,6 +34,7 @@ pub fn build(sh: &Shell, architecture: Architecture) -> Result<Packages> {
     Ok(Packages {
         deb: deb(sh, &staging.path().join("deb"), architecture, &folder)?,
         tarball: tarball(sh, &prefix, architecture, &folder)?,
+        wheel: wheel::pack(sh, &prefix, &wheel::platform(architecture, OLDEST_GLIBC), &folder)?,
     })
 }
 

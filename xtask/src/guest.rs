@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 use crate::{apt::Apt, architecture::Architecture, kernel::Kernel, tools};
 
@@ -48,23 +48,38 @@ pub fn install_tools(sh: &Shell) -> Result<()> {
     tools::debian_packages(sh, &[&HOST_PACKAGES[..], &PACKAGES].concat())
 }
 
-/// The root of an arm64 guest, which cannot run the host's programs. No package's scripts run.
+/// Unpacks Debian's packages with all that they need. No package's scripts run.
+pub fn unpack_root(
+    sh: &Shell,
+    packages: &[&str],
+    architecture: Architecture,
+    root: &Path,
+) -> Result<()> {
+    for folder in ["bin", "sbin", "lib"] {
+        sh.create_dir(root.join("usr").join(folder))?;
+        std::os::unix::fs::symlink(format!("usr/{folder}"), root.join(folder))?;
+    }
+    let apt = Apt::of(sh, "bookworm", architecture)?;
+    for package in apt.download_with_dependencies(packages)? {
+        let unpack =
+            "dpkg --fsys-tarfile \"$0\" | tar --extract --keep-directory-symlink -C \"$1\"";
+        cmd!(sh, "sh -c {unpack} {package} {root}").quiet().run()?;
+    }
+    Ok(())
+}
+
+/// The root of an arm64 guest, which cannot run the host's programs.
 fn arm64_root(sh: &Shell) -> Result<PathBuf> {
     const BASE: &str = "base-files base-passwd bash coreutils dash findutils fio fuse3 grep libc-bin libgcc-s1 mount procps python3 sed util-linux";
     tools::debian_packages(sh, &["qemu-system-arm"])?;
     // Count up when the lists change.
     tools::install_once(sh, "arm64-root-1", |root| {
-        let packages = Vec::from_iter(BASE.split(' ').chain(PACKAGES));
-        for folder in ["bin", "sbin", "lib"] {
-            sh.create_dir(root.join("usr").join(folder))?;
-            std::os::unix::fs::symlink(format!("usr/{folder}"), root.join(folder))?;
-        }
-        let apt = Apt::of(sh, "bookworm", Architecture::Arm64)?;
-        for package in apt.download_with_dependencies(&packages)? {
-            let unpack =
-                "dpkg --fsys-tarfile \"$0\" | tar --extract --keep-directory-symlink -C \"$1\"";
-            cmd!(sh, "sh -c {unpack} {package} {root}").quiet().run()?;
-        }
+        unpack_root(
+            sh,
+            &Vec::from_iter(BASE.split(' ').chain(PACKAGES)),
+            Architecture::Arm64,
+            root,
+        )?;
         for name in ["passwd", "group"] {
             sh.copy_file(
                 root.join(format!("usr/share/base-passwd/{name}.master")),
@@ -96,9 +111,8 @@ pub fn run_on_each(sh: &Shell, guests: &[(Kernel, String)]) -> Result<()> {
 }
 
 impl Kernel {
-    /// Boots it and runs `script`, passing the console on.
-    pub fn run(&self, sh: &Shell, script: &str) -> Result<()> {
-        let folder = sh.create_temp_dir()?;
+    /// The command that boots it and runs `script`. It still lacks a serial port for the console.
+    pub fn boot<'a>(&self, sh: &'a Shell, folder: &Path, script: &str) -> Result<Cmd<'a>> {
         let (root, machine, console): (_, &[&str], _) = match self.architecture {
             Architecture::X86_64 => (PathBuf::from("/"), &["-cpu", "max"], "ttyS0"),
             Architecture::Arm64 => {
@@ -116,39 +130,36 @@ impl Kernel {
                 format!("local,path={},mount_tag={tag},{options}", path.display()),
             ]
         };
-        let (initramfs, disk, image) = (
-            self.initramfs(sh, folder.path(), &root, script)?,
-            folder.path().join("nvme.img"),
-            &self.image,
-        );
-        fs::File::create(&disk)?.set_len(256 << 20)?;
+        let (initramfs, image) = (self.initramfs(sh, folder, &root, script)?, &self.image);
         let qemu = cmd!(
             sh,
             "timeout {TIME_LIMIT_S} {emulator} -accel {EMULATION} {machine...} -smp 2 -m 2048"
         )
-        .args([
-            "-nic",
-            "none",
-            "-display",
-            "none",
-            "-monitor",
-            "none",
-            "-serial",
-            "stdio",
-            "-no-reboot",
-        ])
+        .args(["-nic", "none", "-display", "none", "-monitor", "none", "-no-reboot"])
         .args(["-append", &arguments])
         .args(shared(&root, "root"))
         .args(shared(Path::new("/"), "host"))
-        .args([
-            "-drive",
-            &format!("file={},if=none,id=disk,format=raw,cache=unsafe", disk.display()),
-        ])
-        .args(["-device", "nvme,drive=disk,serial=TESTDISK"])
         .arg("-kernel")
         .arg(image)
         .arg("-initrd")
         .arg(initramfs);
+        Ok(qemu)
+    }
+
+    /// Boots it and runs `script`, passing the console on.
+    pub fn run(&self, sh: &Shell, script: &str) -> Result<()> {
+        let folder = sh.create_temp_dir()?;
+        let disk = folder.path().join("nvme.img");
+        fs::File::create(&disk)?.set_len(256 << 20)?;
+        let drive = format!("file={},if=none,id=disk,format=raw,cache=unsafe", disk.display());
+        let qemu = self.boot(sh, folder.path(), script)?.args([
+            "-serial",
+            "stdio",
+            "-drive",
+            &drive,
+            "-device",
+            "nvme,drive=disk,serial=TESTDISK",
+        ]);
         let mut qemu = Command::from(qemu).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
         let (mut verdict, mut panicked) = (None, false);
         for line in BufReader::new(qemu.stdout.take().expect("it is piped")).split(b'\n') {

@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 use crate::{
     architecture::Architecture,
     dist::{self, OLDEST_GLIBC, VERSION},
-    tools, workspace,
+    tools, wheel, workspace,
 };
 
 /// It traces a job on a slow disk, records it, and holds the report against the live result.
@@ -24,6 +24,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     let binaries = [
         from_deb(sh, &packages.deb, &place("deb")?)?,
         from_tarball_on_old_glibc(sh, &packages.tarball, &place("tarball")?)?,
+        from_wheel(sh, &packages.wheel, &place("wheel")?)?,
         from_crates(sh, &place("crates")?)?,
         from_git(sh, &place("git")?)?,
     ];
@@ -73,6 +74,21 @@ fn from_tarball_on_old_glibc(sh: &Shell, tarball: &Path, root: &Path) -> Result<
     sh.write_file(&script, format!("#!/bin/sh\nexec {libraries}/ld-linux-x86-64.so.2 --library-path \"{libraries}:{sysroot}/lib:$LD_LIBRARY_PATH\" {root}/bin/stallscope \"$@\"\n"))?;
     cmd!(sh, "chmod +x {script}").quiet().run()?;
     Ok(script)
+}
+
+/// Into a fresh virtual environment, by its name and from no index.
+fn from_wheel(sh: &Shell, file: &Path, root: &Path) -> Result<PathBuf> {
+    let (bin, _outside) = (wheel::tools(sh)?, sh.push_dir(root));
+    let audit = cmd!(sh, "{bin}/auditwheel show {file}").read()?.replace('\n', " ");
+    let fits = format!(
+        "following platform tag: \"{}\"",
+        wheel::platform(Architecture::X86_64, OLDEST_GLIBC)
+    );
+    ensure!(audit.contains(&fits), "the wheel does not keep to its tag: {audit}");
+    cmd!(sh, "/usr/bin/python3 -m venv {root}").run()?;
+    let (name, links) = (wheel::DISTRIBUTION, file.with_file_name(""));
+    cmd!(sh, "{root}/bin/pip install --quiet --no-index --find-links {links} {name}").run()?;
+    Ok(root.join("bin/stallscope"))
 }
 
 /// Unoptimised, and with one build directory for both, to save minutes.

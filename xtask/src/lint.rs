@@ -23,7 +23,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     ebpf::lint(sh)?;
 
     tools::debian_packages(sh, &["shellcheck"])?;
-    cmd!(sh, "shellcheck .ci/run tests/guest/init deploy/slurm/trace-job deploy/debian/postinst deploy/debian/prerm").run()?;
+    cmd!(sh, "shellcheck .ci/run tests/guest/init tests/clusters/serve-commands tests/clusters/start-slurm tests/clusters/start-kubelet deploy/slurm/trace-job deploy/debian/postinst deploy/debian/prerm").run()?;
     let bin = tools::python_packages(
         sh,
         &format!("ruff-{RUFF_VERSION}-mypy-{MYPY_VERSION}"),

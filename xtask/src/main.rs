@@ -3,6 +3,7 @@
 mod apt;
 mod architecture;
 mod bench;
+mod clusters;
 mod dist;
 mod ebpf;
 mod gpu_check;
@@ -15,6 +16,7 @@ mod licences;
 mod lint;
 mod test;
 mod tools;
+mod wheel;
 mod workspace;
 
 use std::path::Path;
@@ -38,7 +40,7 @@ enum Task {
     Test(test::Options),
     /// Rebuild the committed eBPF object
     Ebpf,
-    /// Build a .deb and a tarball for x86_64 and for arm64, with manual pages and shell completions
+    /// Build a .deb, a tarball and a wheel, for x86_64 and for arm64
     Dist,
     /// Pack a kit that holds stallscope against a real GPU, on a machine with no network
     GpuCheck,
@@ -52,6 +54,9 @@ enum Task {
     Soak {
         #[arg(long, default_value_t = 20)]
         minutes: u32,
+        /// Run only this part
+        #[arg(long, value_parser = ["exits", "load", "churn"])]
+        only: Option<String>,
     },
 }
 
@@ -71,17 +76,19 @@ fn main() -> Result<()> {
         Task::Ebpf => ebpf::rebuild(&sh),
         Task::Dist => Architecture::ALL.into_iter().try_for_each(|architecture| {
             let made = dist::build(&sh, architecture)?;
-            println!("{}\n{}", made.deb.display(), made.tarball.display());
+            [made.deb, made.tarball, made.wheel]
+                .iter()
+                .for_each(|path| println!("{}", path.display()));
             Ok(())
         }),
         Task::GpuCheck => gpu_check::pack(&sh).map(|kit| {
             println!("{}\nUnpack it beside the GPU, and run: sudo python3 gpu-check", kit.display())
         }),
         Task::Bench { arguments } => bench::run(&sh, &arguments),
-        Task::Soak { minutes } => {
+        Task::Soak { minutes, only } => {
             tools::debian_packages(&sh, &["fio"])?;
             let soak = workspace::build(&sh, Profile::Release)?.join("soak");
-            Ok(tools::as_root(&sh, soak).arg(minutes.to_string()).run()?)
+            Ok(tools::as_root(&sh, soak).arg(minutes.to_string()).args(only).run()?)
         }
     }
 }

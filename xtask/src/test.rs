@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 
 use crate::{
     architecture::Architecture,
-    ebpf, guest, installs,
+    clusters, ebpf, guest, installs,
     kernel::{DEBIAN_KERNELS, Kernel},
     lint, tools, workspace,
 };
@@ -26,25 +26,25 @@ const PYTHON_PACKAGES: [&str; 5] = [
 ];
 const REAL_GPU_TEST: &str = "pytorch::real_gpu";
 /// The tests of the `kernel` suite that run a real framework or scheduler, or that mostly wait.
-const LONG_TESTS: [&str; 9] = [
+const LONG_TESTS: [&str; 8] = [
     "python::every_version",
     "pytorch::",
     "nvidia::",
     "indirect::",
-    "kubernetes::",
     "exports::fio_repeats",
     "comparing::a_sweep",
     "agent::nvml_is_released",
     "mounts::the_flight_recorder_forgets",
 ];
 /// The parts of the `kernel` suite that each guest runs too, with `--long` or `--kernel`.
-const ON_EVERY_KERNEL: &str = "attribution:: waits:: cuda::each_call cuda::without_return";
+const ON_EVERY_KERNEL: &str =
+    "attribution:: waits:: cuda::each_call cuda::without_return users::credentials";
 /// Prometheus is the host's, and Debian builds scsi_debug only for x86.
 const NOT_ON_ARM64: &str = "--skip agent::a_lost_path --skip faults::a_medium_error";
 
 #[derive(Args)]
 pub struct Options {
-    /// Also run PyTorch, Kubernetes, every guest kernel, each way of installing, and the eBPF build
+    /// Also run PyTorch, Slurm, Kubernetes, every guest kernel, each way of installing, and the eBPF build
     #[arg(long)]
     long: bool,
     /// Run only these parts
@@ -73,7 +73,9 @@ enum Part {
     Host,
     /// On Debian's kernels, in QEMU
     Guests,
-    /// The .deb, the tarball, the crates and a git URL
+    /// Slurm and a kubelet, in QEMU
+    Clusters,
+    /// The .deb, the tarball, the wheel, the crates and a git URL
     Installs,
 }
 
@@ -82,7 +84,7 @@ impl Options {
         if self.kernel.is_some() {
             part == Part::Guests
         } else if self.only.is_empty() {
-            part != Part::Installs || self.long && self.name.is_empty()
+            ![Part::Clusters, Part::Installs].contains(&part) || self.long && self.name.is_empty()
         } else {
             self.only.contains(&part)
         }
@@ -104,8 +106,8 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
         ebpf::check_stamp(sh)?;
         lint::layout(sh)?;
     }
-    let is_built =
-        [Part::Unit, Part::Host, Part::Guests, Part::Installs].map(|part| options.wants(part));
+    let is_built = [Part::Unit, Part::Host, Part::Guests, Part::Clusters, Part::Installs]
+        .map(|part| options.wants(part));
     // Downloads leave the cores to the compiler.
     side_by_side(
         sh,
@@ -133,6 +135,7 @@ pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     } else {
         on_the_other_core(sh)?;
     }
+    options.run(Part::Clusters, || clusters::run(sh, &options.name))?;
     options.run(Part::Installs, || installs::run(sh))
 }
 
@@ -174,9 +177,7 @@ fn host_tools(sh: &Shell, options: &Options) -> Result<Vec<String>> {
     ];
     if options.long {
         tools::debian_packages(sh, &["iproute2"])?;
-        let kubernetes = tools::conda(sh, "kubernetes", &["kubernetes-server", "etcd"])?;
         paths.extend([
-            ("KUBERNETES_BIN", kubernetes.join("bin")),
             ("NVIDIA_ROOT", tools::nvidia(sh)?),
             ("PYTORCH_PYTHON", tools::pytorch(sh)?),
             ("PYTHON_VERSIONS", python_versions(sh)?),

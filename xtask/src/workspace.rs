@@ -34,7 +34,7 @@ pub fn build_suites(sh: &Shell) -> Result<()> {
 }
 
 fn all_suites(sh: &Shell, architecture: Architecture) -> Result<Cmd<'_>> {
-    let targets = ["--lib", "--bins", "--test", "kernel", "--test", "guest"];
+    let targets = ["--lib", "--bins", "--test", "kernel", "--test", "guest", "--test", "clusters"];
     Ok(architecture.cargo_build(sh)?.args(PACKAGES).args(targets))
 }
 

@@ -16,6 +16,7 @@ use stallscope_common::{
 
 use super::context::pointer;
 use crate::{
+    credentials::{has_caller, is_foreign},
     kernel::{Cgroup, Pointer, Task, Typed, Untyped},
     names::name_cgroup,
     output::count,
@@ -65,6 +66,46 @@ pub fn task_rename(context: BtfTracePointContext) {
     }
 }
 
+/// Attached only in a trace for a user. An exec ends all other threads, so only here can one thread
+/// show that its whole process has become that user's.
+#[btf_tracepoint(function = "sched_process_exec")]
+pub fn sched_process_exec(context: BtfTracePointContext) {
+    let task = Task::<Typed>(pointer(&context, 0));
+    if is_foreign(task.0.address()) == 0
+        && let Some(process) = PROCESSES.get_ptr_mut(task.process_id())
+    {
+        // SAFETY: map values outlive the program.
+        unsafe { (*process).credential_changes += (*process).credential_changes & 1 };
+    }
+    observe(task.0.address(), 0);
+}
+
+/// No tracepoint tells of new credentials. So this runs before anything is recorded of a sleep.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn check_credentials(task: u64) -> u32 {
+    if has_caller()
+        && is_foreign(task) != 0
+        && let Some(process) = PROCESSES.get_ptr_mut(Task(Untyped(task)).process_id())
+        // SAFETY: map values outlive the program.
+        && unsafe { (*process).credential_changes } & 1 == 0
+    {
+        // SAFETY: as above.
+        unsafe { (*process).credential_changes |= 1 };
+        announce(process);
+    }
+    0
+}
+
+#[inline(always)]
+fn announce(process: *const Process) {
+    // SAFETY: map values outlive the program. Two threads may be here at once, so it is copied.
+    let changed = unsafe { process.read() };
+    if PROCESS_CHANGES.output::<Process>(changed, BPF_RB_NO_WAKEUP.into()).is_err() {
+        count(Counter::MissedProcessChanges);
+    }
+}
+
 #[btf_tracepoint(function = "sched_process_exit")]
 pub fn sched_process_exit(context: BtfTracePointContext) {
     let task = Task::<Typed>(pointer(&context, 0));
@@ -92,7 +133,7 @@ pub fn observe(leader: u64, new_name: u64) -> u32 {
     if task.is_kernel_thread() {
         return 0;
     }
-    let id = task.process_id();
+    let (id, foreign) = (task.process_id(), if has_caller() { is_foreign(leader) } else { 0 });
     let first_sight = Process {
         id,
         parent: task.parent().process_id(),
@@ -100,6 +141,7 @@ pub fn observe(leader: u64, new_name: u64) -> u32 {
         comm: task.comm(),
         namespace_pid: task.namespace_pid(),
         flags: 0,
+        credential_changes: foreign.into(),
     };
     _ = PROCESSES.insert(id, first_sight, BPF_NOEXIST.into());
     let Some(process) = PROCESSES.get_ptr_mut(id) else {
@@ -117,21 +159,23 @@ pub fn observe(leader: u64, new_name: u64) -> u32 {
     let mut flags = 0;
     if setting!(match_cgroups) != 0 && task.any_cgroup(|cgroup| is_selected(cgroup.0.0) != 0) {
         flags |= IN_CGROUP;
-        set_watched(task.pid(), task.pid() != setting!(tracer_pid));
+        if foreign == 0 {
+            set_watched(task.pid(), task.pid() != setting!(tracer_pid));
+        }
     }
     if task.process_has_exited() {
         flags |= EXITED;
     }
-    // SAFETY: map values outlive the program. Two threads may be here at once, so it is copied.
-    let changed = unsafe {
+    // SAFETY: map values outlive the program.
+    unsafe {
         if flags != 0 {
             (*process).flags |= flags;
         }
-        process.read()
-    };
-    if PROCESS_CHANGES.output::<Process>(changed, BPF_RB_NO_WAKEUP.into()).is_err() {
-        count(Counter::MissedProcessChanges);
+        if foreign != 0 {
+            (*process).credential_changes |= 1;
+        }
     }
+    announce(process);
     0
 }
 

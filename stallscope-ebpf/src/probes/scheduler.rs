@@ -6,9 +6,13 @@ use stallscope_common::{
     wait_flags::{EARLIER, UNDECIDED},
 };
 
-use super::context::{argument, pointer};
+use super::{
+    context::{argument, pointer},
+    process::check_credentials,
+};
 use crate::{
     bystanders,
+    credentials::{has_caller, has_callers_uid},
     kernel::{Pointer, Registers, Task, Typed, Untyped, now_ns},
     memory::{Update, announce, passed_ref, publish},
     output::{count, send_wait},
@@ -24,6 +28,10 @@ const SOURCE_FOR_NS: u64 = 5_000_000_000;
 pub fn sched_switch(context: BtfTracePointContext) {
     let [previous, next] = [1, 2].map(|index| Task::<Typed>(pointer(&context, index)));
     let is_preempted = argument(&context, 0) as u8 != 0 || previous.is_runnable();
+    if has_caller() && (has_callers_uid(previous) || is_watched(previous)) && !previous.has_exited()
+    {
+        check_credentials(previous.0.address());
+    }
     let leaving =
         entry(previous).filter(|thread| !bystanders::skips_switch(thread, previous, is_preempted));
     let entering = entry(next).filter(|thread| !bystanders::is_skipped(thread));
@@ -80,6 +88,7 @@ fn enter_existing(task: Task<Typed>) {
     if !is_watched(task) || task.has_exited() || threads::find(task).is_some() {
         return;
     }
+    check_credentials(task.0.address());
     let Some(thread) = entry(task) else { return };
     fill_if_new(thread, task, now_ns());
     if !task.is_runnable() {

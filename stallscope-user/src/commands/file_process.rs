@@ -4,6 +4,7 @@
 //! while one of its threads is in such a call, and not even SIGKILL ends most of them.
 
 use std::{
+    ffi::CString,
     fs::File,
     io::{self, BufRead, BufReader, Read, Write},
     marker::PhantomData,
@@ -11,6 +12,7 @@ use std::{
     os::unix::net::UnixStream,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Mutex},
+    thread,
     time::{Duration, Instant},
 };
 
@@ -18,6 +20,7 @@ use rustix::process::{Pid, WaitOptions, waitpid};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::signals;
+use crate::source::FILE_HELPER;
 
 /// Far longer than a working disk takes for a call, and short enough for a person who waits.
 pub const OVERDUE_AFTER: Duration = Duration::from_secs(3);
@@ -37,6 +40,18 @@ pub struct Waiting(Arc<Mutex<Option<Instant>>>);
 impl Waiting {
     pub fn so_far(&self) -> Duration {
         self.0.lock().expect("no holder panics").map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    pub fn is_overdue(&self) -> bool {
+        self.so_far() > OVERDUE_AFTER
+    }
+
+    /// Waits for as long as the disk keeps answering. Returns whether it is done.
+    pub fn wait_until(&self, is_done: impl Fn() -> bool) -> bool {
+        while !is_done() && !self.is_overdue() {
+            thread::sleep(Duration::from_millis(2));
+        }
+        is_done()
     }
 
     fn during<T>(&self, call: impl FnOnce() -> T) -> T {
@@ -102,7 +117,7 @@ impl<F: Files> FileProcess<F> {
 fn serve<F: Files>(mut files: F, socket: &UnixStream, keeps_streams: bool) -> io::Result<()> {
     // These reach a whole process group or cgroup, and the end of the file is still to be written.
     [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().for_each(signals::ignore);
-    rustix::thread::set_name(c"stallscope-file")?;
+    rustix::thread::set_name(&CString::new(FILE_HELPER)?)?;
     if !keeps_streams {
         let null = File::options().read(true).write(true).open("/dev/null")?;
         rustix::stdio::dup2_stdin(&null)?;

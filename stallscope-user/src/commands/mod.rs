@@ -5,6 +5,7 @@ pub mod cli;
 mod compare;
 mod doctor;
 mod export;
+mod export_tables;
 mod file_process;
 mod output;
 mod reading;
@@ -18,11 +19,11 @@ use std::process::ExitCode;
 
 use self::cli::{Cli, Command};
 use crate::render::message;
-use crate::source::serve_if_asked;
+use crate::source::help_if_asked;
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    if let Some(status) = serve_if_asked() {
+    if let Some(status) = help_if_asked().or_else(serve::user_trace::run_if_asked) {
         return status;
     }
     let cli = Cli::parse_with_tips();

@@ -29,22 +29,27 @@ struct Findings {
 }
 
 pub fn run(arguments: ReportArguments) -> Result<ExitCode> {
+    write(&arguments, Vec::new()).map(|()| ExitCode::SUCCESS)
+}
+
+/// `left_out` has a note for each node that has no recording.
+pub fn write(arguments: &ReportArguments, left_out: Vec<String>) -> Result<()> {
     let mut ranges = select::find(&arguments.files, &arguments.excerpt)?;
     if arguments.sharing.redact {
         redact(&mut ranges);
     }
     let Findings { mut summary, timeline, charts } = match &ranges[..] {
-        [range] => of_one_node(range, &arguments)?,
-        _ => of_many_nodes(&ranges, &arguments)?,
+        [range] => of_one_node(range, arguments)?,
+        _ => of_many_nodes(&ranges, arguments)?,
     };
+    summary.quality.notes.extend(left_out);
     let presentation = &arguments.presentation;
     summary.cost = presentation.gpu_cost.as_ref().map(|price| Cost::new(&summary.jobs, price));
     output::write(presentation.output.as_deref(), |output| match presentation.format() {
         ReportFormat::Text => text::write_report(output, &summary, timeline),
         ReportFormat::Json => json::write_pretty(output, &summary),
         ReportFormat::Html => report::write_report(output, &summary, &charts),
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
 }
 
 fn keep_heatmaps(trace: &mut Trace, arguments: &ReportArguments, columns: usize, tracks: usize) {

@@ -47,6 +47,15 @@ pub fn ignore_as_at_start() {
     (1..32).filter(|number| was_ignored(*number)).for_each(ignore);
 }
 
+/// Undoes `endings`, for work that has nothing to finish.
+pub fn end_at_once() {
+    for number in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+        let action = if was_ignored(number) { libc::SIG_IGN } else { libc::SIG_DFL };
+        // SAFETY: no handler is installed.
+        unsafe { libc::signal(number, action) };
+    }
+}
+
 /// Each arrival is sent on the channel. Others may send None, to end a trace without a signal.
 ///
 /// A signal that was ignored at the start, as under `nohup`, stays so. But a script ignores SIGINT

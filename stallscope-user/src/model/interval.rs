@@ -129,6 +129,11 @@ impl Interval {
         merge_maps(&mut self.merged_processes, &next.merged_processes, |sum, more| *sum += more);
     }
 
+    /// Adds what another thread has found, which has no times of its own.
+    pub fn add_findings(&mut self, found: Self) {
+        self.merge(Self { end_ns: self.end_ns, clock_step_ms: self.clock_step_ms, ..found });
+    }
+
     /// Moves it onto another time axis. What lies before that begins comes to lie at 0.
     pub fn shift(&mut self, by_ns: i64) {
         let mut times = vec![&mut self.start_ns, &mut self.end_ns];

@@ -23,6 +23,7 @@ mod rows;
 mod series;
 mod summarize;
 mod summary;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -69,6 +70,10 @@ pub use self::{
     series::{RECENT_NS, Series, SignalSeries, Sort, Time},
     summarize::Progress,
     summary::{COVERS_ONLY, CUT_SHORT, HAS_GAP, LEFT_OUT, LatencyOf, REDACTED, Summary},
+    tables::{
+        schema::{Kind, Row, TABLES, Table, Value},
+        tabulator::Tabulator,
+    },
     text::Text,
     trace::Trace,
     verdict::{Observation, Verdict},

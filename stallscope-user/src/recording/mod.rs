@@ -13,12 +13,11 @@ mod tests;
 mod text;
 mod writer;
 
-#[cfg(test)]
-pub use self::reader::Reader;
 pub use self::{
     file::{refuse_to_replace, submit_writes},
     line::{Line, joined},
     playback::{Ending, Mark, Playback},
+    reader::Reader,
     run::{Run, find_runs},
     writer::Writer,
 };

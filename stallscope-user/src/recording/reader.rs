@@ -27,7 +27,7 @@ pub struct Reader<R> {
     pub is_whole: bool,
 }
 
-impl<R: BufRead + Seek> Reader<R> {
+impl<R: BufRead> Reader<R> {
     pub fn open(mut source: R) -> Result<Self, Problem> {
         if source.fill_buf()?.is_empty() {
             return Err(Problem::Empty);
@@ -116,7 +116,10 @@ impl<R: BufRead + Seek> Reader<R> {
         Ok(None)
     }
 
-    pub fn resume(&mut self, position: u64, reached_ns: u64) -> Result<(), Problem> {
+    pub fn resume(&mut self, position: u64, reached_ns: u64) -> Result<(), Problem>
+    where
+        R: Seek,
+    {
         (self.reached_ns, self.is_whole) = (reached_ns, false);
         Ok(self.text.seek(position)?)
     }

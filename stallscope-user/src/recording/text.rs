@@ -54,7 +54,7 @@ pub fn unpacker(start: &[u8]) -> Option<&'static str> {
     packer.map(|(_, command)| *command).or(needs_long_window.then_some("unzstd --long=31"))
 }
 
-impl<R: BufRead + Seek> Text<R> {
+impl<R: BufRead> Text<R> {
     pub fn new(mut source: R) -> io::Result<Self> {
         let start = source.fill_buf()?;
         let is_compressed = start.iter().zip(ZSTD_MAGIC).all(|(byte, magic)| *byte == magic)
@@ -77,7 +77,10 @@ impl<R: BufRead + Seek> Text<R> {
         (self.taken == self.held.len() && !self.is_within_frame).then_some(self.offset)
     }
 
-    pub fn seek(&mut self, position: u64) -> io::Result<()> {
+    pub fn seek(&mut self, position: u64) -> io::Result<()>
+    where
+        R: Seek,
+    {
         self.offset = self.source.seek(SeekFrom::Start(position))?;
         (self.taken, self.is_within_frame) = (self.held.len(), false);
         self.decoder.iter_mut().try_for_each(Decoder::reinit)
@@ -123,7 +126,7 @@ fn damage(reason: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, reason)
 }
 
-impl<R: BufRead + Seek> BufRead for Text<R> {
+impl<R: BufRead> BufRead for Text<R> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         if self.decoder.is_none() {
             return self.source.fill_buf();
@@ -144,7 +147,7 @@ impl<R: BufRead + Seek> BufRead for Text<R> {
     }
 }
 
-impl<R: BufRead + Seek> Read for Text<R> {
+impl<R: BufRead> Read for Text<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let bytes = self.fill_buf()?.read(buffer)?;
         self.consume(bytes);

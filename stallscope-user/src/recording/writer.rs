@@ -113,7 +113,8 @@ impl<W: Write> Writer<W> {
         Ok(())
     }
 
-    fn end_frame(&mut self) -> io::Result<()> {
+    /// Hands on all that has been written.
+    pub fn end_frame(&mut self) -> io::Result<()> {
         if self.text.is_empty() {
             return Ok(());
         }

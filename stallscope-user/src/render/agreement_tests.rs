@@ -123,3 +123,34 @@ fn all_outputs_agree_on_every_stored_recording() {
         assert_check_and_compare_agree(&trace, &json);
     }
 }
+
+/// The metrics and the text of a stalled job's recording, after `spoil` has had each interval.
+fn spoilt(spoil: impl Fn(&mut Interval)) -> (String, String) {
+    let (header, mut intervals) = stored_recording("v2/imagefolder-stalled");
+    intervals.iter_mut().for_each(spoil);
+    let (mut trace, whole) = (Trace::new(header), joined(&intervals));
+    intervals.iter().for_each(|interval| trace.absorb(interval));
+    let settled = Interval { end_ns: whole.end_ns + SETTLED_AFTER_NS, ..whole };
+    let page = Metrics::new(10_000, u64::MAX / 2).update(
+        &trace,
+        &settled,
+        Usage::default(),
+        Default::default(),
+    );
+    (page, written(|out| text::write_summary(out, &trace)))
+}
+
+#[test]
+fn time_whose_cause_is_unknown_is_not_judged() {
+    let (page, _) = spoilt(|interval| (interval.threads, interval.stretches) = Default::default());
+    assert_eq!(series(&page, "judged_seconds_total", &[]).iter().sum::<f64>(), 0.0, "{page}");
+    assert!(series(&page, "unexplained_seconds_total", &[])[0] > 1.0, "{page}");
+}
+
+#[test]
+fn processes_that_the_kernel_side_has_lost_are_reported() {
+    let (page, text) =
+        spoilt(|interval| interval.counts.losses.processes = u64::from(interval.start_ns == 0) * 7);
+    assert_eq!(series(&page, "lost_total", &["processes"]), [7.0]);
+    assert!(text.contains("some processes found no room"), "{text}");
+}

@@ -18,6 +18,7 @@ mod messages;
 mod metrics;
 mod nodes;
 mod perfetto;
+mod plain_tables;
 mod sections;
 mod table;
 pub mod text;
@@ -33,5 +34,6 @@ pub use self::{
     messages::{message, unless_pipe_closed},
     metrics::{Metrics, RecorderHealth},
     perfetto::Exporter,
+    plain_tables::{TableFormat, TableWriters},
     tui::replay::Seek,
 };

@@ -1,6 +1,7 @@
 //! One time base for requests, processes and GPU samples.
 
 use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
 
 use crate::model::{SECOND_NS, Sample, Signal};
 
@@ -20,7 +21,7 @@ pub fn wall_clock_error_ns() -> Option<u64> {
 }
 
 /// The start of a trace, on each of the kernel's clocks.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Clock {
     pub monotonic_ns: u64,
     pub boot_ns: u64,

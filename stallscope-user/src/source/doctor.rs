@@ -16,6 +16,7 @@ use super::{
     sched::mounts,
     sources::{KERNEL_SOURCES, SourcesOff},
     sysfs::{self, host_and_kernel},
+    user::client::socket_path,
 };
 use crate::model::{Check, CheckStatus, DeviceId, Examination, Mount, Source};
 
@@ -79,11 +80,16 @@ fn tracing_checks() -> (Vec<Check>, Option<SourcesOff>) {
         required("Lockdown", lockdown.as_ref(), "no confidentiality lockdown is in sight"),
     ];
     let mut off = by_btf.ok().map(|(off, _)| off);
-    if let Err(error) = preflight::privileges() {
+    if preflight::privileges().is_err() && socket_path().exists() {
+        // The agent's PID namespace is the one that matters.
+        checks.retain(|check| check.name != "PID namespace");
+        checks
+            .push(passed("Probes", "the node's agent has a socket for tracing your own processes"));
+    } else if let Err(error) = preflight::privileges() {
         let cost = "nothing, if `trace` is run with them";
         checks.push(explained("Probes", CheckStatus::Unknown, &error.to_string(), cost));
     } else if checks.iter().all(|check| check.status == CheckStatus::Ok) {
-        let attached = Probes::attach(&[], false).map(|mut probes| {
+        let attached = Probes::attach(&[], false, None).map(|mut probes| {
             let mut uprobes = probes.cuda.take().map(try_attaching);
             probes.off.try_each(|needs| {
                 uprobes.take_if(|_| needs.source == Source::Cuda).unwrap_or(Ok(()))

@@ -11,7 +11,8 @@ type Cause = Box<dyn std::error::Error + Send + Sync>;
 pub enum Error {
     #[error(
         "no privileges to trace: this process lacks {0}. Run it with sudo, or give it CAP_BPF and \
-         CAP_PERFMON"
+         CAP_PERFMON, or ask the node's operator to run `stallscope serve --user-socket`, through \
+         which you can trace your own processes"
     )]
     Privileges(&'static str),
 

@@ -5,10 +5,13 @@ mod block;
 mod bpf;
 mod clock;
 mod cuda;
+mod describer;
 mod doctor;
 mod error;
 mod feed;
 mod gpu;
+mod helper_main;
+mod helpers;
 mod node;
 mod nvme;
 mod pollers;
@@ -23,13 +26,16 @@ mod speed;
 mod start;
 mod sysfs;
 mod tally;
+pub mod user;
 
 pub use self::{
     doctor::examine,
     feed::Feed,
-    python::serve::serve_if_asked,
+    helper_main::help_if_asked,
+    helpers::{FILE_HELPER, own_program},
+    reader::Reader,
     start::{Settings, start_trace},
-    sysfs::{host_and_kernel, own_usage},
+    sysfs::{chosen_host, host_and_kernel, own_usage},
 };
 
 #[cfg(feature = "internals")]

@@ -65,10 +65,7 @@ impl Pollers {
                 self.holders.remove(id);
             }
         }
-        let Interval { end_ns, clock_step_ms, .. } = *interval;
-        for found in self.findings.try_iter() {
-            interval.merge(Interval { end_ns, clock_step_ms, ..found });
-        }
+        self.findings.try_iter().for_each(|found| interval.add_findings(found));
         interval.events.sort_by_key(|event| event.at_ns);
     }
 }

@@ -38,7 +38,7 @@ use super::{
     cuda::{feed::Parts, needs::Kernel, uprobes},
     error::Error,
     nvme::drivers::{Driver, NvmeProbes},
-    process::needs::{LIST_PROCESSES, PROCESS_PROBES},
+    process::needs::{CREDENTIAL_PROBES, LIST_PROCESSES, PROCESS_PROBES, credential_fields},
     sched::{
         calls,
         followed::Followed,
@@ -46,6 +46,7 @@ use super::{
         threads::ThreadTable,
     },
     sources::SourcesOff,
+    user::caller::{Caller, tracer_pid},
 };
 use crate::model::{self, InFlight, Losses, Source};
 
@@ -81,16 +82,26 @@ pub struct Probes {
 
 impl Probes {
     /// Unless `watches_all`, the threads of a process are watched once it is selected.
-    pub fn attach(cgroups: &[CgroupKey], watches_all: bool) -> Result<Self, Error> {
+    pub fn attach(
+        cgroups: &[CgroupKey],
+        watches_all: bool,
+        caller: Option<&Caller>,
+    ) -> Result<Self, Error> {
         // aya parses the BTF twice over; the second core takes one of them.
         let aya_btf = thread::spawn(aya::Btf::from_sys_fs);
         let btf = Btf::kernel()?;
-        let (off, layout) = SourcesOff::by_btf(&btf)?;
-        let mut probes = Self { off, ..Self::load(layout, cgroups, watches_all)? };
+        let (off, mut layout) = SourcesOff::by_btf(&btf)?;
+        if caller.is_some() {
+            credential_fields(&btf, &mut layout).map_err(Error::MissingFeature)?;
+        }
+        let mut probes = Self { off, ..Self::load(layout, cgroups, watches_all, caller)? };
         let aya_btf = aya_btf.join().expect("parsing BTF does not panic");
         let aya_btf = aya_btf.map_err(Error::bpf("parse the kernel's BTF"))?;
 
         let mut ebpf = probes.ebpf.lock().expect("nothing shares it yet");
+        if caller.is_some() {
+            attach_all(&mut ebpf, CREDENTIAL_PROBES, &btf, &aya_btf)?;
+        }
         attach_all(&mut ebpf, PROCESS_PROBES, &btf, &aya_btf)?;
         probes.off.try_each(|needs| match needs.probes {
             // `NvmeProbes` attaches these.
@@ -144,7 +155,13 @@ impl Probes {
         NvmeProbes { ebpf: Arc::downgrade(&self.ebpf), waiting: drivers.collect() }
     }
 
-    fn load(layout: Layout, cgroups: &[CgroupKey], watches_all: bool) -> Result<Self, Error> {
+    fn load(
+        layout: Layout,
+        cgroups: &[CgroupKey],
+        watches_all: bool,
+        caller: Option<&Caller>,
+    ) -> Result<Self, Error> {
+        let credentials = caller.map(|caller| caller.credentials).unwrap_or_default();
         let sizes = Sizes::of_this_node();
         let settings = Settings {
             in_flight_mask: sizes.in_flight - 1,
@@ -153,7 +170,7 @@ impl Probes {
             match_cgroups: (!cgroups.is_empty()).into(),
             thread_mask: sizes.threads - 1,
             watch_all: watches_all.into(),
-            tracer_pid: std::process::id(),
+            tracer_pid: tracer_pid(caller),
             page_bytes: rustix::param::page_size() as u32,
             orders_stores: cfg!(target_arch = "x86_64").into(),
         };
@@ -165,6 +182,7 @@ impl Probes {
             .btf(None)
             .override_global("LAYOUT", &layout, true)
             .override_global("SETTINGS", &settings, true)
+            .override_global("CALLER", &credentials, true)
             .override_global("CALLS", &calls, true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("IN_FLIGHT", sizes.in_flight)

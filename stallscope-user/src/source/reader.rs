@@ -18,12 +18,19 @@ use super::{
     aggregator::Aggregator,
     bpf::{c_text, cpu_rings::CpuRecord},
     clock::Clock,
-    cuda::feed::CudaFeed,
+    cuda::{
+        feed::CudaFeed,
+        search::{Offer, Ranks},
+    },
     error::Error,
     gpu::feed::GpuFeed,
     probes::Probes,
     process::table::ProcessTable,
     python::feed::PythonFeed,
+    user::{
+        anonymizer::Anonymizer,
+        caller::{Caller, tracer_pid},
+    },
 };
 use crate::model::{
     Activity, Blocked, Device, DeviceId, Interval, Losses, OwnerId, Recent, SECOND_NS, ThreadId,
@@ -39,11 +46,22 @@ const POLL_EVERY_NS: u64 = SECOND_NS / 2;
 const MOST_EXITS_AN_INTERVAL: usize = 1024;
 const BLOCKED_LISTED: usize = 64;
 
+/// What follows from the conclusions so far, which only the feed's reader draws.
+pub enum Order {
+    /// The processes that turn out to feed a selected GPU, or to have a selected name. Where all
+    /// are watched, those of the GPUs' jobs, whose wake-ups are followed. And all present ranks.
+    Watch(Vec<OwnerId>, Ranks),
+    Probe(Offer),
+}
+
 pub struct Reader {
     probes: Probes,
     gpus: GpuFeed,
-    cuda: Option<CudaFeed>,
+    pub(super) cuda: Option<CudaFeed>,
+    ranks: Ranks,
     pub(super) python: Option<PythonFeed>,
+    /// In a trace for a user.
+    anonymizer: Option<Anonymizer>,
     clock: Clock,
     interval_ns: u64,
     duration_ns: u64,
@@ -61,9 +79,9 @@ pub struct Reader {
     pause_ns: u64,
     closed_ns: u64,
     polled_ns: u64,
-    to_watch: Option<Receiver<Vec<OwnerId>>>,
-    /// A pod or a job is selected by its name. A pod can come back, so no exit ends the trace.
-    follows_names: bool,
+    orders: Option<Receiver<Order>>,
+    /// No exit ends the trace: a pod can come back, and a user can start another process.
+    pub(super) outlasts_selection: bool,
     sender: Sender<Interval>,
     /// What the queue had no room for.
     backlog: Option<Interval>,
@@ -73,7 +91,7 @@ impl Reader {
     pub(super) fn new(
         probes: Probes,
         gpus: GpuFeed,
-        cuda: Option<CudaFeed>,
+        caller: Option<&Caller>,
         clock: Clock,
         interval: Duration,
         duration: Option<Duration>,
@@ -83,15 +101,17 @@ impl Reader {
             losses: probes.losses(),
             probes,
             gpus,
-            cuda,
+            cuda: None,
+            ranks: Ranks::new(),
             python: None,
+            anonymizer: caller.map(|_| Anonymizer::default()),
             clock,
             interval_ns: interval.as_nanos() as u64,
             duration_ns: duration.map_or(u64::MAX, |duration| duration.as_nanos() as u64),
             closes_early: false,
             exits: 0,
             aggregator: Aggregator::new(clock),
-            processes: ProcessTable::new(clock, std::process::id()),
+            processes: ProcessTable::new(clock, tracer_pid(caller)),
             threads: BTreeMap::new(),
             threads_read_ns: 0,
             missed_process_changes: 0,
@@ -100,8 +120,8 @@ impl Reader {
             pause_ns: DRAIN_EVERY_NS.start,
             closed_ns: 0,
             polled_ns: 0,
-            to_watch: None,
-            follows_names: false,
+            orders: None,
+            outlasts_selection: false,
             sender,
             backlog: None,
         };
@@ -120,9 +140,13 @@ impl Reader {
         reader
     }
 
-    /// `helpers` are the tracer's own processes, which are never selected.
-    pub(super) fn select_trees(&mut self, pids: &[u32], helpers: &[u32]) -> Result<(), Error> {
-        self.processes.exclude(helpers);
+    pub(super) fn processes(&self) -> &ProcessTable {
+        &self.processes
+    }
+
+    pub(super) fn select_trees(&mut self, pids: &[u32], has_command: bool) -> Result<(), Error> {
+        self.processes.expects_command = has_command;
+        self.processes.settle_credentials();
         if let Some(pid) = pids.iter().find(|pid| !self.processes.select_tree(**pid)) {
             return Err(Error::NoProcess(*pid));
         }
@@ -136,24 +160,41 @@ impl Reader {
         Ok(())
     }
 
-    /// Where to send the processes that turn out to feed a selected GPU, or to have a selected name.
-    /// Where all are watched, it takes those of the GPUs' jobs, whose wake-ups are followed.
-    pub(super) fn watcher(&mut self, follows_names: bool) -> mpsc::Sender<Vec<OwnerId>> {
-        let (sender, to_watch) = mpsc::channel();
-        (self.follows_names, self.to_watch) = (follows_names, Some(to_watch));
-        if self.gpus.has_selection() || self.follows_names {
+    /// With `follows_names`, a pod or a job is selected by its name.
+    pub(super) fn orders(&mut self, follows_names: bool) -> mpsc::Sender<Order> {
+        let (sender, orders) = mpsc::channel();
+        (self.outlasts_selection, self.orders) = (follows_names, Some(orders));
+        if self.gpus.has_selection() || follows_names {
             self.processes.announce_all();
         }
         sender
     }
 
-    fn watch_feeders(&mut self) {
-        let mut feeders = self.probes.followed.take_joining(&self.processes);
-        for listed in self.to_watch.iter().flat_map(Receiver::try_iter) {
-            feeders.extend(listed);
-            // The first look at the GPUs' contexts takes a moment.
-            if self.closed_ns >= SECOND_NS {
-                self.probes.followed.follow_only_marked();
+    fn follow_orders(&mut self) {
+        let Self { processes, cuda, .. } = self;
+        let mut feeders = self.probes.followed.take_joining(processes);
+        // A client of the agent can name any process.
+        let is_allowed = |id: &OwnerId| processes.is_alive(*id) && processes.is_visible(*id);
+        let mut set_ranks = |named: Option<Ranks>| {
+            let mut ranks = named.unwrap_or_else(|| self.ranks.clone());
+            ranks.retain(|rank, _| is_allowed(rank));
+            if std::mem::replace(&mut self.ranks, ranks) != self.ranks {
+                cuda.iter().for_each(|cuda| cuda.set_ranks(self.ranks.clone()));
+            }
+        };
+        set_ranks(None);
+        for order in self.orders.iter().flat_map(Receiver::try_iter) {
+            match (order, &cuda) {
+                (Order::Probe(offer), Some(cuda)) => cuda.offer(offer),
+                (Order::Probe(_), None) => {}
+                (Order::Watch(listed, ranks), _) => {
+                    feeders.extend(listed.into_iter().filter(is_allowed));
+                    set_ranks(Some(ranks));
+                    // The first look at the GPUs' contexts takes a moment.
+                    if self.closed_ns >= SECOND_NS {
+                        self.probes.followed.follow_only_marked();
+                    }
+                }
             }
         }
         let alive = feeders.into_iter().filter(|id| self.processes.is_alive(*id));
@@ -180,7 +221,7 @@ impl Reader {
             let growth = (AIMED_FULLNESS / self.drain()).min(1.5);
             self.pause_ns = ((self.pause_ns as f64 * growth) as u64)
                 .clamp(DRAIN_EVERY_NS.start, DRAIN_EVERY_NS.end);
-            self.watch_feeders();
+            self.follow_orders();
             let now_ns = self.clock.elapsed_ns();
             if now_ns >= self.duration_ns || self.selection_has_exited() {
                 break;
@@ -214,7 +255,7 @@ impl Reader {
     fn selection_has_exited(&self) -> bool {
         let states =
             [self.processes.selected_are_alive(), self.gpus.selected_are_in_use(&self.processes)];
-        !self.follows_names && states.contains(&Some(false)) && !states.contains(&Some(true))
+        !self.outlasts_selection && states.contains(&Some(false)) && !states.contains(&Some(true))
     }
 
     /// Records first, so that every owner in them is among the processes read after.
@@ -240,12 +281,12 @@ impl Reader {
         self.probes.followed.adapt(now_ns);
         let if_exited = |process: &Process| (process.flags & EXITED != 0).then_some(process.id);
         let (mut exited, mut any_changed) = (Vec::new(), false);
-        let mut screened = |process: &Process| {
-            self.python.as_mut().map_or(*process, |python| python.screen(process))
-        };
+        let tell_python =
+            |process: &Process| self.python.iter().for_each(|python| python.note_change(process));
         self.probes.drain_process_changes(|process| {
             any_changed = true;
-            self.processes.update(&screened(process), now_ns);
+            tell_python(process);
+            self.processes.update(process, now_ns);
             exited.extend(if_exited(process));
         });
         if any_changed {
@@ -253,7 +294,8 @@ impl Reader {
             if std::mem::replace(&mut self.missed_process_changes, missed) != missed {
                 let all = self.probes.all_processes();
                 exited.extend(all.iter().filter_map(if_exited));
-                self.processes.update_all(all.iter().map(screened).collect(), now_ns);
+                all.iter().for_each(tell_python);
+                self.processes.update_all(all, now_ns);
             }
         }
         for (id, hierarchy, path) in moves {
@@ -301,9 +343,10 @@ impl Reader {
         interval.clock_step_ms = self.clock.step_ms();
         self.gpus.collect(&mut interval, &self.processes, self.clock);
         self.cuda.iter().for_each(|cuda| cuda.collect(&mut interval));
-        if let Some(python) = &mut self.python {
-            python.collect(&mut interval, |id| self.processes.knows(id));
-        }
+        self.python.iter().for_each(|python| python.collect(&mut interval));
+        // The kernel side watches every child of the tracer.
+        interval.threads.retain(|thread, _| !self.processes.is_tracers(thread.owner));
+        interval.stretches.retain(|stretch| !self.processes.is_tracers(stretch.thread.owner));
         if polls {
             self.polled_ns = end_ns;
             let now = self.probes.losses();
@@ -311,6 +354,13 @@ impl Reader {
             interval.counts.losses.merge(&now.zip(before, u64::saturating_sub));
         }
         self.name_owners_and_devices(&mut interval);
+        if let Some(anonymizer) = &mut self.anonymizer {
+            if self.processes.has_changed_tree() {
+                anonymizer.tell_of_change(&mut interval.notes);
+            }
+            anonymizer.apply(&mut interval, |id| self.processes.is_visible(id));
+            self.processes.settle_credentials();
+        }
         if polls {
             self.processes.forget_exited(end_ns);
         }

@@ -7,11 +7,14 @@ use std::{
     str::FromStr,
 };
 
-use procfs::{FromRead, ProcResult, process::StatM};
+use procfs::{
+    FromRead, ProcResult,
+    process::{Stat, StatM},
+};
 use rustix::time::ClockId;
 
 use super::clock::read_ns;
-use crate::model::Usage;
+use crate::model::{OwnerId, SECOND_NS, Usage};
 
 pub fn attribute(directory: &Path, name: &str) -> Option<String> {
     let bytes = fs::read(directory.join(name)).ok()?;
@@ -40,11 +43,21 @@ pub fn of_process<T: FromRead>(process: impl Display, file: &str) -> ProcResult<
     T::from_read(String::from_utf8_lossy(&bytes).as_bytes())
 }
 
+/// Ask after reading a process's files in /proc. If not, they may have been a stranger's.
+pub fn still_has_pid(id: OwnerId) -> bool {
+    let tick_ns = SECOND_NS / procfs::ticks_per_second();
+    let stat = id.pid().and_then(|pid| of_process::<Stat>(pid, "stat").ok());
+    stat.is_some_and(|stat| id.started_within(stat.starttime * tick_ns, tick_ns))
+}
+
+/// A pod's own host name is not its node's, and Slurm can have another name for a node.
+pub fn chosen_host() -> Option<String> {
+    std::env::var("STALLSCOPE_HOST").ok().filter(|name| !name.is_empty())
+}
+
 pub fn host_and_kernel() -> (String, String) {
     let system = rustix::system::uname();
-    // A pod's own host name is not its node's.
-    let chosen = std::env::var("STALLSCOPE_HOST").ok().filter(|name| !name.is_empty());
-    let host = chosen.unwrap_or_else(|| system.nodename().to_string_lossy().into_owned());
+    let host = chosen_host().unwrap_or_else(|| system.nodename().to_string_lossy().into_owned());
     (host, system.release().to_string_lossy().into_owned())
 }
 

@@ -32,6 +32,11 @@ pub struct Totals {
 }
 
 impl Totals {
+    /// Nothing but a time range, for a verdict on it.
+    pub fn between(start_ns: u64, end_ns: u64) -> Self {
+        Self { start_ns, end_ns, ..Self::default() }
+    }
+
     pub fn of<'a>(intervals: impl IntoIterator<Item = &'a Interval>) -> Self {
         let mut totals = Self::default();
         intervals.into_iter().for_each(|interval| totals.absorb(interval));

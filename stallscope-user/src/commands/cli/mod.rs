@@ -20,6 +20,7 @@ use self::{
     selection::Selection,
     values::PlainFormat,
 };
+use crate::source::user::client::DEFAULT_SOCKET;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,6 +28,7 @@ Examples:
   sudo stallscope trace --gpu 0 --duration 30s     watch whatever feeds GPU 0
   sudo stallscope trace -- python train.py         run a job, then print a summary
   sudo stallscope trace --job 4711 --duration 1m --record run.jsonl.zst
+  stallscope trace --job 4711 --all-nodes -d 30s   a whole Slurm job, through the nodes' agents
   stallscope report run.jsonl.zst --output report.html";
 
 /// Exits with the status for wrong usage.
@@ -76,7 +78,7 @@ pub enum Command {
         after_help = "Exit status: 0 within all limits, 3 one was exceeded, 1 one could not be answered."
     )]
     Check(CheckArguments),
-    /// Turn a recording into a fio job or a Perfetto trace
+    /// Turn recordings into tables, a fio job or a Perfetto trace
     Export(ExportArguments),
     /// Trace the whole node for Prometheus, and keep its last hours
     Serve(ServeArguments),
@@ -130,6 +132,11 @@ pub struct TraceArguments {
     /// Sample the Python stacks of the jobs, to name the code that holds them up
     #[arg(long, default_value = "on")]
     pub python: Switch,
+
+    /// Trace the Slurm job of --job on all its nodes, and print one report. --record then takes a folder
+    #[arg(long, requires_all = ["jobs", "duration"],
+          conflicts_with_all = ["pids", "cgroups", "gpus", "pods", "containers", "devices", "command", "overwrite"])]
+    pub all_nodes: bool,
 
     /// Run and trace this command. Under sudo it runs as you
     #[arg(last = true)]
@@ -185,4 +192,26 @@ pub struct ServeArguments {
     /// NVIDIA's management library, if it is not in a usual place
     #[arg(long, value_name = "PATH")]
     pub nvml_lib: Option<PathBuf>,
+    #[command(flatten)]
+    pub users: UserArguments,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Traces for users without privileges")]
+pub struct UserArguments {
+    /// Let each user trace their own processes through this socket [default: /run/stallscope/agent.sock]
+    #[arg(long, value_name = "PATH", num_args = 0..=1, default_missing_value = DEFAULT_SOCKET)]
+    pub user_socket: Option<PathBuf>,
+    /// Let them probe their ranks' CUDA calls too. It needs CAP_SYS_ADMIN
+    #[arg(long, requires = "user_socket")]
+    pub user_cuda: bool,
+    /// The most traces of one user at a time
+    #[arg(long, value_name = "COUNT", default_value_t = 2, requires = "user_socket", value_parser = value_parser!(u16).range(1..))]
+    pub user_max_traces: u16,
+    /// The most traces of all users together
+    #[arg(long, value_name = "COUNT", default_value_t = 4, requires = "user_socket", value_parser = value_parser!(u16).range(1..))]
+    pub user_max_total: u16,
+    /// The longest trace
+    #[arg(long, value_name = "TIME", default_value = "1h", requires = "user_socket", value_parser = values::duration)]
+    pub user_max_duration: Duration,
 }

@@ -18,7 +18,7 @@ pub struct ReplayArguments {
     pub excerpt: Excerpt,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Presentation {
     /// [default: what the extension of --output says, or else text]
     #[arg(short, long)]
@@ -48,14 +48,14 @@ pub enum ReportFormat {
     Html,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Sharing {
     /// Replace every name and address by an alias, except what identifies hardware to its vendor
     #[arg(long)]
     pub redact: bool,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct ReportArguments {
     /// A recording from each node, or directories of them
     #[arg(value_name = "FILE", required = true)]
@@ -110,13 +110,14 @@ pub struct CheckArguments {
 
 #[derive(Args)]
 pub struct ExportArguments {
-    /// A recording, or the directory of `serve --record-dir`
-    pub file: PathBuf,
+    /// A recording, or the directory of `serve --record-dir`. Tables take one from each node
+    #[arg(value_name = "FILE", required = true)]
+    pub files: Vec<PathBuf>,
     /// What to make of it
     #[arg(short, long)]
     pub format: ExportFormat,
-    /// Write the results here; - is standard output
-    #[arg(short, long, value_name = "FILE")]
+    /// Write the results here; - is standard output. Tables take a folder
+    #[arg(short, long, value_name = "FILE|FOLDER")]
     pub output: Option<PathBuf>,
     /// Let the fio job write too. It then overwrites the contents of TARGET, and refuses a device
     #[arg(long)]
@@ -133,4 +134,8 @@ pub enum ExportFormat {
     Fio,
     /// A trace for Perfetto's viewer
     Perfetto,
+    /// A folder of tables, for pandas, DuckDB and the like
+    Parquet,
+    /// The same tables, for a spreadsheet
+    Csv,
 }

@@ -7,7 +7,7 @@ use clap::{Args, builder::NonEmptyStringValueParser, value_parser};
 use super::values::{self, When};
 use crate::model::Selectors;
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Selection")]
 pub struct Selection {
     /// A process and all its descendants
@@ -53,7 +53,7 @@ impl Selection {
 }
 
 // What every command that reads a recording takes.
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Selection")]
 pub struct Excerpt {
     #[command(flatten)]

@@ -84,7 +84,7 @@ impl FlightRecorder {
     /// Also tells the user when the disk stops answering, and when it answers again.
     pub fn check(&mut self) -> RecorderHealth {
         let (blocked, path) = (self.waiting.so_far(), self.path.display());
-        let is_overdue = blocked > OVERDUE_AFTER;
+        let is_overdue = self.waiting.is_overdue();
         match (std::mem::replace(&mut self.is_overdue, is_overdue), is_overdue) {
             (false, true) => {
                 message(&format!("--record-dir {path} does not answer. Tracing goes on"))
@@ -100,14 +100,11 @@ impl FlightRecorder {
     pub fn finish(self) -> Result<()> {
         let Self { intervals, backlog, waiting, thread, path, .. } = self;
         thread::spawn(move || backlog.map(|backlog| intervals.send(backlog).is_ok()));
-        while !thread.is_finished() {
-            let path = path.display();
-            ensure!(
-                waiting.so_far() <= OVERDUE_AFTER,
-                "--record-dir {path} does not answer, so its last file is cut short"
-            );
-            thread::sleep(Duration::from_millis(2));
-        }
+        ensure!(
+            waiting.wait_until(|| thread.is_finished()),
+            "--record-dir {} does not answer, so its last file is cut short",
+            path.display()
+        );
         Ok(())
     }
 }

@@ -5,13 +5,16 @@ mod file_series;
 mod flight_recorder;
 mod folder;
 mod http;
+mod quota;
+mod user_socket;
+pub mod user_trace;
 
 use std::{net::TcpListener, process::ExitCode, thread, time::Duration};
 
 use anyhow::{Context, Result};
 use tokio::sync::watch;
 
-use self::{flight_recorder::FlightRecorder, folder::Folder, http::Page};
+use self::{flight_recorder::FlightRecorder, folder::Folder, http::Page, user_socket::UserSocket};
 use super::{
     cli::{ServeArguments, Switch},
     file_process::FileProcess,
@@ -45,6 +48,7 @@ async fn serve(arguments: ServeArguments, folder: Option<FileProcess<Folder>>) -
     let listener = TcpListener::bind(listen).with_context(|| {
         format!("cannot listen on {listen}; choose another address with --listen")
     })?;
+    let user_socket = UserSocket::bind(&arguments.users, arguments.nvml_lib.clone())?;
     let (header, reader, feed) = start_trace(Settings {
         description: "all processes".into(),
         interval,
@@ -72,6 +76,7 @@ async fn serve(arguments: ServeArguments, folder: Option<FileProcess<Folder>>) -
     let address = listener.local_addr()?;
     let server = http::Server::new(listener, latest, 3 * interval + Duration::from_secs(5))?;
     thread::spawn(move || server.run());
+    user_socket.iter().try_for_each(UserSocket::start_serving)?;
     message(&format!("tracing all processes; metrics are at http://{address}/metrics"));
 
     let exporter = tokio::task::spawn_blocking(move || {

@@ -1,10 +1,9 @@
 //! The COMMAND after `--`.
 
 use std::{
-    ffi::OsStr,
+    ffi::{CString, OsStr},
     io,
     os::unix::process::ExitStatusExt,
-    path::{Path, PathBuf},
     process::{ExitCode, Stdio},
     time::Duration,
 };
@@ -33,7 +32,7 @@ pub struct RunningCommand {
     pid: Option<u32>,
     exit: JoinHandle<io::Result<ExitCode>>,
     /// Where its output went, if the live view had the terminal.
-    log: Option<PathBuf>,
+    log: Option<String>,
 }
 
 /// Says why the program did not start, and gives the status that a shell would.
@@ -65,22 +64,21 @@ impl RunningCommand {
                 Ok(())
             })
         };
-        if let Some(invoker) = &invoker {
-            run_as(&mut command, invoker.clone());
-        }
         // Its output stays out of the live view, and out of JSON on standard output.
-        let log = (format == Format::Tui)
-            .then(|| format!("stallscope-{}.log", std::process::id()).into());
+        let log = (format == Format::Tui).then(|| format!("stallscope-{}.log", std::process::id()));
+        if let Some(name) = &log {
+            log_to(&mut command, name, invoker.clone());
+        }
+        if let Some(invoker) = invoker {
+            run_as(&mut command, invoker);
+        }
         if matches!(format, Format::Json | Format::Jsonl) && arguments.output.is_none() {
             command.stdout(io::stderr());
         }
-        let (name, own_log): (_, Option<PathBuf>) = (program.clone(), log.clone());
-        // The program may lie on storage that hangs.
-        let mut starting = spawn_blocking(move || {
-            let logged =
-                own_log.map_or(Ok(()), |path| log_to(&mut command, &path, invoker.as_ref()));
-            logged.and_then(|()| command.spawn()).map_err(|error| report_failure(&name, &error))
-        });
+        let name = program.clone();
+        // The program or its log may lie on storage that hangs.
+        let mut starting =
+            spawn_blocking(move || command.spawn().map_err(|error| report_failure(&name, &error)));
         if let Ok(started) = timeout(OVERDUE_AFTER, &mut starting).await {
             let child = started.expect("starting it does not panic")?;
             return Ok(Some(Self {
@@ -106,7 +104,7 @@ impl RunningCommand {
     /// The end of a trace never ends the job.
     pub async fn finish(mut self) -> io::Result<ExitCode> {
         if let Some(log) = &self.log {
-            message(&format!("the command's output is in {}", log.display()));
+            message(&format!("the command's output is in {log}"));
         }
         match timeout(Duration::from_millis(500), &mut self.exit).await {
             Ok(status) => status,
@@ -132,10 +130,17 @@ fn run_as(command: &mut Command, invoker: Invoker) {
     unsafe { command.pre_exec(move || invoker.assume()) };
 }
 
-fn log_to(command: &mut Command, path: &Path, invoker: Option<&Invoker>) -> io::Result<()> {
-    let log = invoker::open(invoker, path, Opening { must_be_new: false, mode: 0o666 })?;
-    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-    Ok(())
+/// The child opens it, so that a disk that hangs holds up only the child.
+fn log_to(command: &mut Command, name: &str, invoker: Option<Invoker>) {
+    let name = CString::new(name).expect("it has no null byte");
+    let redirect = move || {
+        let opening = Opening { must_be_new: false, mode: 0o666 };
+        let log = invoker::open(invoker.as_ref(), name.as_c_str(), opening)?;
+        rustix::stdio::dup2_stdout(&log)?;
+        Ok(rustix::stdio::dup2_stderr(&log)?)
+    };
+    // SAFETY: it makes only system calls, and allocates nothing.
+    unsafe { command.stdin(Stdio::null()).pre_exec(redirect) };
 }
 
 /// Passes signals on until the command exits.

@@ -1,17 +1,11 @@
 //! The user who ran sudo, for whom the COMMAND runs and files are written.
 
-use std::{
-    env,
-    ffi::CString,
-    fs::File,
-    io,
-    os::unix::fs::{OpenOptionsExt, fchown},
-    path::Path,
-    thread,
-};
+use std::{env, ffi::CString, fs::File, io, os::unix::fs::fchown};
 
-use nix::unistd::{self, User, getgrouplist};
+use nix::unistd::{self, User, getgrouplist, setfsgid, setfsuid};
 use rustix::{
+    fs::{Mode, OFlags},
+    path::Arg,
     process::{Gid, Uid, geteuid},
     thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
 };
@@ -44,6 +38,16 @@ impl Invoker {
         set_thread_res_gid(gid, gid, gid)?;
         Ok(set_thread_res_uid(uid, uid, uid)?)
     }
+
+    /// The calling thread keeps the user's groups afterwards, which mean nothing to root.
+    fn with_file_access<T>(&self, call: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        set_thread_groups(&self.groups)?;
+        let (gid, uid) = (setfsgid(self.gid.into()), setfsuid(self.uid.into()));
+        let result = call();
+        setfsuid(uid);
+        setfsgid(gid);
+        result
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -53,21 +57,26 @@ pub struct Opening {
     pub mode: u32,
 }
 
-/// Opens a file for writing, without emptying it. A new one belongs to the invoker.
-pub fn open(invoker: Option<&Invoker>, path: &Path, opening: Opening) -> io::Result<File> {
-    let mut options = File::options();
-    options.append(true).create(true).mode(opening.mode);
-    let open = || options.clone().create_new(opening.must_be_new).open(path);
-    let Some(invoker) = invoker else { return open() };
+/// Opens a file for writing, without emptying it. A new one belongs to the invoker. With a `&CStr`,
+/// it is safe between fork and exec.
+pub fn open(
+    invoker: Option<&Invoker>,
+    path: impl Arg + Copy,
+    opening: Opening,
+) -> io::Result<File> {
+    let open = |must_be_new| {
+        let mut flags = OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::CLOEXEC;
+        flags.set(OFlags::EXCL, must_be_new);
+        io::Result::Ok(File::from(rustix::fs::open(path, flags, Mode::from(opening.mode))?))
+    };
+    let Some(invoker) = invoker else { return open(opening.must_be_new) };
     // As the user first: root may not write to a home directory on NFS.
-    let as_user =
-        thread::scope(|threads| threads.spawn(|| invoker.assume().and_then(|()| open())).join());
-    if let Ok(Ok(file)) = as_user {
+    if let Ok(file) = invoker.with_file_access(|| open(opening.must_be_new)) {
         return Ok(file);
     }
-    match options.clone().create_new(true).open(path) {
+    match open(true) {
         Ok(file) => fchown(&file, Some(invoker.uid), Some(invoker.gid)).map(|()| file),
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => open(),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => open(opening.must_be_new),
         Err(error) => Err(error),
     }
 }

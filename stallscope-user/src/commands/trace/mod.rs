@@ -1,12 +1,15 @@
 //! `stallscope trace`: runs the sources, the COMMAND and a view.
 
+mod all_nodes;
 mod command;
 mod destination;
 mod invoker;
 mod present;
 mod recorder;
 mod results;
+mod slurm;
 mod spool;
+mod tracing;
 
 use std::{
     io::{self, IsTerminal},
@@ -27,6 +30,7 @@ use self::{
     recorder::Recorder,
     results::Results,
     spool::Spool,
+    tracing::Tracing,
 };
 use super::{
     cli::{Format, Switch, TraceArguments, refuse},
@@ -34,10 +38,13 @@ use super::{
     signals,
 };
 use crate::render::{message, unless_pipe_closed};
-use crate::source::{Settings, start_trace};
+use crate::source::Settings;
 
 pub fn run(mut arguments: TraceArguments) -> Result<ExitCode> {
     arguments.output.take_if(|path| path.as_os_str() == "-");
+    if arguments.all_nodes {
+        return all_nodes::run(&arguments);
+    }
     let has_terminal = io::stdout().is_terminal();
     let is_watched = has_terminal && arguments.output.is_none() && arguments.command.is_empty();
     let format = arguments.format.unwrap_or(if is_watched { Format::Tui } else { Format::Text });
@@ -64,11 +71,8 @@ pub fn run(mut arguments: TraceArguments) -> Result<ExitCode> {
     };
     let record = fork(&arguments.record, Purpose::Record { may_overwrite: arguments.overwrite })?;
     let output = fork(&arguments.output, Purpose::Output)?;
-    let settings = Settings {
-        helper_pids: record.iter().chain(&output).map(FileProcess::pid).collect(),
-        recorder_pid: record.as_ref().map(FileProcess::pid),
-        ..settings(&arguments)
-    };
+    let settings =
+        Settings { recorder_pid: record.as_ref().map(FileProcess::pid), ..settings(&arguments) };
     let open =
         |process, flag, path: &Path| Spool::open(process, format!("{flag} {}", path.display()));
     let record = record.zip(arguments.record.as_ref());
@@ -99,7 +103,7 @@ async fn trace(
 ) -> Result<ExitCode> {
     let stop = signals::endings()?;
     let stopping = stop.subscribe();
-    let (header, reader, feed) = start_trace(settings)?;
+    let (header, tracing, feed) = Tracing::start(settings)?;
     if format != Format::Tui {
         let until = match (arguments.duration, arguments.command.is_empty()) {
             (Some(duration), _) => format!(" for {}", humantime::format_duration(duration)),
@@ -122,13 +126,14 @@ async fn trace(
     let presenter = Presenter { recorder, format, output, shows_progress, stop: stop.clone() };
     let mut view = tokio::task::spawn_blocking(move || presenter.run(header, feed));
     let mut stopped = stopping.clone();
-    reader.run(async { _ = stopped.changed().await }).await;
+    let traced = tracing.run(async { _ = stopped.changed().await }).await;
     let shown = tokio::select! {
         shown = &mut view => shown,
         () = insistence(stopped) => bail!("the output is blocked, so the summary was not written"),
     };
     let (shown, recorded) = shown.context("the view failed")?;
-    let shown = unless_pipe_closed(shown).context("cannot write the results").and(recorded);
+    let shown =
+        unless_pipe_closed(shown).context("cannot write the results").and(recorded).and(traced);
     let status = match command {
         Some(command) => command.finish().await?,
         None => ExitCode::SUCCESS,

@@ -12,7 +12,7 @@ use std::{
 };
 
 use super::destination::{Destination, FileId, Request};
-use crate::commands::file_process::{FileProcess, OVERDUE_AFTER, Waiting};
+use crate::commands::file_process::{FileProcess, Waiting};
 
 /// Several minutes of a large job's recording.
 const MOST_HELD_BYTES: usize = 64 << 20;
@@ -58,7 +58,9 @@ impl Spool {
             thread,
             has_told_of_delay: false,
         };
-        spool.wait_until(|| spool.progress.opened.get().is_some());
+        spool
+            .waiting
+            .wait_until(|| spool.progress.opened.get().is_some() || spool.thread.is_finished());
         spool.check().map(|()| spool)
     }
 
@@ -78,7 +80,7 @@ impl Spool {
 
     /// Once for each time that the disk stops answering.
     pub fn note_delay(&mut self) -> Option<String> {
-        let is_overdue = self.waiting.so_far() > OVERDUE_AFTER;
+        let is_overdue = self.waiting.is_overdue();
         let has_told = std::mem::replace(&mut self.has_told_of_delay, is_overdue);
         (is_overdue && !has_told).then(|| {
             let (name, mebibytes) = (&self.name, MOST_HELD_BYTES >> 20);
@@ -91,7 +93,10 @@ impl Spool {
     /// Waits for all to be written, as long as the disk keeps answering.
     pub fn close(&mut self) -> io::Result<()> {
         self.chunks = None;
-        self.wait_until(|| false);
+        // A pipe's reader may take its time.
+        while !self.waiting.wait_until(|| self.thread.is_finished()) && self.is_pipe_or_device() {
+            thread::sleep(Duration::from_millis(100));
+        }
         self.check()?;
         if !self.thread.is_finished() {
             return Err(io::Error::other("its disk does not answer"));
@@ -101,16 +106,6 @@ impl Spool {
 
     fn check(&self) -> io::Result<()> {
         self.progress.failure.get().map_or(Ok(()), |failure| Err(io::Error::other(failure.clone())))
-    }
-
-    /// A pipe's reader may take its time.
-    fn wait_until(&self, is_done: impl Fn() -> bool) {
-        while !is_done()
-            && !self.thread.is_finished()
-            && (self.is_pipe_or_device() || self.waiting.so_far() <= OVERDUE_AFTER)
-        {
-            thread::sleep(Duration::from_millis(2));
-        }
     }
 }
 

@@ -96,6 +96,11 @@ impl Tracker {
         }
     }
 
+    /// Later intervals change no verdict on the time before this.
+    pub fn settled_ns(&self) -> u64 {
+        self.recent.front().map_or(0, |window| window.start_ns)
+    }
+
     fn add_gpu_samples(&mut self, interval: &Interval, scope: &Scope) {
         for sample in &interval.gpu_samples {
             for window in &mut self.recent {

@@ -55,7 +55,8 @@ impl ChainRow {
         let (catalog, attribution) = (store.catalog(), store.scope().judged());
         let link = |role, id: OwnerId| Link {
             role,
-            pid: id.pid(),
+            // A process that a user may not see has PID 0.
+            pid: id.pid().filter(|pid| *pid != 0),
             comm: catalog.name(id).to_owned(),
             rank: catalog.rank(id).filter(|_| attribution.ranks.contains_key(&id)),
         };

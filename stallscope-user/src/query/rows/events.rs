@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::model::{Event, EventKind, timestamp};
+use crate::model::{Event, EventKind, NvmeFacts, timestamp};
 use crate::query::{codes, figures::seconds};
 use crate::store::{Store, Totals};
 
@@ -34,7 +34,9 @@ impl EventRow {
             }
             EventKind::AsyncEvent(result) => ("async_event", codes::async_event(*result)),
             EventKind::State { from: None, to } => ("added", format!("appeared, {to}")),
-            EventKind::State { to, .. } if to == "removed" => ("removed", "removed".into()),
+            EventKind::State { to, .. } if to == NvmeFacts::REMOVED => {
+                ("removed", "removed".into())
+            }
             EventKind::State { to, .. } if to == "live" => ("reconnected", "connected".into()),
             EventKind::State { from: Some(from), to } => {
                 ("state", format!("went from {from} to {to}"))

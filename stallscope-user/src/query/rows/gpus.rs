@@ -40,7 +40,11 @@ pub fn rows(store: &Store, totals: &Totals) -> Vec<GpuRow> {
             sm_activity: share(GpuSignal::SmActivity),
             pcie_rx_bytes_per_s: rate(GpuSignal::PcieRx),
             pcie_tx_bytes_per_s: rate(GpuSignal::PcieTx),
-            pids: attribution.ranks_on(index).filter_map(OwnerId::pid).collect(),
+            pids: attribution
+                .ranks_on(index)
+                .filter_map(OwnerId::pid)
+                .filter(|pid| *pid != 0)
+                .collect(),
             shared: attribution.shared_gpus.contains(&index),
             problem: gpu.problem.clone(),
             verdict: None,

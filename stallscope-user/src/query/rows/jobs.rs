@@ -220,7 +220,7 @@ pub fn phase_row(store: &Store, job: &Job, Phase { kind, slice }: &Phase) -> Pha
     }
 }
 
-fn episode_row(store: &Store, episode: &Episode) -> EpisodeRow {
+pub fn episode_row(store: &Store, episode: &Episode) -> EpisodeRow {
     EpisodeRow {
         started_at: timestamp(store.header().started_unix_ns + episode.start_ns),
         offset_s: seconds(episode.start_ns),

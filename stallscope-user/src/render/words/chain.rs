@@ -10,6 +10,7 @@ impl Display for Link {
         let (comm, pid) = (&self.comm, list(self.pid));
         match (self.role, self.rank) {
             (LinkRole::Trainer, _) => write!(out, "The trainer (PID {pid})"),
+            _ if self.pid.is_none() => write!(out, "{comm}"),
             (LinkRole::Thread, _) => write!(out, "another of its threads"),
             (LinkRole::Rank, Some(rank)) => write!(out, "rank {rank} (PID {pid})"),
             (LinkRole::Rank, None) => write!(out, "another rank (PID {pid})"),

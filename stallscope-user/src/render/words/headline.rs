@@ -1,6 +1,6 @@
 //! The opening lines and the warnings of a summary, in the live view and the text alike.
 
-use crate::model::{KernelWork, Op};
+use crate::model::{KernelWork, NvmeFacts, Op};
 use crate::query::{BlockedRow, HungRow, LatencyOf, Summary};
 use crate::render::units::{self, plural};
 
@@ -78,8 +78,11 @@ pub fn warnings(summary: &Summary) -> Vec<String> {
                 device.name
             ));
         }
-        if let Some(state) =
-            nvme.facts.state.as_ref().filter(|state| !["live", "removed"].contains(&state.as_str()))
+        if let Some(state) = nvme
+            .facts
+            .state
+            .as_ref()
+            .filter(|state| !["live", NvmeFacts::REMOVED].contains(&state.as_str()))
         {
             warnings.push(format!("{} is {state}", device.name));
         }

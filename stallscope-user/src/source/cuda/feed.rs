@@ -2,38 +2,34 @@
 //! and another has the probes, whose windows must end on time.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     fs::File,
     sync::{
         Arc, Mutex,
         mpsc::{Receiver, RecvTimeoutError, Sender, channel},
     },
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 pub use super::prober::Parts;
 use super::{
-    libraries::{self, FileId, Found, Library},
+    libraries,
     needs::CUDA,
     prober::{CallSite, Prober},
+    search::{Finding, Offer, Ranks, start_checking, start_search},
 };
 use crate::model::{Interval, OwnerId};
 use crate::source::clock::Clock;
 
-/// A job loads NCCL and cuFile some time after CUDA. Its maps are read twice as seldom each time.
-const SEARCH_EVERY: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(4)];
 /// Without `uprobe_multi`, removing all probes takes seconds.
 const REMOVAL_PATIENCE: Duration = Duration::from_secs(20);
 
-/// Each rank, and whether it holds a GPU.
-pub type Ranks = BTreeMap<OwnerId, bool>;
-
 enum Message {
     Ranks(Ranks),
-    Library(OwnerId, Library),
+    Found(Finding),
+    Offer(Offer),
     CallSite(OwnerId, u16, File, u64),
-    Note(String),
     Stop,
 }
 
@@ -45,41 +41,36 @@ pub struct CudaFeed {
     running: Receiver<()>,
 }
 
-/// Where the ranks are named.
-#[derive(Clone)]
-pub struct RankSender(Sender<Message>);
-
-impl RankSender {
-    pub fn send(&self, ranks: Ranks) {
-        _ = self.0.send(Message::Ranks(ranks));
-    }
-}
-
 /// Whether this process can attach the probes at all.
 pub fn try_attaching(parts: Parts) -> Result<(), String> {
     Prober::new(parts).map(drop)
 }
 
 impl CudaFeed {
-    pub fn start(parts: Parts, clock: Clock) -> Self {
+    /// With `client_uid` it looks for no library, and takes that user's offers instead.
+    pub fn start(parts: Parts, clock: Clock, client_uid: Option<u32>) -> Self {
         let ((messages, inbox), (alive, running)) = (channel(), channel());
         let (found, replies) = (Arc::<Mutex<Interval>>::default(), messages.clone());
         let shared = found.clone();
         thread::spawn(move || {
-            probe(parts, clock, &inbox, replies, &shared);
+            probe(parts, clock, client_uid, &inbox, replies, &shared);
             drop(alive);
         });
         Self { messages, found, running }
     }
 
-    pub fn rank_sender(&self) -> RankSender {
-        RankSender(self.messages.clone())
+    pub fn set_ranks(&self, ranks: Ranks) {
+        _ = self.messages.send(Message::Ranks(ranks));
+    }
+
+    /// It counts only for one of the latest ranks.
+    pub fn offer(&self, offer: Offer) {
+        _ = self.messages.send(Message::Offer(offer));
     }
 
     pub fn collect(&self, interval: &mut Interval) {
         let found = std::mem::take(&mut *self.found.lock().expect("no holder of the lock panics"));
-        let Interval { end_ns, clock_step_ms, .. } = *interval;
-        interval.merge(Interval { end_ns, clock_step_ms, ..found });
+        interval.add_findings(found);
     }
 }
 
@@ -94,11 +85,18 @@ impl Drop for CudaFeed {
 fn probe(
     parts: Parts,
     clock: Clock,
+    client_uid: Option<u32>,
     inbox: &Receiver<Message>,
     replies: Sender<Message>,
     found: &Mutex<Interval>,
 ) {
-    let (ranks, call_sites) = (start_search(replies.clone()), start_locating(replies));
+    let sender = replies.clone();
+    let report = move |finding| _ = sender.send(Message::Found(finding));
+    let (ranks, call_sites, offers) = match client_uid {
+        None => (start_search(report), start_locating(replies), channel().0),
+        // A process chooses its own return addresses, so a client gets no probes at call sites.
+        Some(uid) => (channel().0, channel().0, start_checking(uid, report)),
+    };
     let (mut parts, mut prober) = (Some(parts), None::<Prober>);
     let (mut wanted, mut noted, mut pause) = (BTreeSet::new(), BTreeSet::new(), Duration::MAX);
     loop {
@@ -112,7 +110,8 @@ fn probe(
                 prober.iter_mut().for_each(|prober| prober.keep_only(&wanted));
                 _ = ranks.send(named);
             }
-            Ok(Message::Library(owner, library)) if wanted.contains(&owner) => {
+            Ok(Message::Offer(offer)) if wanted.contains(&offer.rank) => _ = offers.send(offer),
+            Ok(Message::Found(Finding::Library(owner, library))) if wanted.contains(&owner) => {
                 match parts.take().map(Prober::new) {
                     Some(Err(reason)) => notes.push(CUDA.note_off(&reason)),
                     loaded => prober = prober.or(loaded.and_then(Result::ok)),
@@ -125,8 +124,8 @@ fn probe(
                     rank.add_call_site(slot, file, offset);
                 }
             }
-            Ok(Message::Note(note)) => notes.push(note),
-            Ok(Message::Library(..)) | Err(RecvTimeoutError::Timeout) => {}
+            Ok(Message::Found(Finding::Note(note))) => notes.push(note),
+            Ok(Message::Found(_) | Message::Offer(_)) | Err(RecvTimeoutError::Timeout) => {}
         }
         pause = Duration::MAX;
         if let Some(prober) = prober.as_mut().filter(|prober| !prober.ranks.is_empty()) {
@@ -147,65 +146,11 @@ fn start_locating(replies: Sender<Message>) -> Sender<CallSite> {
         for (owner, slot, address) in call_sites {
             if let Some((file, offset)) =
                 owner.pid().and_then(|pid| libraries::locate(pid, address))
+                && libraries::takes_probe(&file, offset)
             {
                 _ = replies.send(Message::CallSite(owner, slot, file, offset));
             }
         }
     });
     sender
-}
-
-struct Search {
-    known: Vec<FileId>,
-    due: Instant,
-    pause: Duration,
-}
-
-fn start_search(replies: Sender<Message>) -> Sender<Ranks> {
-    let (sender, named) = channel::<Ranks>();
-    thread::spawn(move || {
-        let (mut ranks, mut searches) = (Ranks::new(), BTreeMap::<OwnerId, Search>::new());
-        loop {
-            let due = searches.values().map(|search| search.due).min();
-            match named.recv_timeout(due.map_or(Duration::MAX, |due| due - Instant::now())) {
-                Ok(latest) => ranks = named.try_iter().last().unwrap_or(latest),
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return,
-            }
-            searches.retain(|owner, _| ranks.contains_key(owner));
-            for (&owner, &holds_gpu) in &ranks {
-                let new = Search { known: Vec::new(), due: Instant::now(), pause: SEARCH_EVERY[0] };
-                let search = searches.entry(owner).or_insert(new);
-                if search.due <= Instant::now() {
-                    (search.due, search.pause) =
-                        (Instant::now() + search.pause, SEARCH_EVERY[1].min(2 * search.pause));
-                    look(owner, holds_gpu, &mut search.known)
-                        .into_iter()
-                        .for_each(|reply| _ = replies.send(reply));
-                }
-            }
-        }
-    });
-    sender
-}
-
-fn look(owner: OwnerId, holds_gpu: bool, known: &mut Vec<FileId>) -> Vec<Message> {
-    let unseen = |reason: &str| {
-        Vec::from_iter(
-            holds_gpu.then(|| Message::Note(format!("a rank's CUDA calls are not seen: {reason}"))),
-        )
-    };
-    let reply = |(name, library): Found| match library {
-        Ok(library) => Message::Library(owner, library),
-        Err(error) => Message::Note(format!(
-            "the calls of {name} are not seen, since it cannot be read: {error}"
-        )),
-    };
-    match libraries::find(owner.pid().unwrap_or_default(), known) {
-        // It has exited.
-        Ok(None) => Vec::new(),
-        Ok(Some(_)) if known.is_empty() => unseen("it has not loaded libcuda"),
-        Ok(Some(found)) => found.into_iter().map(reply).collect(),
-        Err(_) => unseen("its maps cannot be read. Run it as root, or add CAP_SYS_PTRACE"),
-    }
 }

@@ -1,5 +1,6 @@
 //! The functions that are probed, and where each has its size.
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use stallscope_common::{
     CudaCall::{self, *},
     CudaLayout,
@@ -164,5 +165,18 @@ impl Function {
             size_in_item,
             ..registers
         }
+    }
+}
+
+impl Serialize for Function {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.name.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for &'static Function {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        Function::named(name.as_bytes()).ok_or_else(|| de::Error::custom("no such function"))
     }
 }

@@ -12,7 +12,8 @@ use stallscope_common::CudaSlot;
 
 use super::{
     calibration::Costs,
-    libraries::{Entry, FileId},
+    elf::Entry,
+    libraries::FileId,
     uprobes::{Place, Point, Uprobes},
 };
 use crate::source::bpf::mapped::Mapped;

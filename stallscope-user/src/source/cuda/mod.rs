@@ -4,12 +4,14 @@
 mod budget;
 mod calibration;
 mod calls;
+pub mod elf;
 pub mod feed;
 mod functions;
 mod group;
 mod instructions;
-mod libraries;
+pub mod libraries;
 pub mod needs;
 mod prober;
 mod rank;
+pub mod search;
 pub mod uprobes;

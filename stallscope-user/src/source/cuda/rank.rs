@@ -8,9 +8,10 @@ use stallscope_common::{CudaRecord, CudaSlot};
 use super::{
     budget::Budget,
     calls::Calls,
+    elf::Entry,
     functions::Family,
     group::{Context, Group, Probe, Probed, remove_link},
-    libraries::{Entry, FileId},
+    libraries::FileId,
     uprobes::Place,
 };
 use crate::model::{CudaCall, CudaCell, Interval, OwnerId};

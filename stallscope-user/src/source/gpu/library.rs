@@ -14,7 +14,10 @@ use super::{
     sampler,
 };
 use crate::model::{Gpu, Source};
-use crate::source::bpf::needs::check_enabled;
+use crate::source::{
+    bpf::needs::check_enabled,
+    helpers::{Question, ask},
+};
 
 const NAME: &str = "libnvidia-ml.so.1";
 
@@ -27,6 +30,7 @@ const OTHER_PLACES: [&str; 4] = [
 ];
 
 pub fn run(chosen: Option<&Path>, releases: bool, reports: &SyncSender<Report>) {
+    read_first(chosen);
     let mut driver = Driver::default();
     loop {
         let outcome = match start(chosen) {
@@ -72,7 +76,13 @@ fn sample(nvml: &Nvml, count: u32, lease: &Lease, reports: &SyncSender<Report>) 
 
 /// The number of GPUs, or why NVML cannot say.
 pub fn count(chosen: Option<&Path>) -> Result<u32, String> {
+    read_first(chosen);
     start(chosen).map(|(count, _)| count)
+}
+
+/// If its storage hangs, a helper is stuck there and not this process. Loading it reports any error.
+fn read_first(chosen: Option<&Path>) {
+    chosen.into_iter().for_each(|path| _ = ask::<u64>(Question::Read, path, None));
 }
 
 fn start(chosen: Option<&Path>) -> Result<(u32, Nvml), String> {

@@ -14,6 +14,34 @@ pub const PROCESS_PROBES: &[Probe] = &[
     Probe::TaskIterator(LIST_PROCESSES),
 ];
 
+/// Only for a trace through the agent, as `credential_fields` are.
+pub const CREDENTIAL_PROBES: &[Probe] = &[Probe::Tracepoint("sched_process_exec")];
+
+pub fn credential_fields(btf: &Btf, layout: &mut Layout) -> Result<(), String> {
+    layout.task_cred = btf.field("task_struct.real_cred")?;
+    layout.cred_uid = btf.field("cred.uid")?;
+    layout.cred_euid = btf.field("cred.euid")?;
+    layout.cred_suid = btf.field("cred.suid")?;
+    layout.cred_gid = btf.field("cred.gid")?;
+    layout.cred_egid = btf.field("cred.egid")?;
+    layout.cred_sgid = btf.field("cred.sgid")?;
+    layout.cred_permitted = btf.field("cred.cap_permitted")?;
+    layout.cred_namespace = btf.field("cred.user_ns")?;
+    layout.user_namespace_inode = btf.field("user_namespace.ns.inum")?;
+    layout.user_namespace_parent = btf.field("user_namespace.parent")?;
+    layout.user_namespace_owner = btf.field("user_namespace.owner")?;
+    layout.upid_namespace = btf.field("upid.ns")?;
+    layout.pid_namespace_inode = btf.field("pid_namespace.ns.inum")?;
+    // The lowest two bits of either say whether the process is dumpable.
+    let [state, dumpable] = match btf.offset("task_struct.exec_state") {
+        Some(_) => ["task_struct.exec_state", "task_exec_state.dumpable"],
+        None => ["task_struct.mm", "mm_struct.flags"],
+    };
+    (layout.task_exec_state, layout.exec_state_dumpable) =
+        (btf.field(state)?, btf.field(dumpable)?);
+    Ok(())
+}
+
 pub fn process_fields(btf: &Btf, layout: &mut Layout) -> Result<(), String> {
     layout.task_flags = btf.field("task_struct.flags")?;
     layout.task_tgid = btf.field("task_struct.tgid")?;

@@ -13,7 +13,7 @@ use procfs::{ProcessCGroups, process::Process};
 
 use super::peers;
 use crate::model::{Interval, OwnerId, Workload};
-use crate::source::sysfs::of_process;
+use crate::source::sysfs::{of_process, still_has_pid};
 
 /// Nothing else of an environment is kept.
 const LAUNCHERS: [[&str; 2]; 3] = [
@@ -41,11 +41,12 @@ pub fn start(findings: SyncSender<Interval>) -> Sender<OwnerId> {
                 }
                 Err(RecvTimeoutError::Disconnected) => return None::<()>,
             };
-            let Some(pid) = holder.pid().filter(|pid| Process::new(*pid as i32).is_ok()) else {
-                continue;
-            };
+            let Some(pid) = holder.pid() else { continue };
             let mut found = (asked == 0).then(|| describe(holder)).flatten().unwrap_or_default();
             found.peers.extend(peers::of_process(pid).map(|peers| (holder, peers)));
+            if !still_has_pid(holder) {
+                continue;
+            }
             findings.send(found).ok()?;
             let again =
                 PEERS_ASKED_AFTER_S.get(asked).map(|s| Instant::now() + Duration::from_secs(*s));

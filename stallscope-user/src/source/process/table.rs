@@ -10,7 +10,7 @@ use stallscope_common::{
 
 use super::cgroups::most_telling;
 use crate::model::{Owner, OwnerId, ProcessFacts, SECOND_NS, Workload};
-use crate::source::{bpf::c_text, clock::Clock};
+use crate::source::{bpf::c_text, clock::Clock, helpers::is_helper};
 
 /// Read-ahead and asynchronous I/O can end after their process has.
 const KEPT_AFTER_EXIT_NS: u64 = 5 * SECOND_NS;
@@ -18,11 +18,14 @@ const KEPT_AFTER_EXIT_NS: u64 = 5 * SECOND_NS;
 #[derive(Default)]
 pub struct ProcessTable {
     clock: Clock,
-    entries: FxHashMap<OwnerId, Entry>,
+    /// A hash map would double at some moment, while processes come and go at a steady rate.
+    entries: BTreeMap<OwnerId, Entry>,
     by_pid: FxHashMap<u32, OwnerId>,
     /// Announced processes that have changed since.
     changed: FxHashSet<OwnerId>,
     tracer_pid: u32,
+    /// The tracer will start a COMMAND.
+    pub expects_command: bool,
     /// By hierarchy: where each process has moved since it was last announced.
     moves: FxHashMap<OwnerId, BTreeMap<u32, String>>,
     selected_alive: FxHashSet<OwnerId>,
@@ -36,7 +39,9 @@ struct Entry {
     /// It is a `--pid` or the COMMAND, or descends from one.
     in_tree: bool,
     /// The tracer, or one of its helpers.
-    is_own: bool,
+    is_tracers: bool,
+    /// `credential_changes` as the open interval began.
+    earlier_changes: u64,
     exited_ns: Option<u64>,
     announced: bool,
 }
@@ -44,15 +49,6 @@ struct Entry {
 impl ProcessTable {
     pub fn new(clock: Clock, tracer_pid: u32) -> Self {
         Self { clock, tracer_pid, ..Self::default() }
-    }
-
-    /// Call before anything is announced.
-    pub fn exclude(&mut self, helper_pids: &[u32]) {
-        for id in helper_pids.iter().filter_map(|pid| self.by_pid.get(pid)) {
-            self.entries.entry(*id).and_modify(|entry| entry.is_own = true);
-        }
-        self.any_selected = false;
-        self.reselect();
     }
 
     pub fn note_cgroup(&mut self, id: OwnerId, hierarchy: u32, path: String) {
@@ -67,9 +63,19 @@ impl ProcessTable {
         let id = process.id;
         let entry = self.entries.entry(id).or_insert_with(|| {
             self.by_pid.extend(id.pid().map(|pid| (pid, id)));
-            let is_own = id.pid() == Some(self.tracer_pid);
-            Entry { process: *process, is_own, in_tree: false, exited_ns: None, announced: false }
+            Entry {
+                process: *process,
+                is_tracers: id.pid() == Some(self.tracer_pid),
+                earlier_changes: 0,
+                in_tree: false,
+                exited_ns: None,
+                announced: false,
+            }
         });
+        entry.is_tracers |=
+            process.parent.pid() == Some(self.tracer_pid) && is_helper(&c_text(&process.comm));
+        let changes = &mut entry.process.credential_changes;
+        *changes = process.credential_changes.max(*changes);
         entry.process.comm = process.comm;
         entry.process.flags |= process.flags;
         if process.flags & EXITED != 0 {
@@ -104,10 +110,11 @@ impl ProcessTable {
 
     fn inherit_selection(&mut self, id: OwnerId) {
         let Process { parent, started_boot_ns, .. } = self.entries[&id].process;
-        // The tracer starts only the COMMAND. An older child, such as the `tee` of `>(tee log)`,
+        // An older child, such as the `tee` of `>(tee log)`,
         // came with the shell that became the tracer.
-        let is_command =
-            parent.pid() == Some(self.tracer_pid) && started_boot_ns >= self.clock.boot_ns;
+        let is_command = self.expects_command
+            && parent.pid() == Some(self.tracer_pid)
+            && started_boot_ns >= self.clock.boot_ns;
         let inherited =
             is_command || self.entries.get(&parent).is_some_and(|parent| parent.in_tree);
         let entry = self.entries.get_mut(&id).expect("looked up above");
@@ -115,7 +122,8 @@ impl ProcessTable {
         if entry.announced || self.announces_all {
             self.changed.insert(id);
         }
-        let selected = entry.is_selected();
+        // A COMMAND can pass through a setuid program, as with `sg` or Apptainer.
+        let selected = entry.is_selected() || entry.in_tree && !entry.is_tracers;
         // A zombie from before the trace must not end it.
         let is_present = entry.exited_ns.is_none() || started_boot_ns >= self.clock.boot_ns;
         self.any_selected |= selected && is_present;
@@ -148,6 +156,11 @@ impl ProcessTable {
         self.any_selected.then_some(!self.selected_alive.is_empty())
     }
 
+    /// Those that keep the trace going.
+    pub fn selected(&self) -> impl Iterator<Item = OwnerId> {
+        self.selected_alive.iter().copied()
+    }
+
     /// The latest process to have had this PID.
     pub fn find(&self, pid: u32) -> Option<OwnerId> {
         self.by_pid.get(&pid).copied()
@@ -155,6 +168,34 @@ impl ProcessTable {
 
     pub fn is_alive(&self, id: OwnerId) -> bool {
         self.entries.get(&id).is_some_and(|entry| entry.exited_ns.is_none())
+    }
+
+    /// Whether it is the tracer, or one of its helpers.
+    pub fn is_tracers(&self, id: OwnerId) -> bool {
+        self.entries.get(&id).is_some_and(|entry| entry.is_tracers)
+    }
+
+    /// In a trace for a user: whether it has been theirs throughout the open interval.
+    pub fn is_visible(&self, id: OwnerId) -> bool {
+        self.entries.get(&id).is_some_and(Entry::is_visible)
+    }
+
+    /// Whether a `--pid`, the COMMAND or a descendant has changed its credentials in the open interval.
+    pub fn has_changed_tree(&self) -> bool {
+        self.entries
+            .values()
+            .any(|entry| entry.in_tree && entry.process.credential_changes != entry.earlier_changes)
+    }
+
+    /// Call between two intervals. A process that has become the user's is visible from here on.
+    pub fn settle_credentials(&mut self) {
+        for (id, entry) in &mut self.entries {
+            let changes = entry.process.credential_changes;
+            if std::mem::replace(&mut entry.earlier_changes, changes) != changes && entry.announced
+            {
+                self.changed.insert(*id);
+            }
+        }
     }
 
     pub fn descends_from(&self, id: OwnerId, ancestor: OwnerId) -> bool {
@@ -189,7 +230,7 @@ impl ProcessTable {
     pub fn forget_exited(&mut self, now_ns: u64) {
         let is_old =
             |entry: &Entry| entry.exited_ns.is_some_and(|at| now_ns > at + KEPT_AFTER_EXIT_NS);
-        let gone = self.entries.extract_if(|_, entry| is_old(entry));
+        let gone = self.entries.extract_if(.., |_, entry| is_old(entry));
         let parents: FxHashMap<_, _> = gone.map(|(id, entry)| (id, entry.process.parent)).collect();
         if parents.is_empty() {
             return;
@@ -206,7 +247,13 @@ impl ProcessTable {
 
 impl Entry {
     fn is_selected(&self) -> bool {
-        (self.in_tree || self.process.flags & IN_CGROUP != 0) && !self.is_own
+        (self.in_tree || self.process.flags & IN_CGROUP != 0)
+            && !self.is_tracers
+            && !self.process.is_foreign()
+    }
+
+    fn is_visible(&self) -> bool {
+        !self.process.is_foreign() && self.process.credential_changes == self.earlier_changes
     }
 
     fn facts(&self, clock: Clock) -> ProcessFacts {
@@ -215,7 +262,8 @@ impl Entry {
             pid: process.id.pid().unwrap_or(0),
             namespace_pid: Some(process.namespace_pid).filter(|&pid| pid != 0),
             comm: c_text(&process.comm),
-            parent: process.parent,
+            // Or a report on the tracer's shell would take them in.
+            parent: if self.is_tracers { OwnerId::UNKNOWN } else { process.parent },
             started_unix_ns: clock.boot_to_unix(process.started_boot_ns),
             exited_ns: self.exited_ns,
             selected: self.is_selected(),
@@ -273,18 +321,34 @@ mod tests {
     #[test]
     fn a_child_that_the_tracer_inherited_is_not_its_command() {
         let mut table = ProcessTable::new(Clock { boot_ns: 150 << 20, ..Clock::now() }, TRACER);
+        table.expects_command = true;
         table.update_all(vec![process(100, TRACER, 0), process(200, TRACER, 0)], 0);
         assert_eq!([100, 200].map(|pid| facts(&mut table, pid).selected), [false, true]);
     }
 
     #[test]
-    fn neither_a_helper_nor_an_earlier_zombie_is_waited_for() {
-        let mut table = ProcessTable::new(Clock { boot_ns: 150 << 20, ..Clock::now() }, TRACER);
-        table.update_all(
-            vec![process(10, 1, IN_CGROUP | EXITED), process(100, TRACER, IN_CGROUP)],
-            0,
+    fn a_process_is_visible_only_for_whole_intervals_as_the_users() {
+        let (mut table, own) = (ProcessTable::new(Clock::now(), TRACER), process(10, 1, IN_CGROUP));
+        let mut is_visible_after = |changes: &[u64]| {
+            table.settle_credentials();
+            for &credential_changes in changes {
+                table.update(&Process { credential_changes, ..own }, 0);
+            }
+            table.is_visible(own.id)
+        };
+        // Events can be missed, and can come out of order.
+        let intervals: [&[u64]; 7] = [&[0], &[1, 0], &[], &[2], &[], &[4], &[4]];
+        assert_eq!(
+            intervals.map(&mut is_visible_after),
+            [true, false, false, false, true, false, true]
         );
-        table.exclude(&[100]);
+    }
+
+    #[test]
+    fn neither_a_helper_nor_an_earlier_zombie_is_waited_for() {
+        let helper = Process { comm: *b"stallscope-file\0", ..process(100, TRACER, IN_CGROUP) };
+        let mut table = ProcessTable::new(Clock { boot_ns: 150 << 20, ..Clock::now() }, TRACER);
+        table.update_all(vec![process(10, 1, IN_CGROUP | EXITED), helper], 0);
         assert_eq!(table.selected_are_alive(), None);
     }
 

@@ -2,19 +2,19 @@
 
 use std::{
     io::{self, BufRead, BufReader, ErrorKind, Write},
-    os::{
-        fd::OwnedFd,
-        unix::{net::UnixStream, process::CommandExt},
-    },
-    process::{Child, Command, Stdio},
+    os::{fd::OwnedFd, unix::net::UnixStream},
+    process::{Child, Stdio},
     time::Duration,
 };
 
 use procfs::process::Stat;
 
-use super::protocol::{CHILD_NAME, Failure, Reply, Stacks};
+use super::protocol::{Failure, Reply, Stacks};
 use crate::model::SECOND_NS;
-use crate::source::sysfs::of_process;
+use crate::source::{
+    helpers::{PYTHON_HELPER, own_program},
+    sysfs::of_process,
+};
 
 /// The slowest honest answer, which parses a binary on a busy CPU, takes a quarter of this.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -39,15 +39,10 @@ impl Running {
     fn start() -> io::Result<Self> {
         let (own, theirs) = UnixStream::pair()?;
         own.set_read_timeout(Some(PATIENCE))?;
-        // The link still leads to this program after an upgrade has replaced the file.
-        let child = Command::new("/proc/self/exe")
-            .arg0("stallscope")
-            .arg(CHILD_NAME)
+        let child = own_program(PYTHON_HELPER)
             .stdin(OwnedFd::from(theirs.try_clone()?))
             .stdout(OwnedFd::from(theirs))
             .stderr(Stdio::null())
-            // Out of reach of Ctrl-C.
-            .process_group(0)
             .spawn()?;
         Ok(Self { child, socket: BufReader::new(own), cpu_ns: 0 })
     }

@@ -4,9 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Frame, RunState};
 
-/// The child's only argument, and its name. `ps` shows 15 characters.
-pub const CHILD_NAME: &str = "stallscope-py";
-
 #[derive(Serialize, Deserialize)]
 pub struct Reply {
     pub stacks: Result<Stacks, Failure>,

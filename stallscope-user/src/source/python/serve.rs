@@ -1,36 +1,25 @@
 //! The child's main loop.
 
 use std::{
-    ffi::CString,
     io::{self, BufRead, Write},
     panic::{AssertUnwindSafe, catch_unwind},
-    process::ExitCode,
 };
 
 use rustix::{
-    process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit},
+    process::{Resource, Rlimit, setrlimit},
     time::ClockId,
 };
 
 use super::{
     interpreters::Interpreters,
-    protocol::{CHILD_NAME, Failure, Reply},
+    protocol::{Failure, Reply},
 };
 use crate::source::clock::read_ns;
 
 /// Parsing the largest build of Python takes under a fifth of this.
 const MOST_MEMORY_BYTES: u64 = 256 << 20;
 
-/// None unless this process was started as the child.
-pub fn serve_if_asked() -> Option<ExitCode> {
-    let is_asked = std::env::args_os().nth(1)? == CHILD_NAME;
-    is_asked.then(|| serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
-}
-
-fn serve() -> io::Result<()> {
-    // If the tracer has died already, the input has ended.
-    set_parent_process_death_signal(Some(Signal::KILL))?;
-    rustix::thread::set_name(&CString::new(CHILD_NAME)?)?;
+pub fn serve() -> io::Result<()> {
     // A core dump would hold the job's memory.
     for (resource, most) in [(Resource::Data, MOST_MEMORY_BYTES), (Resource::Core, 0)] {
         // It fails only where the limit is lower already.

@@ -81,7 +81,7 @@ impl Followed {
                 && (wakeups >= WAKEUPS_BY_AN_ANCESTOR || !processes.descends_from(woken, waker))
         });
         let wakers = serving.map(|([waker, _], _)| waker);
-        let others = wakers.filter(|id| ![Some(1), Some(std::process::id())].contains(&id.pid()));
+        let others = wakers.filter(|id| id.pid() != Some(1) && !processes.is_tracers(*id));
         others.filter(|id| self.joined.len() < MOST_JOINED && self.joined.insert(*id)).collect()
     }
 

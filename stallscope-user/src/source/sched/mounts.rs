@@ -11,7 +11,7 @@ use crate::model::{
 };
 use crate::source::{
     block::devices,
-    sysfs::{self, of_process},
+    sysfs::{self, of_process, still_has_pid},
 };
 
 /// Stands for the host, which alone has mounted the layers of a container's root.
@@ -22,12 +22,18 @@ type View = Arc<[(String, Mount)]>;
 
 #[derive(Default)]
 pub struct Mounts {
+    /// A client of the agent stands for the host, so it learns of no mount that it cannot see itself.
+    client: Option<OwnerId>,
     /// Each with when it was last needed.
     views: FxHashMap<(OwnerId, FilesystemId), (View, u64)>,
     announced: Recent<FilesystemId>,
 }
 
 impl Mounts {
+    pub fn new(client: Option<OwnerId>) -> Self {
+        Self { client, ..Self::default() }
+    }
+
     /// Puts each wait under the path that its own process has for the filesystem, lists the mounts
     /// that are new in `interval`, and gives its files their full paths.
     pub fn describe(&mut self, interval: &mut Interval) {
@@ -101,10 +107,12 @@ impl Lookup<'_> {
         let (mut asked, mut found) = (Vec::new(), None);
         for next in lineage.take(1024).chain([HOST]) {
             asked.push(next);
-            let read = || match next.pid() {
-                None => view_of(1, id).or_else(|| view_of(std::process::id(), id)),
-                Some(_) if facts(&next).is_some_and(|facts| facts.exited_ns.is_some()) => None,
-                Some(pid) => view_of(pid, id),
+            let of = |owner: OwnerId| view_of(owner.pid()?, id).filter(|_| still_has_pid(owner));
+            let read = || match (next.pid(), self.known.client) {
+                (None, Some(client)) => of(client),
+                (None, None) => view_of(1, id).or_else(|| view_of(std::process::id(), id)),
+                _ if facts(&next).is_some_and(|facts| facts.exited_ns.is_some()) => None,
+                _ => of(next),
             };
             found = self.known.views.get(&(next, id)).map(|(view, _)| view.clone()).or_else(read);
             if found.is_some() {

@@ -1,0 +1,51 @@
+//! What a helper process runs in place of a command.
+
+use std::{
+    env,
+    ffi::{CString, OsStr},
+    fs::File,
+    io,
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result};
+use rustix::process::{Signal, set_parent_process_death_signal};
+use serde_json::{Value, json};
+
+use super::{
+    cuda::elf,
+    helpers::{PYTHON_HELPER, Question, is_helper},
+    python,
+};
+
+/// None unless this process was started as a helper.
+pub fn help_if_asked() -> Option<ExitCode> {
+    let name = env::args_os().nth(1)?.into_string().ok().filter(|name| is_helper(name))?;
+    Some(help(&name).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
+}
+
+fn help(name: &str) -> Result<()> {
+    // If the tracer has died already, the input or the output has ended.
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    rustix::thread::set_name(&CString::new(name)?)?;
+    if name == PYTHON_HELPER {
+        return Ok(python::serve::serve()?);
+    }
+    let [question, argument] = [2, 3].map(|place| env::args_os().nth(place).unwrap_or_default());
+    let answer = answer(question.to_string_lossy().parse()?, &argument);
+    Ok(serde_json::to_writer(io::stdout(), &answer.map_err(|error| format!("{error:#}")))?)
+}
+
+fn answer(question: Question, argument: &OsStr) -> Result<Value> {
+    let (given, text) = (|| File::open("/proc/self/fd/0"), || argument.to_str().context("no text"));
+    Ok(match question {
+        Question::Read => {
+            let file = File::open(argument)?;
+            // A device could be read for ever.
+            let mut content = io::Read::take(&file, file.metadata()?.len());
+            json!(io::copy(&mut content, &mut io::sink())?)
+        }
+        Question::Entries => json!(elf::entries(&given()?, text()?)?),
+        Question::TakesProbe => json!(elf::code_to_probe(&given()?, text()?.parse()?).is_some()),
+    })
+}

@@ -1,0 +1,60 @@
+//! The tracer's own child processes. No trace selects them.
+//!
+//! A process cannot exit while one of its threads is in a call on a hung disk. So a helper makes the
+//! calls on any file that a user or a traced process has chosen.
+
+use std::{
+    ffi::OsStr,
+    fs::File,
+    os::unix::process::CommandExt,
+    process::{Command, Stdio},
+    thread,
+};
+
+use anyhow::{Context, Result, anyhow};
+use serde::de::DeserializeOwned;
+
+/// Each is a helper's name and its first argument. `ps` shows 15 characters.
+pub const FILE_HELPER: &str = "stallscope-file";
+pub const PYTHON_HELPER: &str = "stallscope-py";
+
+/// What the file helper can be asked.
+#[derive(Clone, Copy, strum::EnumString, strum::IntoStaticStr)]
+pub enum Question {
+    /// Brings the file at a path into the page cache.
+    Read,
+    /// The functions to probe in a library of some name.
+    Entries,
+    /// Whether the instruction at an offset can take a probe.
+    TakesProbe,
+}
+
+/// A child has the name of the thread that made it, which tells a helper from the COMMAND.
+pub fn is_helper(comm: &str) -> bool {
+    [FILE_HELPER, PYTHON_HELPER].contains(&comm)
+}
+
+/// This program again, in another role.
+pub fn own_program(role: &str) -> Command {
+    // The link still leads to this program after an upgrade has replaced the file.
+    let mut command = Command::new("/proc/self/exe");
+    // In a process group of its own, it is out of reach of Ctrl-C.
+    command.arg0("stallscope").arg(role).process_group(0);
+    command
+}
+
+/// Waits for as long as the helper does, which holds up no exit. `file` may be open as `O_PATH`.
+pub fn ask<T: DeserializeOwned>(
+    question: Question,
+    argument: impl AsRef<OsStr>,
+    file: Option<&File>,
+) -> Result<T> {
+    let mut command = own_program(FILE_HELPER);
+    command.arg(<&str>::from(question)).arg(argument).stderr(Stdio::null());
+    command.stdin(file.map(File::try_clone).transpose()?.map_or_else(Stdio::null, Stdio::from));
+    let named = thread::Builder::new().name(FILE_HELPER.into());
+    let output = named.spawn(move || command.output())?.join().expect("waiting does not panic")?;
+    let answer: Result<T, String> =
+        serde_json::from_slice(&output.stdout).context("the process that read it has died")?;
+    answer.map_err(|reason| anyhow!(reason))
+}
