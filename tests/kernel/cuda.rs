@@ -218,8 +218,14 @@ fn launches_that_wait_for_a_full_queue_are_timed() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn without_return_probes_a_synchronize_is_timed_where_it_was_called() {
-    let (report, _) = Training::start("--launches 1 --kernel 100ms").trace("uretprobe", "");
-    let cuda = Report(report["jobs/0/ranks/0/cuda"].clone());
+    let training = Training::start("--launches 1 --kernel 100ms");
+    let mut tracer = trace(&training.gpus, training.job.pid(), "uretprobe", "");
+    // In an emulated guest, finding the libraries and then the call site takes seconds.
+    tracer.wait_for("the call site has its probe", |line| {
+        line.0.pointer("/jobs/0/ranks/0/cuda/sync_wait").is_some_and(Value::is_number)
+    });
+    thread::sleep(ms(3000));
+    let cuda = Report(tracer.stop()["jobs/0/ranks/0/cuda"].clone());
     assert!(cuda.number("sync_wait") > 0.6 && cuda["launch_wait"].is_null(), "{cuda:?}");
     assert_close("launches", cuda.number("launches_per_s"), 10.0, 0.2);
 }

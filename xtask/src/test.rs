@@ -39,8 +39,10 @@ const LONG_TESTS: [&str; 8] = [
 /// The parts of the `kernel` suite that each guest runs too, with `--long` or `--kernel`.
 const ON_EVERY_KERNEL: &str =
     "attribution:: waits:: cuda::each_call cuda::without_return users::credentials";
-/// Prometheus is the host's, and Debian builds scsi_debug only for x86.
-const NOT_ON_ARM64: &str = "--skip agent::a_lost_path --skip faults::a_medium_error";
+/// Prometheus is the host's, and Debian builds scsi_debug only for x86. With an agent running too, the
+/// emulated probes are too slow to count every CUDA call.
+const NOT_ON_ARM64: &str =
+    "--skip agent::a_lost_path --skip faults::a_medium_error --skip users::cuda";
 
 #[derive(Args)]
 pub struct Options {
@@ -233,17 +235,17 @@ fn kernels(sh: &Shell, options: &Options) -> Result<Vec<Kernel>> {
 
 fn guest_script(sh: &Shell, options: &Options, architecture: Architecture) -> Result<String> {
     let names = options.name.join(" ");
-    let run = |suite, default_names| -> Result<String> {
-        let names = if names.is_empty() { default_names } else { names.as_str() };
+    let run = |suite, default_names: String| -> Result<String> {
+        let names = if names.is_empty() { &default_names } else { &names };
         Ok(format!(
             "'{}' --ignored --test-threads=1 --color=never --nocapture {names} || failed=1",
             workspace::suite(sh, suite, architecture)?.display()
         ))
     };
     let skipped = if architecture == Architecture::Arm64 { NOT_ON_ARM64 } else { "" };
-    let mut suites = vec![run("guest", skipped)?];
+    let mut suites = vec![run("guest", skipped.to_owned())?];
     if options.long || options.kernel.is_some() || !names.is_empty() {
-        suites.push(run("kernel", ON_EVERY_KERNEL)?);
+        suites.push(run("kernel", format!("{ON_EVERY_KERNEL} {skipped}"))?);
     }
     let (prometheus, suites) = (tools::prometheus(sh)?, suites.join("; "));
     Ok(format!(
