@@ -154,6 +154,7 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "doctor": doctor,
     "samples": samples,
     "loaders": each("pageable", "pinned"),
+    "queues": each("ahead", "resnet", "graph", "ddp"),
     "counts": counts,
     "cost": cost,
     "frameworks": each("fsdp", "jax", "compiled"),

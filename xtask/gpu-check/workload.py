@@ -16,6 +16,7 @@ import torch
 
 BATCH_BYTES = 4 << 20
 WAVE_SECONDS = 0.7
+PINNED = ("pinned", "ahead", "resnet", "graph", "ddp")
 
 
 class Batches(torch.utils.data.IterableDataset):  # type: ignore[misc]
@@ -45,7 +46,7 @@ def train(device: Any, log: TextIO, variant: str, source: str) -> None:
         Batches(source),
         batch_size=None,
         num_workers=2,
-        pin_memory=variant == "pinned" and torch.cuda.is_available(),
+        pin_memory=variant in PINNED and torch.cuda.is_available(),
     )
     for batch in loader:
         step(batch)
