@@ -6,7 +6,8 @@ use crate::{
 };
 
 with_cells! {
-    /// A slot of the in-flight table. It fills two cache lines, so CPUs never share one.
+    /// A slot of the in-flight table. It fills two cache lines, so CPUs never share one. A plain
+    /// I/O uses only the first.
     pub struct InFlightEntry, InFlightCells {
         /// The address of the bio or request; 0 while the slot is free.
         pub key: u64,
@@ -28,8 +29,10 @@ with_cells! {
         pub is_served: u8,
         pub op: u8,
         pub status: u8,
-        pub retries: u8,
-        pub scratch: [u8; 2],
+        pub scratch: u8,
+        /// These belong to the slot, and not to its entry. Each is 1 while one of the next slots has an
+        /// entry that found this one taken. Only that entry's holder writes it.
+        pub displaced: [u8; 2],
 
         // Valid only with `entry_flags::PART` or `NESTED`.
         /// The bio that this one was split from, or the I/O that it was cloned for.
@@ -43,7 +46,7 @@ with_cells! {
         pub device_ns: u64,
         pub scheduler_ns: u64,
         pub throttle_below_ns: u64,
-        // Valid only with `entry_flags::HOLDS_REQUEST`.
+        // Valid only with `entry_flags::ISSUED_ELSEWHERE`.
         /// The disk that its request was issued to.
         pub issued_to: DeviceId,
         // Valid only with `entry_flags::TARGET`.
@@ -53,13 +56,32 @@ with_cells! {
         pub submitter: u32,
         // Valid only with `entry_flags::REQUEST`.
         pub nvme_status: u16,
+        pub retries: u8,
         // Valid only for an NVMe passthrough request.
         pub opcode: u8,
-        pub padding: u8,
     }
 }
 
 const _: () = assert!(size_of::<InFlightEntry>() == 128);
+
+impl InFlightEntry {
+    /// The disk of the request that a bio holds.
+    pub const fn request_disk(&self) -> DeviceId {
+        request_disk(self.flags, self.device, self.issued_to)
+    }
+}
+
+impl InFlightCells {
+    #[inline(always)]
+    pub fn request_disk(&self) -> DeviceId {
+        request_disk(self.flags.get(), self.device.get(), self.issued_to.get())
+    }
+}
+
+#[inline(always)]
+const fn request_disk(flags: u16, device: DeviceId, issued_to: DeviceId) -> DeviceId {
+    if flags & entry_flags::ISSUED_ELSEWHERE != 0 { issued_to } else { device.disk() }
+}
 
 /// docs/architecture.md draws how an entry moves through these.
 pub mod entry_flags {
@@ -89,4 +111,6 @@ pub mod entry_flags {
     pub const HOLDS_REQUEST: u16 = 1 << 11;
     /// The first bio of a request that was requeued, and so has an entry of its own.
     pub const RETRIED: u16 = 1 << 12;
+    /// With `HOLDS_REQUEST`: the request went to another disk than the bio's own, as to an NVMe path.
+    pub const ISSUED_ELSEWHERE: u16 = 1 << 13;
 }

@@ -169,8 +169,10 @@ with_cells! {
         pub is_dirtying: u8,
         /// What followed its undecided sleep.
         pub outcome: Wait,
-        pub streak_since_ns: u64,
+        /// Stands for the open file of `last_wait`, and for when its name was last checked.
+        pub last_checked: u64,
 
+        pub streak_since_ns: u64,
         /// The scheduler's own sums of its running and queued time, when the skipping began.
         pub skipped_from_ns: [u64; 2],
         /// The time of the latest data that has reached it, through any chain of wake-ups.
@@ -196,7 +198,7 @@ with_cells! {
         /// 1 if the next TCP read tells what that sleep was for.
         pub awaits_peer: u8,
         pub padding: [u8; 5],
-        pub more_padding: [u8; 32],
+        pub more_padding: [u8; 24],
     }
 }
 

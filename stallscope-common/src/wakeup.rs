@@ -2,6 +2,9 @@
 
 use crate::{cells::with_cells, identity::OwnerId};
 
+/// Unless wake-ups are very frequent, every sleep of this length has a record of its own.
+pub const SHORTEST_SLEEP_NS: u64 = 1_000_000;
+
 with_cells! {
     /// What user space changes while the probes run.
     pub struct WakeupControl, WakeupControlCells {

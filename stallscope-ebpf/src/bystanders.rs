@@ -7,9 +7,9 @@
 use stallscope_common::{State, ThreadCells};
 
 use crate::{
+    hash::mix,
     kernel::{Registers, Task, Typed},
     memory::Update,
-    names::mix,
     settings::setting,
     threads::is_marked,
     wakeups::control_for,

@@ -2,6 +2,9 @@
 //!
 //! An address hashes to a few slots of an array, which costs a fraction of a hash map's lookup
 //! and takes no lock. What finds them all taken goes to a hash map, so a collision loses nothing.
+//! The first slot tells whether the others are worth a look, since each is a cache miss.
+
+use core::ptr;
 
 use aya_ebpf::{
     bindings::{BPF_F_MMAPABLE, BPF_NOEXIST},
@@ -11,6 +14,7 @@ use aya_ebpf::{
 use stallscope_common::{InFlightCells, InFlightEntry};
 
 use crate::{
+    hash::hash,
     memory::{add_atomically, cells, claim_key, publish},
     settings::setting,
 };
@@ -37,8 +41,8 @@ pub type Entry = &'static InFlightCells;
 
 #[inline(always)]
 fn slot(key: u64, attempt: u32) -> Option<Entry> {
-    let hash = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32;
-    cells(IN_FLIGHT.get_ptr_mut((hash + attempt) & setting!(in_flight_mask)))
+    let first = (hash(key) >> 40) as u32;
+    cells(IN_FLIGHT.get_ptr_mut((first + attempt) & setting!(in_flight_mask)))
 }
 
 /// Starts to fetch the likeliest slot, so that the wait overlaps the reading of the clock. BPF has
@@ -48,9 +52,14 @@ pub fn prefetch(key: u64) {
     if key != 0
         && let Some(slot) = slot(key, 0)
     {
-        // SAFETY: the pointer comes from a cell, and nothing reads this byte.
-        unsafe { slot.scratch[0].as_ptr().write_volatile(0) };
+        fetch_for_writing(slot);
     }
+}
+
+#[inline(always)]
+fn fetch_for_writing(slot: Entry) {
+    // SAFETY: the pointer comes from a cell, and nothing reads this byte.
+    unsafe { slot.scratch.as_ptr().write_volatile(0) };
 }
 
 #[inline(always)]
@@ -69,9 +78,17 @@ pub fn find(key: u64) -> Option<Entry> {
         // Would match a free slot.
         return None;
     }
-    for attempt in 0..SLOTS_TRIED {
-        let slot = slot(key, attempt)?;
-        if slot.key.get() == key {
+    let first = slot(key, 0)?;
+    if first.key.get() == key { Some(first) } else { displaced(key, first) }
+}
+
+/// The entry for `key`, if it found its `first` slot taken.
+#[inline(always)]
+fn displaced(key: u64, first: Entry) -> Option<Entry> {
+    for attempt in 1..SLOTS_TRIED {
+        if first.displaced[attempt as usize - 1].get() != 0
+            && let Some(slot) = slot(key, attempt).filter(|slot| slot.key.get() == key)
+        {
             return Some(slot);
         }
     }
@@ -81,9 +98,14 @@ pub fn find(key: u64) -> Option<Entry> {
 /// An entry for `key`, for the caller to fill. It hides any other that lies further on.
 #[inline(always)]
 pub fn claim(key: u64) -> Option<Entry> {
-    for attempt in 0..SLOTS_TRIED {
+    let first = slot(key, 0)?;
+    if claim_key(&first.key, key) {
+        return Some(first);
+    }
+    for attempt in 1..SLOTS_TRIED {
         let slot = slot(key, attempt)?;
         if claim_key(&slot.key, key) {
+            first.displaced[attempt as usize - 1].set(1);
             return Some(slot);
         }
     }
@@ -97,15 +119,10 @@ pub fn claim(key: u64) -> Option<Entry> {
 
 #[inline(always)]
 pub fn find_or_claim(key: u64) -> Option<Entry> {
-    // The first slot is left to `claim`. Another CPU wrote it last, and to read it first would
-    // fetch its cache line twice.
-    for attempt in 1..SLOTS_TRIED {
-        let slot = slot(key, attempt)?;
-        if slot.key.get() == key {
-            return Some(slot);
-        }
-    }
-    spilled(key).or_else(|| claim(key))
+    let first = slot(key, 0)?;
+    // Another CPU wrote it last, and to read it first would fetch its cache line twice.
+    fetch_for_writing(first);
+    displaced(key, first).or_else(|| claim(key))
 }
 
 #[inline(always)]
@@ -115,6 +132,10 @@ pub fn release(key: u64, entry: Entry) {
             add_atomically(&raw mut SPILLED_COUNT, -1);
         }
         return;
+    }
+    if let Some(first) = slot(key, 0).filter(|first| !ptr::eq(*first, entry)) {
+        let is_second = slot(key, 1).is_some_and(|second| ptr::eq(second, entry));
+        first.displaced[usize::from(!is_second)].set(0);
     }
     entry.started_ns.set(0);
     publish(&entry.key, 0);

@@ -12,6 +12,7 @@ mod completion;
 mod cpu_ring;
 mod credentials;
 mod disks;
+mod hash;
 mod in_flight;
 mod kernel;
 mod memory;

@@ -10,6 +10,7 @@ use aya_ebpf::{
 use stallscope_common::{Name, NameKind, OwnerId};
 
 use crate::{
+    hash::mix,
     kernel::{Dentry, Socket, Untyped, file_type},
     memory::{cells, passed},
 };
@@ -21,11 +22,6 @@ static NAMES: RingBuf = RingBuf::with_byte_size(2 << 20, 0);
 
 #[map]
 static SENT_NAMES: Array<u64> = Array::with_max_entries(Name::REMEMBERED, 0);
-
-#[inline(always)]
-pub fn mix(hash: u64, word: u64) -> u64 {
-    (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-}
 
 /// With the ring full, it is tried again at the next wait.
 #[inline(always)]

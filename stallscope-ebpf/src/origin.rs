@@ -13,8 +13,9 @@ use aya_ebpf::{
 use stallscope_common::{Op, entry_flags};
 
 use crate::{
+    hash::hash,
     in_flight::{self, Entry},
-    kernel::{Bio, Pointer, Untyped},
+    kernel::{Bio, Pointer, Typed, Untyped},
     memory::{cells, replace_atomically},
 };
 
@@ -72,15 +73,15 @@ const CHANGES: u64 = 7;
 
 #[inline(always)]
 fn plain_read_slot(pages: u64) -> Option<&'static Cell<u64>> {
-    let hash = pages.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - PLAIN_READ_BITS);
-    cells(PLAIN_READS.get_ptr_mut(hash as u32))
+    cells(PLAIN_READS.get_ptr_mut((hash(pages) >> (64 - PLAIN_READ_BITS)) as u32))
 }
 
-/// Returns false if another I/O has its slot.
+/// For a bio that no driver made. Returns false if it is no plain read, or another I/O has its slot.
 #[inline(always)]
-fn remember_plain_read(key: u64, pages: u64) -> bool {
-    let Some(slot) = plain_read_slot(pages) else { return false };
-    let old = slot.get();
+pub fn remember_plain_read(bio: Bio<Typed>) -> bool {
+    let is_plain = bio.op() == Op::Read && !bio.borrows_pages();
+    let Some(slot) = plain_read_slot(bio.pages()).filter(|_| is_plain) else { return false };
+    let (key, old) = (bio.key(), slot.get());
     (old & !CHANGES == key || in_flight::find(old & !CHANGES).is_none())
         && replace_atomically(slot, old, key | old.wrapping_add(1) & CHANGES)
 }
@@ -94,13 +95,10 @@ fn plain_read(pages: u64) -> Option<(u64, Entry)> {
     (is_own_io && bio.pages() == pages && !bio.borrows_pages()).then_some((key, top))
 }
 
-/// Lets the clones of a bio that has just reached a stacked device be traced back.
+/// Lets the clones of any other bio that has just reached a stacked device be traced back.
 #[inline(always)]
 pub fn remember<P: Pointer>(bio: Bio<P>, origin: Origin, nested: bool) {
     let (is_read, borrows_pages) = (bio.op() == Op::Read, bio.borrows_pages());
-    if is_read && !nested && !borrows_pages && remember_plain_read(bio.key(), bio.pages()) {
-        return;
-    }
     if bio.pages() != 0 && !(nested && borrows_pages) {
         _ = ORIGINS.insert(CloneKey::pages(bio), origin, 0);
     }
@@ -113,6 +111,12 @@ pub fn remember<P: Pointer>(bio: Bio<P>, origin: Origin, nested: bool) {
 #[inline(always)]
 pub fn remember_sector<P: Pointer>(bio: Bio<P>, sector: u64, origin: Origin) {
     _ = ORIGINS.insert(CloneKey::sector(bio, bio.disk().device_number(), sector), origin, 0);
+}
+
+/// The commonest case of all, which needs no look into `ORIGINS`.
+#[inline(always)]
+pub fn of_plain_read(clone: Bio<Typed>) -> Option<(u64, Entry)> {
+    if clone.op() == Op::Read && clone.borrows_pages() { plain_read(clone.pages()) } else { None }
 }
 
 #[inline(always)]

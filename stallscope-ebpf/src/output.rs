@@ -93,12 +93,21 @@ pub fn send_block_to_ring(record: *const BlockRecord) -> u32 {
 
 #[inline(always)]
 pub fn send_wait(record: &WaitRecord) {
-    if cpu_ring::send_wait(record).is_none()
+    if cpu_ring::send_wait(record).is_none() {
+        send_wait_otherwise(record);
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn send_wait_otherwise(record: *const WaitRecord) -> u32 {
+    if let Some(record) = passed_ref(record)
         && !send_to_ring(record)
         && overflow::aggregate_wait(record) == 0
     {
         count(Counter::LostWaits);
     }
+    0
 }
 
 #[inline(always)]

@@ -5,7 +5,7 @@
 
 use stallscope_common::{
     BlockRecord, CompactRecord, Op,
-    entry_flags::{HOLDS_REQUEST, NESTED, NVME, REQUEST, THROTTLED},
+    entry_flags::{HOLDS_REQUEST, ISSUED_ELSEWHERE, NESTED, NVME, REQUEST, THROTTLED},
     record_flags, status,
 };
 
@@ -15,11 +15,14 @@ use crate::{
     disks,
     in_flight::{self, Entry},
     kernel::{Pointer, Request, Typed, Untyped},
-    memory::{SetIfChanged, Update},
+    memory::Update,
     output::send_block,
     settings::is_nvme_probed,
     unseen::report_if_stale,
 };
+
+/// The flags that a bio's entry has only for its request.
+const OF_REQUEST: u16 = HOLDS_REQUEST | ISSUED_ELSEWHERE | NVME;
 
 /// Notes the issue in the bio's entry, if the request can share it.
 #[inline(always)]
@@ -33,17 +36,21 @@ pub fn issue(request: Request<Typed>, now: u64) -> bool {
     let Some(bio) = in_flight::find(request.bio().key()) else { return false };
     let (disk, waited_ns) =
         (disks::identify(request.disk()), now.wrapping_sub(bio.queued_ns.get()));
+    let is_elsewhere = disk != bio.device.get().disk();
     // A failover takes the bio away, and only the NVMe probes come before that.
-    let may_fail_over_unseen = disk != bio.device.get().disk() && !is_nvme_probed();
+    let may_fail_over_unseen = is_elsewhere && !is_nvme_probed();
     let is_plain = bio.flags.get() & !(NESTED | THROTTLED) == 0
         && bio.is_served.get() == 0
         && bio.bytes.get() == request.bytes();
     if !is_plain || may_fail_over_unseen || waited_ns > u32::MAX.into() {
-        bio.flags.clear_flags(HOLDS_REQUEST | NVME);
+        bio.flags.clear_flags(OF_REQUEST);
         return false;
     }
     bio.issue_delay_ns.set(waited_ns as u32);
-    bio.issued_to.set_if_changed(disk);
+    if is_elsewhere {
+        bio.issued_to.set(disk);
+        bio.flags.set_flags(ISSUED_ELSEWHERE);
+    }
     bio.flags.set_flags(HOLDS_REQUEST);
     true
 }
@@ -94,7 +101,7 @@ pub fn complete_in_full(key: u64, now: u64, queue: u32, flags: u32) -> u32 {
         device_ns: now.saturating_sub(bio.queued_ns.get() + u64::from(bio.issue_delay_ns.get())),
         scheduler_ns: bio.issue_delay_ns.get().into(),
         request_bytes: bio.bytes.get(),
-        request_device: bio.issued_to.get(),
+        request_device: bio.request_disk(),
         queue: queue as u16,
         flags: flags as u8,
         ..BlockRecord::default()
@@ -108,13 +115,13 @@ pub fn complete_in_full(key: u64, now: u64, queue: u32, flags: u32) -> u32 {
 #[inline(never)]
 pub fn separate_request(request: u64) -> u32 {
     let Some(bio) = shared_entry(Request(Untyped(request))) else { return 0 };
-    let nvme = bio.flags.get() & NVME;
-    bio.flags.clear_flags(HOLDS_REQUEST | NVME);
+    let (nvme, disk) = (bio.flags.get() & NVME, bio.request_disk());
+    bio.flags.clear_flags(OF_REQUEST);
     let Some(entry) = in_flight::find_or_claim(request) else { return 0 };
     report_if_stale(entry);
     entry.owner.set(bio.owner.get());
     entry.top.set(bio.top.get());
-    entry.device.set(bio.issued_to.get());
+    entry.device.set(disk);
     entry.sector.set(bio.sector.get());
     entry.bytes.set(bio.bytes.get());
     entry.op.set(bio.op.get());

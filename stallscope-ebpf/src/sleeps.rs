@@ -9,6 +9,7 @@ use stallscope_common::{
 };
 
 use crate::{
+    hash::mix,
     kernel::{File, Inode, Pointer, Registers, Socket, Task, Typed, Untyped, file_type, read_user},
     memory::passed_ref,
     names::{is_named, name_file, name_peer},
@@ -29,7 +30,7 @@ pub fn classify_own_sleep(thread: &ThreadCells, task: Task<Typed>) {
                 thread.wait.bytes.set(registers.third().min(u32::MAX.into()) as u32);
             }
             let file = task.file(registers.first() as i32);
-            on_open_file(thread, file.0.0, Access::Read as u32);
+            on_likely_same_file(thread, file, Access::Read);
         }
         Some(Call::Aio) => _ = on_aio(thread, task.0.address(), registers.first(), 1),
         _ => {
@@ -224,24 +225,38 @@ pub fn on_copy(thread: *const ThreadCells, task: u64, from: i32, to: i32) -> u32
     on_open_file(thread, file.0.0, access as u32)
 }
 
+/// Returns true if it is on storage. The name of the last wait's file is checked only once in a
+/// millisecond. A dentry is freed through RCU, so its address is not used again that soon.
+#[inline(always)]
+fn on_likely_same_file(thread: &ThreadCells, file: File, access: Access) -> bool {
+    let seen = mix(mix(mix(0, file.0.0), file.dentry().0.0), thread.since_ns.get() >> 20);
+    if mix(seen, thread.last_wait.name.get()) == thread.last_checked.get() {
+        repeat_last_wait(thread, access as u8);
+        return true;
+    }
+    let is_on_storage = on_open_file(thread, file.0.0, access as u32) != 0;
+    if is_on_storage && thread.wait.name.get() != 0 {
+        thread.last_checked.set(mix(seen, thread.wait.name.get()));
+    }
+    is_on_storage
+}
+
+#[inline(always)]
+fn repeat_last_wait(thread: &ThreadCells, access: u8) {
+    let (Wait { name, filesystem, instance, state, .. }, bytes) =
+        (thread.last_wait.get(), thread.wait.bytes.get());
+    thread.wait.set(Wait { name, filesystem, instance, state, bytes, access, ..Wait::default() });
+}
+
 /// Returns 1 if it is on storage.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub fn on_open_file(thread: *const ThreadCells, file: u64, access: u32) -> u32 {
     let (Some(thread), file) = (passed_ref(thread), File(Untyped(file))) else { return 0 };
     // Another file may have taken the address of the last one, but not its name too.
-    let Wait { name, filesystem, instance, state, .. } = thread.last_wait.get();
+    let name = thread.last_wait.name.get();
     if file.0.0 == thread.last_file.get() && name != 0 && is_named(file.dentry(), name) {
-        let (bytes, access) = (thread.wait.bytes.get(), access as u8);
-        thread.wait.set(Wait {
-            name,
-            filesystem,
-            instance,
-            state,
-            bytes,
-            access,
-            ..Wait::default()
-        });
+        repeat_last_wait(thread, access as u8);
         return 1;
     }
     let inode = file.inode();
@@ -302,7 +317,7 @@ pub fn on_aio(thread: *const ThreadCells, task: u64, ring: u64, is_current: u32)
     let access = if matches!(opcode as u16, 1..=3 | 8) { Access::Write } else { Access::AsyncRead };
     let file =
         if request == 0 { File(Untyped(0)) } else { Task(Untyped(task)).file(descriptor as i32) };
-    if on_open_file(thread, file.0.0, access as u32) == 0 {
+    if !on_likely_same_file(thread, file, access) {
         thread.wait.state.set(State::Device as u8);
         thread.wait.access.set(access as u8);
     }

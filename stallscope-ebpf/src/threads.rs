@@ -6,6 +6,7 @@ use aya_ebpf::{bindings::BPF_F_MMAPABLE, macros::map, maps::Array};
 use stallscope_common::{Thread, ThreadCells, WATCHED_WORDS};
 
 use crate::{
+    hash::hash,
     kernel::{Task, Typed},
     memory::{cells, claim_key},
     settings::setting,
@@ -73,14 +74,14 @@ pub fn find_or_claim(task: Task<Typed>) -> Option<Entry> {
 }
 
 #[inline(always)]
-fn hash(tid: u32) -> u32 {
-    (u64::from(tid).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32
+fn first_index(tid: u32) -> u32 {
+    (hash(tid.into()) >> 40) as u32
 }
 
 #[inline(always)]
 fn look_up(task: Task<Typed>, may_claim: bool) -> Option<Entry> {
     let tid = task.tid();
-    let likeliest = slot(hash(tid) & setting!(thread_mask))?;
+    let likeliest = slot(first_index(tid) & setting!(thread_mask))?;
     if likeliest.key.get() == u64::from(tid) {
         return Some(likeliest);
     }
@@ -95,8 +96,8 @@ pub fn thread_index(tid: u32, pid: u32, may_claim: u32) -> u32 {
     // However many other threads the node has, a job finds room in the part that is reserved.
     let tried = if is_marked(pid) { 2 * SLOTS_TRIED } else { SLOTS_TRIED };
     let index = |attempt: u32| match attempt {
-        ..SLOTS_TRIED => (hash(tid) + attempt) & mask,
-        _ => mask + 1 + ((hash(tid) + attempt) & (mask >> 1)),
+        ..SLOTS_TRIED => (first_index(tid) + attempt) & mask,
+        _ => mask + 1 + ((first_index(tid) + attempt) & (mask >> 1)),
     };
     for attempt in 0..tried {
         if slot(index(attempt)).is_some_and(|thread| thread.key.get() == key) {

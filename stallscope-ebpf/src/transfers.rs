@@ -4,9 +4,10 @@ use aya_ebpf::{macros::map, maps::LruHashMap};
 use stallscope_common::{Access, State, ThreadCells, Wait, WaitRecord, wait_flags::TRANSFER};
 
 use crate::{
+    hash::mix,
     kernel::{Socket, Untyped, now_ns},
     memory::passed_ref,
-    names::{mix, name_peer},
+    names::name_peer,
     output::send_to_ring,
 };
 

@@ -45,7 +45,7 @@ pub fn report_unseen(entry: *const InFlightCells) -> u32 {
         request_bytes: entry.bytes.get(),
         device: entry.device.get(),
         request_device: if entry.flags.get() & HOLDS_REQUEST != 0 {
-            entry.issued_to.get()
+            entry.request_disk()
         } else {
             entry.device.get()
         },

@@ -6,12 +6,14 @@ use aya_ebpf::{
     maps::{Array, RingBuf},
 };
 use stallscope_common::{
-    Call, Counter, Progress, State, ThreadCells, WakeupControl, WakeupControlCells, WakeupRecord,
+    Call, Counter, Progress, SHORTEST_SLEEP_NS, State, ThreadCells, WakeupControl,
+    WakeupControlCells, WakeupRecord,
     wait_flags::{FOR_PEER, UNDECIDED},
     wakeup_kind::{PEER, PROGRESS, SLEEP, START},
 };
 
 use crate::{
+    hash::hash,
     kernel::{Pointer, Registers, Task, Typed, Untyped, file_type},
     memory::{Update, cells, passed_ref},
     output::count,
@@ -147,20 +149,29 @@ pub fn note_peer(thread: &ThreadCells, peer: u64, access: u8, now: u64) {
 }
 
 /// Call once the thread's sums have the wait that has just ended.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub fn note_storage_wait(thread: *const ThreadCells, length_ns: u64, now: u64) -> u32 {
-    let Some(thread) = passed_ref(thread) else { return 0 };
+#[inline(always)]
+pub fn note_storage_wait(thread: &ThreadCells, length_ns: u64, now: u64) {
     thread.unsent_storage_ns.increase(length_ns);
     let unsent_ns = thread.unsent_storage_ns.get();
     // Reservoir sampling by length. The clock's low bits serve as the random number.
-    if (now.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 52).wrapping_mul(unsent_ns) >> 12 <= length_ns {
+    if (hash(now) >> 52).wrapping_mul(unsent_ns) >> 12 <= length_ns {
         thread.drawn_filesystem.set(thread.wait.filesystem.get());
         thread.drawn_instance.set(thread.wait.instance.get());
         thread.drawn_state.set(thread.wait.state.get());
         thread.drawn_access.set(thread.wait.access.get());
     }
+    // The control is a cache miss, and never asks for less than this.
+    if unsent_ns >= PROGRESS_EVERY * SHORTEST_SLEEP_NS {
+        send_progress_if_due(thread, now);
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn send_progress_if_due(thread: *const ThreadCells, now: u64) -> u32 {
+    let Some(thread) = passed_ref(thread) else { return 0 };
     let control = thread.owner.get().pid().and_then(control_for);
+    let unsent_ns = thread.unsent_storage_ns.get();
     if control.is_some_and(|control| unsent_ns / PROGRESS_EVERY >= control.shortest_sleep_ns.get())
     {
         send(PROGRESS, now, |record| take_sums(thread, &mut record.woken));

@@ -1,7 +1,7 @@
 //! Open files, their inodes and names, and sockets.
 
 use super::pointer::{Pointer, Untyped};
-use crate::settings::layout;
+use crate::{hash::hash, settings::layout};
 
 const TYPE_MASK: u16 = 0o170_000;
 
@@ -139,7 +139,7 @@ impl Filesystem {
     pub fn instance(self) -> u8 {
         let serial = self.0.follow(layout!(sb_bdi)).read::<u64>(layout!(bdi_id));
         let uuid = self.0.read::<u64>(layout!(sb_uuid));
-        serial.wrapping_add(uuid.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8
+        serial.wrapping_add(hash(uuid) >> 56) as u8
     }
 
     #[inline(always)]

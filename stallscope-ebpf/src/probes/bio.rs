@@ -69,7 +69,9 @@ fn note_submission(bio: Bio<Typed>) {
     entry.queued_ns.set(now);
     entry.sector.set(bio.sector());
     disks::identify(bio.disk());
-    if bio.disk().may_clone() {
+    if bio.disk().may_clone()
+        && (entry.flags.get() & NESTED != 0 || !origin::remember_plain_read(bio))
+    {
         expect_clones(bio.key());
     }
 }
@@ -110,7 +112,18 @@ pub fn block_bio_remap(context: BtfTracePointContext) {
         entry.queued_ns.set(now);
         return;
     }
-    adopt_remapped(bio.key(), from_device, from_sector, now);
+    let Some(entry) = in_flight::claim(bio.key()) else { return };
+    begin(entry, bio, owner::current(Task::current(), bio), now);
+    nest(entry);
+    if bio.was_queued() {
+        disks::identify(bio.disk());
+    } else {
+        entry.flags.set_flags(EARLY);
+    }
+    match origin::of_plain_read(bio) {
+        None => _ = adopt_remapped(bio.key(), entry, from_device, from_sector),
+        origin => adopt(entry, origin),
+    }
 }
 
 /// The front part of a split bio never passes `block_bio_queue`.
@@ -215,17 +228,14 @@ pub fn adopt_clone(bio: u64, entry: *const InFlightCells) -> u32 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub fn adopt_remapped(key: u64, from_device: u32, from_sector: u64, now: u64) -> u32 {
-    let bio = Bio(Untyped(key));
-    let Some(entry) = in_flight::claim(key) else { return 0 };
-    begin(entry, bio, owner::current(Task::current(), bio), now);
-    nest(entry);
-    if bio.was_queued() {
-        disks::identify(bio.disk());
-    } else {
-        entry.flags.set_flags(EARLY);
-    }
-    match origin::by_sector(bio, from_device, from_sector) {
+pub fn adopt_remapped(
+    key: u64,
+    entry: *const InFlightCells,
+    from_device: u32,
+    from_sector: u64,
+) -> u32 {
+    let Some(entry) = passed_ref(entry) else { return 0 };
+    match origin::by_sector(Bio(Untyped(key)), from_device, from_sector) {
         None => _ = adopt_clone(key, entry),
         origin => adopt(entry, origin),
     }

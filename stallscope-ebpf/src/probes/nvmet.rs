@@ -13,9 +13,9 @@ use stallscope_common::{
 
 use super::context::pointer;
 use crate::{
+    hash::mix,
     in_flight,
     kernel::{Pointer, Untyped, now_ns},
-    names::mix,
     output::send_target,
 };
 

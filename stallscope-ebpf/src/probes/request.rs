@@ -61,7 +61,7 @@ pub fn block_rq_issue(context: BtfTracePointContext) {
     entry.op.set(op as u8);
     entry.status.set(status::OK);
     entry.nvme_status.set_if_changed(0);
-    entry.retries.set(0);
+    entry.retries.set_if_changed(0);
     let (owner, top) = match op {
         // These have no bio that passed `block_bio_queue`, and are mostly issued by their caller.
         Op::Passthrough => (owner::current(Task::current(), Bio(Untyped(0))), entry.device.get()),

@@ -1,4 +1,7 @@
 //! The scheduler: how long each watched thread runs, queues and sleeps, and who wakes it.
+//!
+//! The path of a plain read's sleep is inlined. With the mitigations of speculative execution, each
+//! return from a function or a helper costs about as much as a cache miss.
 
 use aya_ebpf::{EbpfContext, macros::btf_tracepoint, programs::BtfTracePointContext};
 use stallscope_common::{
@@ -48,7 +51,7 @@ pub fn sched_switch(context: BtfTracePointContext) {
     }
     if let Some(thread) = entering {
         fill_if_new(thread, next, now);
-        change(thread, |thread| _ = start_running(thread, now));
+        change(thread, |thread| start_running(thread, now));
     }
 }
 
@@ -152,24 +155,27 @@ fn note_reading(thread: &ThreadCells, task: Task<Typed>, now: u64) {
     thread.seen_fetched_bytes.set(fetched);
 }
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub fn stop_running(thread: *const ThreadCells, now: u64) -> u32 {
-    let Some(thread) = passed_ref(thread) else { return 0 };
+#[inline(always)]
+fn stop_running(thread: &ThreadCells, now: u64) {
     thread.spent_ns[State::Running as usize].increase(now.saturating_sub(thread.since_ns.get()));
     thread.since_ns.set(now);
     if thread.undecided_ns.get() != 0 && State::is_io(thread.outcome.state.get()) {
-        thread.wait.set(thread.outcome.get());
-        end_wait(thread, thread.undecided_ns.get(), now);
-        thread.undecided_ns.set(0);
+        end_undecided_wait(thread, now);
     }
-    0
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub fn start_running(thread: *const ThreadCells, now: u64) -> u32 {
-    let Some(thread) = passed_ref(thread) else { return 0 };
+pub fn end_undecided_wait(thread: *const ThreadCells, now: u64) -> u32 {
+    if let Some(thread) = passed_ref(thread) {
+        thread.wait.set(thread.outcome.get());
+        end_wait(thread, thread.undecided_ns.replace(0), now);
+    }
+    0
+}
+
+#[inline(always)]
+fn start_running(thread: &ThreadCells, now: u64) {
     let state = thread.wait.state.get();
     let mut queued_ns = thread.since_ns.get();
     if state > State::Queued as u8 {
@@ -189,19 +195,16 @@ pub fn start_running(thread: *const ThreadCells, now: u64) -> u32 {
     thread.spent_ns[State::Queued as usize].increase(now.saturating_sub(queued_ns));
     thread.wait.state.set(State::Running as u8);
     thread.since_ns.set(now);
-    0
 }
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub fn end_wait(thread: *const ThreadCells, length_ns: u64, ended_ns: u64) -> u32 {
-    let Some(thread) = passed_ref(thread) else { return 0 };
+#[inline(always)]
+fn end_wait(thread: &ThreadCells, length_ns: u64, ended_ns: u64) {
     let mut wait = thread.wait.get();
     if let Some(spent_ns) = thread.spent_ns.get(usize::from(wait.state)) {
         spent_ns.increase(length_ns);
     }
     if !State::is_io(wait.state) {
-        return 0;
+        return;
     }
     thread.read_ns.set(ended_ns);
     thread.streak.set(0);
@@ -217,7 +220,6 @@ pub fn end_wait(thread: *const ThreadCells, length_ns: u64, ended_ns: u64) -> u3
     if wait.flags & EARLIER == 0 {
         send_wait(&WaitRecord { owner: thread.owner.get(), ended_ns, length_ns, wait });
     }
-    0
 }
 
 /// Runs in the waker, unlike `sched_wakeup`. That tells a trainer that waits for its data from one

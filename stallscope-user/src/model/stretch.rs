@@ -2,11 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use stallscope_common::Access;
+pub use stallscope_common::SHORTEST_SLEEP_NS;
 
 use super::{thread::ThreadId, wait::WaitTarget};
 
-/// Unless wake-ups are very frequent, every sleep of this length has a `Stretch` of its own.
-pub const SHORTEST_SLEEP_NS: u64 = 1_000_000;
 /// Finer times would add a fifth to the stretches' size in a recording, and nothing to a verdict.
 pub const STRETCH_RESOLUTION_NS: u64 = SHORTEST_SLEEP_NS / 10;
 

@@ -83,11 +83,11 @@ fn stage(io: &InFlightEntry, entries: &[InFlightEntry]) -> Stage {
         return Stage::Throttled;
     }
     if io.flags & HOLDS_REQUEST != 0 {
-        return Stage::Issued(io.issued_to);
+        return Stage::Issued(io.request_disk());
     }
     // On its own disk a request overlaps the I/O. Below a stack only the owner is left.
     let disk = |entry: &InFlightEntry| {
-        if entry.flags & HOLDS_REQUEST != 0 { entry.issued_to } else { entry.device }
+        if entry.flags & HOLDS_REQUEST != 0 { entry.request_disk() } else { entry.device }
     };
     let serves_it = |request: &&InFlightEntry| {
         let end = |entry: &InFlightEntry| entry.sector.saturating_add(u64::from(entry.bytes / 512));
