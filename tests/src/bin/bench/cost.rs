@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use stallscope_tests::*;
 use tempfile::NamedTempFile;
 
-use crate::Spread;
+use crate::{Spread, floor};
 
 /// Each with its target, as a multiple of biolatency's cost.
 const LOADS: [(&str, &str, f64); 4] = [
@@ -34,11 +34,15 @@ const EACH_REQUEST: &str = r#"
 /// Fails with the words of a tracer that cannot run on this kernel.
 type Round = fn(&Disk, &str) -> Result<Cost, String>;
 
-const TRACERS: [(&str, Round); 6] = [
+const TRACERS: [(&str, Round); 7] = [
     ("no tracer", |disk, load| Ok(measure(disk, load, None))),
     ("biolatency", |disk, load| beside(&mut Command::new("/usr/sbin/biolatency"), disk, load)),
     ("stallscope", |disk, load| Ok(with_stallscope(disk, load, ""))),
-    // The floor: the scheduler's programs run, but only find that the thread is not watched.
+    ("empty programs", |disk, load| {
+        let _attached = floor::attach();
+        Ok(Cost { user_ns: 0.0, ..measure(disk, load, Some(std::process::id())) })
+    }),
+    // The scheduler's programs run, but only find that the thread is not watched.
     ("stallscope, other PID", |disk, load| {
         let other = Running::start(&mut shell("exec sleep 1h"));
         Ok(with_stallscope(disk, load, &format!("--pid {} --device {}", other.pid(), disk.name)))
@@ -76,6 +80,7 @@ struct Cost {
     /// Of all CPUs, the load's own work included. blktrace's kernel side shows only here.
     node_ns: f64,
     iops: f64,
+    /// With those of the warm-up.
     requests: u64,
     profile: Vec<String>,
 }
@@ -96,15 +101,28 @@ fn measure(disk: &Disk, load: &str, tracer: Option<u32>) -> Cost {
             + cpu.softirq_ms().unwrap_or(0);
         [bpf_ns, user_ns, 1e6 * busy_ms as f64]
     };
-    let (before, stats) = (spent(), disk.stats());
-    let fio = Fio::new(disk, &format!("{load} --time_based --runtime=2 --group_reporting")).run();
-    let (after, ios) = (spent(), fio.total("read/total_ios"));
-    // Only a disk counts its requests reliably.
-    let requests = if disk.name.starts_with("loop") { (disk.stats() - stats).reads } else { ios };
+    let run = |seconds: u32| {
+        let (stats, options) = (disk.stats(), format!("--time_based --runtime={seconds}"));
+        let fio = Fio::new(disk, &format!("{load} {options} --group_reporting")).run();
+        let ios = fio.total("read/total_ios");
+        // Only a disk counts its requests reliably.
+        let requests =
+            if disk.name.starts_with("loop") { (disk.stats() - stats).reads } else { ios };
+        (requests, 1000.0 * ios as f64 / fio.total("read/runtime") as f64)
+    };
+    // A tracer's first page faults, and an emulator's first translation of its code, come only once.
+    let (warming_requests, _) = run(1);
+    let (before, (requests, iops), after) = (spent(), run(2), spent());
     let [bpf_ns, user_ns, node_ns] =
         [0, 1, 2].map(|part| (after[part] - before[part]) / requests as f64);
-    let iops = 1000.0 * ios as f64 / fio.total("read/runtime") as f64;
-    Cost { bpf_ns, user_ns, node_ns, iops, requests, profile: Vec::new() }
+    Cost {
+        bpf_ns,
+        user_ns,
+        node_ns,
+        iops,
+        requests: warming_requests + requests,
+        profile: Vec::new(),
+    }
 }
 
 fn with_stallscope(disk: &Disk, load: &str, selectors: &str) -> Cost {
@@ -179,7 +197,7 @@ pub fn run(options: &Options) -> bool {
         "fio, 4 KiB random reads on a loop device in memory; medians of {} interleaved rounds",
         options.rounds
     );
-    let tracers = if options.only_biolatency { &TRACERS[..4] } else { &TRACERS };
+    let tracers = if options.only_biolatency { &TRACERS[..5] } else { &TRACERS };
     let loads = LOADS.into_iter().filter(|(name, ..)| name.contains(&options.name));
     loads.fold(true, |has_met, load| has_met & compare(&disk, load, tracers, options.rounds))
 }
@@ -189,7 +207,7 @@ pub fn run_on_stacks() -> bool {
     guest::assert_in_guest();
     let _statistics = aya::sys::enable_stats(aya::sys::Stats::RunTime).unwrap();
     let on =
-        |name, disk: &Disk| compare(disk, (name, DEPTH_32, TARGET_ON_STACKS), &TRACERS[..3], 3);
+        |name, disk: &Disk| compare(disk, (name, DEPTH_32, TARGET_ON_STACKS), &TRACERS[..4], 3);
     let on_raid = {
         let _members = guest::Device::null(2, 0);
         let create = "modprobe raid0; MDADM_NO_UDEV=1 mdadm -q --build /dev/md0 -c 512 -n 2 -l 0 /dev/nullb0 /dev/nullb1";

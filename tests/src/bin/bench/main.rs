@@ -5,6 +5,7 @@ mod bystanders;
 mod cases;
 mod cost;
 mod cuda;
+mod floor;
 mod footprint;
 mod generate;
 mod harm;
