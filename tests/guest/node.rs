@@ -50,3 +50,13 @@ fn kill_9_leaves_no_reference_to_a_module() {
     tracer.process.signal(Signal::KILL);
     wait_until("the module is released", || references() <= before);
 }
+
+#[test]
+#[ignore = "needs a guest: run `cargo xtask test`"]
+fn pid_1_selects_all_its_descendants() {
+    assert_in_guest();
+    let disk = Device::null(1, 0);
+    let mut tracer = Tracer::start("--pid 1 --device nullb0");
+    Fio::new(&disk, "--ioengine=psync --number_ios=50").run();
+    assert_eq!(tracer.stop().row("processes", "comm", "fio").count("read/ios"), 50);
+}
