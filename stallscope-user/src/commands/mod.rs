@@ -23,14 +23,21 @@ use crate::source::help_if_asked;
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    if let Some(status) = help_if_asked().or_else(serve::user_trace::run_if_asked) {
+    if let Some(status) = help_if_asked() {
         return status;
     }
+    serve::user_trace::run_if_asked().unwrap_or_else(run_command).unwrap_or_else(|error| {
+        message(&format!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn run_command() -> anyhow::Result<ExitCode> {
     let cli = Cli::parse_with_tips();
     if cli.verbose {
         env_logger::Builder::new().filter_level(log::LevelFilter::Debug).init();
     }
-    let result = match cli.command {
+    match cli.command {
         Command::Trace(arguments) => trace::run(arguments),
         Command::Replay(arguments) => replay::run(arguments),
         Command::Report(arguments) => report::run(arguments),
@@ -39,9 +46,5 @@ pub fn main() -> ExitCode {
         Command::Export(arguments) => export::run(arguments),
         Command::Serve(arguments) => serve::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
-    };
-    result.unwrap_or_else(|error| {
-        message(&format!("{error:#}"));
-        ExitCode::FAILURE
-    })
+    }
 }

@@ -5,8 +5,9 @@ use std::{
     sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
 };
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
+    process::Child,
     signal::unix::{SignalKind, signal},
     sync::watch,
 };
@@ -45,6 +46,13 @@ pub fn ignore(number: i32) {
 /// For a COMMAND, between fork and exec.
 pub fn ignore_as_at_start() {
     (1..32).filter(|number| was_ignored(*number)).for_each(ignore);
+}
+
+/// Does nothing once the child has been waited for.
+pub fn send(child: &Child, signal: Signal) {
+    if let Some(pid) = child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
+        _ = kill_process(pid, signal);
+    }
 }
 
 /// Undoes `endings`, for work that has nothing to finish.

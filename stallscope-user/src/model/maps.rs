@@ -13,7 +13,7 @@ pub fn merge_maps<K: Ord + Clone, V: Default>(
 /// Adds the entries that have a new key to those under that key.
 pub fn rekey<K: Ord, V: Default>(
     map: &mut BTreeMap<K, V>,
-    new_key: impl Fn(&K) -> Option<K>,
+    mut new_key: impl FnMut(&K) -> Option<K>,
     add: impl Fn(&mut V, &V),
 ) {
     let moved: Vec<_> = map.extract_if(.., |key, _| new_key(key).is_some()).collect();

@@ -1,20 +1,14 @@
 //! What a helper process runs in place of a command.
 
-use std::{
-    env,
-    ffi::{CString, OsStr},
-    fs::File,
-    io,
-    process::ExitCode,
-};
+use std::{env, ffi::OsStr, fs::File, io, process::ExitCode};
 
 use anyhow::{Context, Result};
-use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{
-    cuda::elf,
-    helpers::{PYTHON_HELPER, Question, is_helper},
+    cuda::{call_sites, elf},
+    helpers::{PYTHON_HELPER, Question, is_helper, take_role},
     python,
 };
 
@@ -26,8 +20,7 @@ pub fn help_if_asked() -> Option<ExitCode> {
 
 fn help(name: &str) -> Result<()> {
     // If the tracer has died already, the input or the output has ended.
-    set_parent_process_death_signal(Some(Signal::KILL))?;
-    rustix::thread::set_name(&CString::new(name)?)?;
+    take_role(name, Signal::KILL)?;
     if name == PYTHON_HELPER {
         return Ok(python::serve::serve()?);
     }
@@ -46,6 +39,6 @@ fn answer(question: Question, argument: &OsStr) -> Result<Value> {
             json!(io::copy(&mut content, &mut io::sink())?)
         }
         Question::Entries => json!(elf::entries(&given()?, text()?)?),
-        Question::TakesProbe => json!(elf::code_to_probe(&given()?, text()?.parse()?).is_some()),
+        Question::IsCallSite => json!(call_sites::check(&given()?, text()?.parse()?).is_ok()),
     })
 }

@@ -4,7 +4,7 @@
 //! calls on any file that a user or a traced process has chosen.
 
 use std::{
-    ffi::OsStr,
+    ffi::{CString, OsStr},
     fs::File,
     os::unix::process::CommandExt,
     process::{Command, Stdio},
@@ -12,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
+use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::de::DeserializeOwned;
 
 /// Each is a helper's name and its first argument. `ps` shows 15 characters.
@@ -25,8 +26,8 @@ pub enum Question {
     Read,
     /// The functions to probe in a library of some name.
     Entries,
-    /// Whether the instruction at an offset can take a probe.
-    TakesProbe,
+    /// Whether the instruction at an offset follows a call, and can take a probe.
+    IsCallSite,
 }
 
 /// A child has the name of the thread that made it, which tells a helper from the COMMAND.
@@ -41,6 +42,12 @@ pub fn own_program(role: &str) -> Command {
     // In a process group of its own, it is out of reach of Ctrl-C.
     command.arg0("stallscope").arg(role).process_group(0);
     command
+}
+
+/// Call first in such a process. It gets `at_orphaning` when its parent dies.
+pub fn take_role(role: &str, at_orphaning: Signal) -> Result<()> {
+    set_parent_process_death_signal(Some(at_orphaning))?;
+    Ok(rustix::thread::set_name(&CString::new(role)?)?)
 }
 
 /// Waits for as long as the helper does, which holds up no exit. `file` may be open as `O_PATH`.

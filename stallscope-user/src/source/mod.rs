@@ -14,6 +14,7 @@ mod helper_main;
 mod helpers;
 mod node;
 mod nvme;
+mod orders;
 mod pollers;
 mod probes;
 mod process;
@@ -32,7 +33,7 @@ pub use self::{
     doctor::examine,
     feed::Feed,
     helper_main::help_if_asked,
-    helpers::{FILE_HELPER, own_program},
+    helpers::{FILE_HELPER, own_program, take_role},
     reader::Reader,
     start::{Settings, start_trace},
     sysfs::{chosen_host, host_and_kernel, own_usage},

@@ -1,12 +1,6 @@
 //! Drains the ring buffers and closes intervals. It never waits for the output.
 
-use std::{
-    collections::BTreeMap,
-    ops::Range,
-    pin::pin,
-    sync::mpsc::{self, Receiver},
-    time::Duration,
-};
+use std::{collections::BTreeMap, ops::Range, pin::pin, sync::mpsc, time::Duration};
 
 use stallscope_common::{Counter, NameKind, Process, Record, process_flags::EXITED};
 use tokio::{
@@ -18,12 +12,10 @@ use super::{
     aggregator::Aggregator,
     bpf::{c_text, cpu_rings::CpuRecord},
     clock::Clock,
-    cuda::{
-        feed::CudaFeed,
-        search::{Offer, Ranks},
-    },
+    cuda::feed::CudaFeed,
     error::Error,
     gpu::feed::GpuFeed,
+    orders::{Order, Orders},
     probes::Probes,
     process::table::ProcessTable,
     python::feed::PythonFeed,
@@ -46,19 +38,10 @@ const POLL_EVERY_NS: u64 = SECOND_NS / 2;
 const MOST_EXITS_AN_INTERVAL: usize = 1024;
 const BLOCKED_LISTED: usize = 64;
 
-/// What follows from the conclusions so far, which only the feed's reader draws.
-pub enum Order {
-    /// The processes that turn out to feed a selected GPU, or to have a selected name. Where all
-    /// are watched, those of the GPUs' jobs, whose wake-ups are followed. And all present ranks.
-    Watch(Vec<OwnerId>, Ranks),
-    Probe(Offer),
-}
-
 pub struct Reader {
     probes: Probes,
     gpus: GpuFeed,
     pub(super) cuda: Option<CudaFeed>,
-    ranks: Ranks,
     pub(super) python: Option<PythonFeed>,
     /// In a trace for a user.
     anonymizer: Option<Anonymizer>,
@@ -79,7 +62,7 @@ pub struct Reader {
     pause_ns: u64,
     closed_ns: u64,
     polled_ns: u64,
-    orders: Option<Receiver<Order>>,
+    orders: Orders,
     /// No exit ends the trace: a pod can come back, and a user can start another process.
     pub(super) outlasts_selection: bool,
     sender: Sender<Interval>,
@@ -102,7 +85,6 @@ impl Reader {
             probes,
             gpus,
             cuda: None,
-            ranks: Ranks::new(),
             python: None,
             anonymizer: caller.map(|_| Anonymizer::default()),
             clock,
@@ -120,7 +102,7 @@ impl Reader {
             pause_ns: DRAIN_EVERY_NS.start,
             closed_ns: 0,
             polled_ns: 0,
-            orders: None,
+            orders: Orders::new(),
             outlasts_selection: false,
             sender,
             backlog: None,
@@ -162,48 +144,11 @@ impl Reader {
 
     /// With `follows_names`, a pod or a job is selected by its name.
     pub(super) fn orders(&mut self, follows_names: bool) -> mpsc::Sender<Order> {
-        let (sender, orders) = mpsc::channel();
-        (self.outlasts_selection, self.orders) = (follows_names, Some(orders));
+        self.outlasts_selection = follows_names;
         if self.gpus.has_selection() || follows_names {
             self.processes.announce_all();
         }
-        sender
-    }
-
-    fn follow_orders(&mut self) {
-        let Self { processes, cuda, .. } = self;
-        let mut feeders = self.probes.followed.take_joining(processes);
-        // A client of the agent can name any process.
-        let is_allowed = |id: &OwnerId| processes.is_alive(*id) && processes.is_visible(*id);
-        let mut set_ranks = |named: Option<Ranks>| {
-            let mut ranks = named.unwrap_or_else(|| self.ranks.clone());
-            ranks.retain(|rank, _| is_allowed(rank));
-            if std::mem::replace(&mut self.ranks, ranks) != self.ranks {
-                cuda.iter().for_each(|cuda| cuda.set_ranks(self.ranks.clone()));
-            }
-        };
-        set_ranks(None);
-        for order in self.orders.iter().flat_map(Receiver::try_iter) {
-            match (order, &cuda) {
-                (Order::Probe(offer), Some(cuda)) => cuda.offer(offer),
-                (Order::Probe(_), None) => {}
-                (Order::Watch(listed, ranks), _) => {
-                    feeders.extend(listed.into_iter().filter(is_allowed));
-                    set_ranks(Some(ranks));
-                    // The first look at the GPUs' contexts takes a moment.
-                    if self.closed_ns >= SECOND_NS {
-                        self.probes.followed.follow_only_marked();
-                    }
-                }
-            }
-        }
-        let alive = feeders.into_iter().filter(|id| self.processes.is_alive(*id));
-        let newly_watched =
-            alive.filter_map(OwnerId::pid).filter(|pid| self.probes.threads.watch(*pid)).count();
-        if newly_watched != 0 {
-            // For the threads that are asleep. The same call worked at the start.
-            _ = self.probes.list_existing_threads();
-        }
+        self.orders.sender.clone()
     }
 
     /// Runs until `stop`, the duration's end, the last selected exit, or the feed's drop.
@@ -221,7 +166,9 @@ impl Reader {
             let growth = (AIMED_FULLNESS / self.drain()).min(1.5);
             self.pause_ns = ((self.pause_ns as f64 * growth) as u64)
                 .clamp(DRAIN_EVERY_NS.start, DRAIN_EVERY_NS.end);
-            self.follow_orders();
+            // The first look at the GPUs' contexts takes a moment.
+            let knows_jobs = self.closed_ns >= SECOND_NS;
+            self.orders.follow(&mut self.probes, &self.processes, self.cuda.as_ref(), knows_jobs);
             let now_ns = self.clock.elapsed_ns();
             if now_ns >= self.duration_ns || self.selection_has_exited() {
                 break;

@@ -1,9 +1,7 @@
 //! The agent's process for one user's trace. Its standard input is the client's socket.
 
 use std::{
-    env,
-    ffi::CString,
-    io,
+    env, io,
     os::{fd::AsFd, unix::net::UnixStream},
     process::ExitCode,
     sync::mpsc::{Receiver, channel},
@@ -12,15 +10,14 @@ use std::{
 
 use anyhow::{Context, Result};
 use humantime::format_duration;
-use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::process::Signal;
 use tokio::{task::spawn_blocking, time::sleep};
 
 use crate::commands::signals;
 use crate::model::Header;
 use crate::recording::Writer;
-use crate::render::message;
 use crate::source::{
-    Feed,
+    Feed, take_role,
     user::session::{self, Session, Terms, yield_memory},
 };
 
@@ -30,20 +27,13 @@ pub const ROLE: &str = "stallscope-user";
 const PATIENCE_AT_THE_END: Duration = Duration::from_secs(5);
 
 /// None unless this process was started for that.
-pub fn run_if_asked() -> Option<ExitCode> {
+pub fn run_if_asked() -> Option<Result<ExitCode>> {
     env::args_os().nth(1).filter(|role| role == ROLE)?;
-    Some(run().map_or_else(
-        |error| {
-            message(&format!("{error:#}"));
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    ))
+    Some(run().map(|()| ExitCode::SUCCESS))
 }
 
 fn run() -> Result<()> {
-    set_parent_process_death_signal(Some(Signal::TERM))?;
-    rustix::thread::set_name(&CString::new(ROLE)?)?;
+    take_role(ROLE, Signal::TERM)?;
     yield_memory();
     let terms: Terms =
         serde_json::from_str(&env::args().nth(2).context("the agent gives the terms")?)?;

@@ -12,10 +12,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 use humantime::format_duration;
 use indicatif::{ProgressBar, ProgressStyle};
-use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
-    process::{Child, Command},
+    process::Command,
     sync::{mpsc, watch},
     time::{Instant, interval, sleep_until, timeout},
 };
@@ -241,11 +241,11 @@ async fn trace_node(
                 let patience = if is_insisted || !has_started { CANCEL_PATIENCE } else { PATIENCE };
                 deadline = deadline.min(Instant::now() + patience);
                 if !is_insisted {
-                    signal(&srun, Signal::INT);
+                    signals::send(&srun, Signal::INT);
                 }
             }
             () = sleep_until(deadline) => {
-                signal(&srun, Signal::TERM);
+                signals::send(&srun, Signal::TERM);
                 _ = timeout(CANCEL_PATIENCE, srun.wait()).await;
                 bail!("its trace did not {} in time", if has_started { "end" } else { "start" });
             }
@@ -259,10 +259,4 @@ async fn trace_node(
         "its trace failed: {}",
         words.unwrap_or_else(|| format!("srun ended with {status}"))
     ))
-}
-
-fn signal(child: &Child, signal: Signal) {
-    if let Some(pid) = child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
-        _ = kill_process(pid, signal);
-    }
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use rustix::{
-    process::{Pid, Signal, getpgrp, kill_process},
+    process::{Signal, getpgrp},
     termios::tcgetpgrp,
 };
 use tokio::{
@@ -23,7 +23,7 @@ use super::invoker::{self, Invoker, Opening};
 use crate::commands::{
     cli::{Format, TraceArguments},
     file_process::OVERDUE_AFTER,
-    signals::ignore_as_at_start,
+    signals::{ignore_as_at_start, send},
 };
 use crate::render::message;
 
@@ -159,9 +159,8 @@ async fn supervise(
         let latest = *signals.borrow_and_update();
         if let Some(signal) = latest
             && (signal != Signal::INT || !is_in_foreground())
-            && let Some(pid) = child.id().and_then(|pid| Pid::from_raw(pid as i32))
         {
-            _ = kill_process(pid, signal);
+            send(&child, signal);
         }
     }
 }

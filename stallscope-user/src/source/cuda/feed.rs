@@ -93,24 +93,26 @@ fn probe(
     let sender = replies.clone();
     let report = move |finding| _ = sender.send(Message::Found(finding));
     let (ranks, call_sites, offers) = match client_uid {
-        None => (start_search(report), start_locating(replies), channel().0),
-        // A process chooses its own return addresses, so a client gets no probes at call sites.
-        Some(uid) => (channel().0, channel().0, start_checking(uid, report)),
+        None => (Some(start_search(report)), Some(start_locating(replies)), None),
+        // A call site can be in any file, and the agent reads only CUDA libraries for a client.
+        Some(uid) => (None, None, Some(start_checking(uid, report))),
     };
     let (mut parts, mut prober) = (Some(parts), None::<Prober>);
     let (mut wanted, mut noted, mut pause) = (BTreeSet::new(), BTreeSet::new(), Duration::MAX);
     loop {
         let (message, mut notes) = (inbox.recv_timeout(pause), Vec::new());
         let lock = || found.lock().expect("no holder of the lock panics");
-        prober.iter_mut().for_each(|prober| prober.read(clock, &call_sites, &mut lock()));
+        prober.iter_mut().for_each(|prober| prober.read(clock, call_sites.as_ref(), &mut lock()));
         match message {
             Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => return,
             Ok(Message::Ranks(named)) => {
                 wanted = named.keys().copied().collect();
                 prober.iter_mut().for_each(|prober| prober.keep_only(&wanted));
-                _ = ranks.send(named);
+                _ = ranks.as_ref().map(|ranks| ranks.send(named));
             }
-            Ok(Message::Offer(offer)) if wanted.contains(&offer.rank) => _ = offers.send(offer),
+            Ok(Message::Offer(offer)) if wanted.contains(&offer.rank) => {
+                _ = offers.as_ref().map(|offers| offers.send(offer))
+            }
             Ok(Message::Found(Finding::Library(owner, library))) if wanted.contains(&owner) => {
                 match parts.take().map(Prober::new) {
                     Some(Err(reason)) => notes.push(CUDA.note_off(&reason)),
@@ -146,7 +148,7 @@ fn start_locating(replies: Sender<Message>) -> Sender<CallSite> {
         for (owner, slot, address) in call_sites {
             if let Some((file, offset)) =
                 owner.pid().and_then(|pid| libraries::locate(pid, address))
-                && libraries::takes_probe(&file, offset)
+                && libraries::is_call_site(&file, offset)
             {
                 _ = replies.send(Message::CallSite(owner, slot, file, offset));
             }

@@ -1,4 +1,4 @@
-//! Which x86 instructions can take a probe, and at what cost.
+//! Which instructions can take a probe, and at what cost.
 
 /// As much code as the functions here look at.
 pub const READ_BYTES: usize = 16;
@@ -24,6 +24,25 @@ pub fn is_safe_to_probe(code: &[u8]) -> bool {
     let is_prefix = |byte: &&u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x64 | 0x65 | 0x67);
     // VEX has two forms. The others are EVEX and XOP.
     !matches!(code.iter().find(|byte| !is_prefix(byte)), Some(0xc4 | 0xc5 | 0x62 | 0x8f))
+}
+
+/// Whether the last instruction is a whole call. `code` has to begin with a whole instruction.
+#[cfg(target_arch = "x86_64")]
+pub fn ends_with_call(code: &[u8]) -> bool {
+    use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+    let all = Vec::from_iter(
+        Decoder::new(64, code, DecoderOptions::NONE).iter().map(|one| one.mnemonic()),
+    );
+    // After bytes that make no instruction, the next one's start is not known.
+    all.last() == Some(&Mnemonic::Call) && !all.contains(&Mnemonic::INVALID)
+}
+
+/// Whether the last instruction is a `bl`, or any kind of `blr`.
+#[cfg(target_arch = "aarch64")]
+pub fn ends_with_call(code: &[u8]) -> bool {
+    let ([.., last], []) = code.as_chunks() else { return false };
+    let word = u32::from_le_bytes(*last);
+    word & 0xfc00_0000 == 0x9400_0000 || word & 0xfeff_f000 == 0xd63f_0000
 }
 
 #[cfg(test)]

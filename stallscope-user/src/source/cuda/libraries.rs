@@ -133,6 +133,6 @@ pub fn locate(pid: u32, address: u64) -> Option<(File, u64)> {
     Some((code.file().ok()?, address - code.map.address.0 + code.map.offset))
 }
 
-pub fn takes_probe(file: &File, offset: u64) -> bool {
-    ask(Question::TakesProbe, offset.to_string(), Some(file)).unwrap_or(false)
+pub fn is_call_site(file: &File, offset: u64) -> bool {
+    ask(Question::IsCallSite, offset.to_string(), Some(file)).unwrap_or(false)
 }

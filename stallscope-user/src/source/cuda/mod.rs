@@ -3,6 +3,7 @@
 
 mod budget;
 mod calibration;
+pub mod call_sites;
 mod calls;
 pub mod elf;
 pub mod feed;

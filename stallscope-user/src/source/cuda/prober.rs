@@ -157,16 +157,21 @@ impl Prober {
     }
 
     /// Adds what has happened since the last call.
-    pub fn read(&mut self, clock: Clock, call_sites: &Sender<CallSite>, into: &mut Interval) {
+    pub fn read(
+        &mut self,
+        clock: Clock,
+        call_sites: Option<&Sender<CallSite>>,
+        into: &mut Interval,
+    ) {
         let (mut found, now_ns) = (Interval::default(), read_ns(ClockId::Monotonic));
         let bytes = drain(&mut self.records, |entry| {
             let record: &CudaRecord = as_pod(entry);
             let Some(owner) = self.owners[usize::from(record.slot)] else { return };
             let address =
                 self.ranks.get_mut(&owner).and_then(|rank| rank.absorb(record, clock, &mut found));
-            address
-                .into_iter()
-                .for_each(|address| _ = call_sites.send((owner, record.slot, address)));
+            if let Some((address, call_sites)) = address.zip(call_sites) {
+                _ = call_sites.send((owner, record.slot, address));
+            }
         });
         let elapsed_ns = now_ns - std::mem::replace(&mut self.looked_ns, now_ns);
         for rank in self.ranks.values_mut() {

@@ -7,7 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::model::{
     FilePath, FilesystemId, Interval, Mount, NAMED_FOR_NS, Owner, OwnerId, Recent, Transfers,
-    WaitCell, WaitStats, WaitTarget, at_any_path, at_path, device_number,
+    WaitCell, WaitStats, WaitTarget, at_any_path, at_path, device_number, rekey,
 };
 use crate::source::{
     block::devices,
@@ -71,10 +71,11 @@ struct Lookup<'a> {
 
 impl Lookup<'_> {
     fn move_cells<V: Default>(&mut self, cells: &mut BTreeMap<WaitCell, V>, add: fn(&mut V, &V)) {
-        for (cell, value) in std::mem::take(cells) {
+        let moved = |cell: &WaitCell| {
             let target = self.target(cell.owner, cell.target);
-            add(cells.entry(WaitCell { target, ..cell }).or_default(), &value);
-        }
+            (target != cell.target).then_some(WaitCell { target, ..*cell })
+        };
+        rekey(cells, moved, add);
     }
 
     fn target(&mut self, owner: OwnerId, target: WaitTarget) -> WaitTarget {

@@ -59,15 +59,14 @@ pub struct Connection {
 pub fn connect_if_unprivileged(settings: &Settings) -> Result<Option<Connection>> {
     let Err(lack) = preflight::privileges() else { return Ok(None) };
     let path = socket_path();
+    if path.try_exists().is_ok_and(|exists| !exists) {
+        return Err(lack.into());
+    }
     // Before it connects, so that a mistake does not count against the user's limits.
-    let request = path.exists().then(|| request(settings)).transpose()?;
-    let socket = match UnixStream::connect(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(lack.into()),
-        connected => connected.with_context(|| {
-            format!("no privileges to trace, and the node's agent cannot be reached at {}. Use sudo, or ask the operator to check `stallscope serve --user-socket`", path.display())
-        })?,
-    };
-    let (request, pidfds) = request.ok_or(lack)?;
+    let (request, pidfds) = request(settings)?;
+    let socket = UnixStream::connect(&path).with_context(|| {
+        format!("no privileges to trace, and the node's agent cannot be reached at {}. Use sudo, or ask the operator to check `stallscope serve --user-socket`", path.display())
+    })?;
     // If the agent has refused already, its reason can still be read.
     _ = protocol::send(&socket, &request, &Vec::from_iter(pidfds.iter().map(AsFd::as_fd)));
     socket.set_read_timeout(Some(REPLY_PATIENCE))?;

@@ -28,7 +28,8 @@ use crate::source::{
     cuda::search::Offer,
     error::Error,
     feed::Feed,
-    reader::{Order, Reader},
+    orders::Order,
+    reader::Reader,
     start::{Attached, Settings, attach},
     sysfs::of_process,
 };
