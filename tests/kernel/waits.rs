@@ -269,6 +269,22 @@ fn a_wait_for_a_page_that_another_reads_is_not_charged_to_an_earlier_file() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
+fn a_slow_file_that_is_opened_just_after_a_fast_one_keeps_its_waits() {
+    let (fast, slow) = (LoopDevice::in_memory(64), SlowDisk::parallel(ms(DELAY_MS)));
+    let mount = Mount::ext4(&fast);
+    let file = mount.0.path().join("data");
+    sh(&format!("dd if=/dev/zero of={} bs=64k count=1 conv=fsync status=none", file.display()));
+    let (report, _) = python_waits("in_turn", &file, Path::new(&slow.path()));
+    let blocked_s = |path: &str| -> f64 {
+        report.rows_with("files", "path", path).iter().map(|row| row.number("blocked_s")).sum()
+    };
+    let all_s = report.row("processes", "comm", "python3").number("waits/read/blocked_s");
+    let fast_s = blocked_s(file.to_str().unwrap());
+    assert!(all_s >= 1.0 && fast_s < 0.3, "{fast_s} of {all_s} s: {}", report["files"]);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
 fn a_peer_has_its_bytes_and_its_time_to_the_first_byte_however_the_rest_trickles() {
     // Each answer then takes four chunks of one delay, of which the first is part of its start.
     let bytes_per_s = SlowServer::answer().len() as f64 / (4e-3 * DELAY_MS as f64);

@@ -49,6 +49,15 @@ def shared_pages():
     os.wait()
 
 
+def in_turn():
+    """The kernel gives each file the descriptor and the address of the one just closed."""
+    page = mmap.mmap(-1, BLOCK)
+    for path in [SOURCE, TARGET] * 10:
+        file = os.open(path, os.O_RDONLY | os.O_DIRECT)
+        os.readv(file, [page])
+        os.close(file)
+
+
 start = time.monotonic() - time.thread_time()
 globals()[KIND]()
 Path(TIMES).write_text(str(time.monotonic() - time.thread_time() - start))
