@@ -6,8 +6,8 @@ use crate::{
 };
 
 with_cells! {
-    /// A slot of the in-flight table. It fills two cache lines, so CPUs never share one. A plain
-    /// I/O uses only the first.
+    /// A slot of the in-flight table. It fills two cache lines of its own, and a plain I/O uses only
+    /// the first.
     pub struct InFlightEntry, InFlightCells {
         /// The address of the bio or request; 0 while the slot is free.
         pub key: u64,

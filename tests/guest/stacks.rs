@@ -202,6 +202,24 @@ fn every_kind_of_stack_keeps_the_submitter_and_counts_its_bytes_once() {
     assert_eq!(names.map(|path| stack.text(path)), ["vg-data", "middle", "md2", &disks[1].name]);
 }
 
+/// With direct I/O, the loop device's worker reads into the very pages of the read that it serves.
+#[test]
+#[ignore = "needs a guest: run `cargo xtask test`"]
+fn reads_below_a_loop_device_are_its_own_even_between_two_volumes() {
+    assert_in_guest();
+    let disk = Device::null(1, 0);
+    let lower = Device::mapped("lower", &format!("linear {} 0", disk.path()));
+    let image = LoopDevice::over(lower.path().as_ref(), &["--direct-io=on"]);
+    let upper = Device::mapped("upper", &format!("linear {} 0", image.path()));
+    let mut tracer = Tracer::start("");
+    let pid = read(&upper, 50);
+    let report = tracer.stop();
+    let rows =
+        [report.row("processes", "pid", pid), report.row("kernel_io", "kind", "loop_backing")];
+    assert_eq!(rows.each_ref().map(|row| row.count("read/requests")), [50, 50], "{report:?}");
+    assert!(rows.iter().all(|row| !row["read/layers_us"].is_null()), "{rows:?}");
+}
+
 #[test]
 #[ignore = "needs a guest: run `cargo xtask test`"]
 fn dm_multipath_counts_a_request_once_and_shows_each_path() {

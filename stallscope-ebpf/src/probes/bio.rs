@@ -113,16 +113,21 @@ pub fn block_bio_remap(context: BtfTracePointContext) {
         return;
     }
     let Some(entry) = in_flight::claim(bio.key()) else { return };
-    begin(entry, bio, owner::current(Task::current(), bio), now);
+    let owner = owner::current(Task::current(), bio);
+    begin(entry, bio, owner, now);
     nest(entry);
     if bio.was_queued() {
         disks::identify(bio.disk());
     } else {
         entry.flags.set_flags(EARLY);
     }
-    match origin::of_plain_read(bio) {
-        None => _ = adopt_remapped(bio.key(), entry, from_device, from_sector),
-        origin => adopt(entry, origin),
+    // Below a loop device, the pages would lead past its worker's I/O to the one above it.
+    if owner.kernel_work().is_none()
+        && let origin @ Some(_) = origin::of_plain_read(bio)
+    {
+        adopt(entry, origin);
+    } else {
+        adopt_remapped(bio.key(), entry, from_device, from_sector);
     }
 }
 
