@@ -278,9 +278,8 @@ fn a_slow_file_that_is_opened_just_after_a_fast_one_keeps_its_waits() {
     let blocked_s = |path: &str| -> f64 {
         report.rows_with("files", "path", path).iter().map(|row| row.number("blocked_s")).sum()
     };
-    let all_s = report.row("processes", "comm", "python3").number("waits/read/blocked_s");
-    let fast_s = blocked_s(file.to_str().unwrap());
-    assert!(all_s >= 1.0 && fast_s < 0.3, "{fast_s} of {all_s} s: {}", report["files"]);
+    let [fast_s, slow_s] = [file.to_str().unwrap(), &slow.path()].map(blocked_s);
+    assert!(slow_s >= 1.0 && fast_s < 0.3, "{}", report["files"]);
 }
 
 #[test]
