@@ -232,6 +232,23 @@ fn without_return_probes_a_synchronize_is_timed_where_it_was_called() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
+fn a_caller_whose_file_claims_gigabytes_of_symbols_takes_no_such_memory() {
+    const SHT_DYNSYM: u32 = 11;
+    const CLAIMED_BYTES: u64 = 3 << 30;
+    let (elf, mut file) = (fs::read("/bin/true").unwrap(), tempfile::tempfile().unwrap());
+    let first_section = u64::from_le_bytes(elf[0x28..0x30].try_into().unwrap()) as usize;
+    let is_symbols = |section: &usize| elf[section + 4..][..4] == SHT_DYNSYM.to_le_bytes();
+    let section = (first_section..elf.len()).step_by(64).find(is_symbols).unwrap();
+    file.write_all(&elf).unwrap();
+    file.write_all_at(&CLAIMED_BYTES.to_le_bytes(), section as u64 + 32).unwrap();
+    file.set_len(2 * CLAIMED_BYTES).unwrap();
+    let mut helper = stallscope("stallscope-file IsCallSite 8192");
+    let mebibytes = peak_memory_mib(helper.stdin(file).stdout(Stdio::null()));
+    assert!(mebibytes < 512.0, "{mebibytes} MiB");
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
 fn a_cufile_read_is_a_wait_on_its_file_with_or_without_the_probes() {
     let filesystem = SlowFs::mount(ms(30));
     let file = filesystem.file("disk").display().to_string();

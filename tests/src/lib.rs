@@ -48,7 +48,7 @@ pub use slow_server::{ServerLimits, SlowServer};
 pub use slow_store::{SlowMirror, SlowS3};
 pub use terminal::Terminal;
 pub use tracer::{Report, Tracer, stallscope};
-pub use usage::{cpu_ns, descriptor_fields, memory_mib};
+pub use usage::{cpu_ns, descriptor_fields, memory_mib, peak_memory_mib};
 pub use user_agent::{OTHER_USER, USER, UserAgent, setpriv};
 
 #[track_caller]

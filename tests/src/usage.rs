@@ -1,6 +1,6 @@
 //! What a tracer takes of the node.
 
-use std::{collections::BTreeMap, fs};
+use std::{collections::BTreeMap, fs, process::Command};
 
 use procfs::process::Process;
 
@@ -53,4 +53,13 @@ pub fn memory_mib(pid: u32) -> f64 {
         mappings.iter().filter(|mapping| !format!("{:?}", mapping.pathname).contains("bpf-map"));
     let resident: u64 = own.map(|mapping| mapping.extension.map["Rss"]).sum();
     (resident + sum_by_id(pid, "map_id", "memlock")) as f64 / f64::from(1 << 20)
+}
+
+/// Runs a command, which has to succeed, and returns the most memory that it held.
+pub fn peak_memory_mib(command: &mut Command) -> f64 {
+    let (mut status, mut usage) = (0, libc::rusage::default());
+    let pid = command.spawn().map(|child| child.id()).unwrap() as i32;
+    // SAFETY: it writes to the two variables that it is given.
+    assert!(unsafe { libc::wait4(pid, &mut status, 0, &mut usage) } == pid && status == 0);
+    usage.ru_maxrss as f64 / 1024.0
 }

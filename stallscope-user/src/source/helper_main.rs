@@ -3,14 +3,18 @@
 use std::{env, ffi::OsStr, fs::File, io, process::ExitCode};
 
 use anyhow::{Context, Result};
-use rustix::process::Signal;
+use rustix::process::{Resource, Signal};
 use serde_json::{Value, json};
 
 use super::{
     cuda::{call_sites, elf},
-    helpers::{PYTHON_HELPER, Question, is_helper, take_role},
+    helpers::{PYTHON_HELPER, Question, is_helper, limit_self, take_role},
     python,
 };
+
+/// A library can claim tables of any size. PyTorch's largest takes a small part of either limit.
+const PARSING_BYTES: u64 = 512 << 20;
+const PARSING_CPU_SECONDS: u64 = 10;
 
 /// None unless this process was started as a helper.
 pub fn help_if_asked() -> Option<ExitCode> {
@@ -31,6 +35,9 @@ fn help(name: &str) -> Result<()> {
 
 fn answer(question: Question, argument: &OsStr) -> Result<Value> {
     let (given, text) = (|| File::open("/proc/self/fd/0"), || argument.to_str().context("no text"));
+    if !matches!(question, Question::Read) {
+        limit_self(&[(Resource::Data, PARSING_BYTES), (Resource::Cpu, PARSING_CPU_SECONDS)]);
+    }
     Ok(match question {
         Question::Read => {
             let file = File::open(argument)?;

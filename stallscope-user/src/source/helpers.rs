@@ -12,7 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
 use serde::de::DeserializeOwned;
 
 /// Each is a helper's name and its first argument. `ps` shows 15 characters.
@@ -48,6 +48,14 @@ pub fn own_program(role: &str) -> Command {
 pub fn take_role(role: &str, at_orphaning: Signal) -> Result<()> {
     set_parent_process_death_signal(Some(at_orphaning))?;
     Ok(rustix::thread::set_name(&CString::new(role)?)?)
+}
+
+/// For a helper that parses what a traced process has chosen. It dumps no core, which would hold that.
+pub fn limit_self(limits: &[(Resource, u64)]) {
+    for &(resource, most) in limits.iter().chain(&[(Resource::Core, 0)]) {
+        // It fails only where the limit is lower already.
+        _ = setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) });
+    }
 }
 
 /// Waits for as long as the helper does, which holds up no exit. `file` may be open as `O_PATH`.

@@ -5,26 +5,19 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
-use rustix::{
-    process::{Resource, Rlimit, setrlimit},
-    time::ClockId,
-};
+use rustix::{process::Resource, time::ClockId};
 
 use super::{
     interpreters::Interpreters,
     protocol::{Failure, Reply},
 };
-use crate::source::clock::read_ns;
+use crate::source::{clock::read_ns, helpers::limit_self};
 
 /// Parsing the largest build of Python takes under a fifth of this.
 const MOST_MEMORY_BYTES: u64 = 256 << 20;
 
 pub fn serve() -> io::Result<()> {
-    // A core dump would hold the job's memory.
-    for (resource, most) in [(Resource::Data, MOST_MEMORY_BYTES), (Resource::Core, 0)] {
-        // It fails only where the limit is lower already.
-        _ = setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) });
-    }
+    limit_self(&[(Resource::Data, MOST_MEMORY_BYTES)]);
     let mut interpreters = Interpreters::default();
     for line in io::stdin().lock().lines() {
         let pid = line?.parse().map_err(io::Error::other)?;

@@ -12,7 +12,7 @@ use clap::Args;
 use serde_json::json;
 use stallscope_tests::{
     Disk, LoopDevice, Report, Running, SimulatedGpus, SlowDisk, Tracer, cpu_ns, memory_mib, ms,
-    shell, stallscope,
+    peak_memory_mib, shell, stallscope,
 };
 use tempfile::TempDir;
 
@@ -56,15 +56,9 @@ fn record(disk: &Disk, interval: &str, path: &Path) -> (Report, f64, f64) {
 
 /// Returns the time that it took, and its peak memory in MiB.
 fn report(source: &Path, output: &Path) -> (Duration, f64) {
-    let (started, mut status, mut usage) = (Instant::now(), 0, libc::rusage::default());
-    let pid = stallscope("report --output")
-        .args([output, source])
-        .spawn()
-        .map(|child| child.id())
-        .unwrap() as i32;
-    // SAFETY: it writes to the two variables that it is given.
-    assert!(unsafe { libc::wait4(pid, &mut status, 0, &mut usage) } == pid && status == 0);
-    (started.elapsed(), usage.ru_maxrss as f64 / 1024.0)
+    let started = Instant::now();
+    let mebibytes = peak_memory_mib(stallscope("report --output").args([output, source]));
+    (started.elapsed(), mebibytes)
 }
 
 fn megabytes(path: &Path) -> f64 {
