@@ -64,6 +64,11 @@ impl Gains {
         experiments.into_iter().for_each(|experiment| self[experiment] += seconds);
     }
 
+    pub fn remove_computing(&mut self, seconds: f64) {
+        self.add([CPU, ALL], seconds);
+        self[PART_OF_CPU] += PART * seconds;
+    }
+
     /// After a wait of `seconds` for a thread with the gains of `waker`. The wait shrinks by as
     /// much as that one is further ahead, and never grows.
     pub fn after_wait(&self, waker: &Self, seconds: f64) -> Self {

@@ -6,7 +6,9 @@ use super::{
     steps::Steps,
     threads::{Jobs, Replay, Role},
 };
-use crate::model::{Access, Histogram, Interval, OwnerId, SleepEnd, Stretch, ThreadId, WaitTarget};
+use crate::model::{
+    Access, Activity, Histogram, Interval, OwnerId, SleepEnd, Stretch, ThreadId, WaitTarget,
+};
 use crate::testing::id;
 
 const MS: u64 = 1_000_000;
@@ -58,9 +60,12 @@ fn download(pid: u32, end: u64, length: u64) -> Stretch {
 
 /// The trainer's sums in milliseconds.
 fn replay(stretches: impl IntoIterator<Item = Stretch>) -> (Replayed, Origins) {
-    let interval = Interval { stretches: Vec::from_iter(stretches), ..Interval::default() };
+    replay_interval(&Interval { stretches: Vec::from_iter(stretches), ..Interval::default() })
+}
+
+fn replay_interval(interval: &Interval) -> (Replayed, Origins) {
     let (mut sum, mut origins) = (Replayed::default(), Origins::default());
-    for credit in Replay::default().absorb(&interval, &OneRank) {
+    for credit in Replay::default().absorb(interval, &OneRank) {
         sum += credit.replayed * 1e3;
         origins.merge(&credit.origins, 1e3);
     }
@@ -124,6 +129,23 @@ fn polling_is_a_wait_for_the_thread_that_read_meanwhile() {
     let (found, origins) = replay(polls.chain([work(2, 70, 10, 60), wait(TRAINER, 70, 70, 1)]));
     assert_ms([found.storage], [60]);
     assert_eq!(origins.chain(|_| true).unwrap().processes().next(), Some(id(2)));
+}
+
+#[test]
+fn timeouts_for_pythons_lock_are_cpu_time_only_as_far_as_another_thread_computed() {
+    let holder = ThreadId { tid: 2, ..thread(1) };
+    for (timeout, running, cpu) in [(5, 40, 40), (5, 10, 10), (5, 0, 0), (8, 40, 0)] {
+        let timeouts =
+            (1..=40 / timeout).map(|n| sleep(1, n * timeout, timeout, SleepEnd::Interrupt));
+        let (found, _) = replay_interval(&Interval {
+            end_ns: 40 * MS,
+            stretches: timeouts.chain([wait(TRAINER, 40, 40, 1)]).collect(),
+            threads: [(holder, Activity { running_ns: running * MS, ..Activity::default() })]
+                .into(),
+            ..Interval::default()
+        });
+        assert_ms([found.cpu, found.data_or_unknown], [cpu, 40 - cpu]);
+    }
 }
 
 #[test]

@@ -28,6 +28,8 @@ pub struct Timeouts {
     /// In seconds: of the sleeps that waited for something, and of the plain pauses.
     pub waiting: f64,
     pub paused: f64,
+    /// The part of `waiting` that was for Python's lock, while its holder computed.
+    pub for_lock: f64,
 }
 
 impl Timeouts {

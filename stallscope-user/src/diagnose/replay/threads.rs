@@ -43,6 +43,7 @@ pub struct Replay {
 
 /// One stretch, while it is replayed.
 struct Turn<'a> {
+    interval: &'a Interval,
     stretch: &'a Stretch,
     thread: Thread,
     is_trainer: bool,
@@ -71,7 +72,9 @@ impl Replay {
             Some((stretch.waker.filter(|id| id.owner != stretch.thread.owner)?, stretch.end_ns))
         });
         self.last_wakeups = to_others.filter(|(id, _)| is_exiting(id)).collect();
-        interval.stretches.iter().for_each(|stretch| self.replay(stretch, jobs, &mut credits));
+        for stretch in &interval.stretches {
+            self.replay(interval, stretch, jobs, &mut credits);
+        }
         self.threads.retain(|id, thread| {
             let is_recent = thread.reached_ns + FORGOTTEN_NS > interval.end_ns;
             !exits(*id) && (is_recent || thread.trainer == Some(*id))
@@ -92,21 +95,26 @@ impl Replay {
         self.threads.get(&thread.trainer?)
     }
 
-    fn replay(&mut self, stretch: &Stretch, jobs: &impl Jobs, credits: &mut Vec<Credit>) {
+    fn replay(
+        &mut self,
+        interval: &Interval,
+        stretch: &Stretch,
+        jobs: &impl Jobs,
+        credits: &mut Vec<Credit>,
+    ) {
         let (id, role) = (stretch.thread, jobs.role(stretch.thread.owner));
         let is_trainer = role.trainer == Some(id);
         let is_credited = is_trainer || role.may_be_starting && id.is_main();
         let asleep_ns = stretch.end_ns.saturating_sub(stretch.sleep_ns);
         let (thread, found) = (self.thread(id, role), Replayed::default());
-        let mut turn = Turn { stretch, thread, is_trainer, found, since_ns: asleep_ns };
+        let mut turn = Turn { interval, stretch, thread, is_trainer, found, since_ns: asleep_ns };
 
         if turn.thread.timeouts.are_ended_by(stretch) {
             self.end_timeouts(&mut turn.thread, is_trainer);
         }
         // A trainer's own work stays in every experiment.
         let cpu_ns = stretch.queued_ns + if is_trainer { 0 } else { stretch.running_ns };
-        turn.thread.gains.add([CPU, ALL], seconds(cpu_ns));
-        turn.thread.gains[PART_OF_CPU] += PART * seconds(cpu_ns);
+        turn.thread.gains.remove_computing(seconds(cpu_ns));
         if !is_trainer && self.starting.contains(&id.owner) {
             // Imports mostly look files up. The reads for a first batch stay.
             let is_import = stretch.storage.is_some_and(|(_, access)| access == Access::Metadata);
@@ -218,7 +226,7 @@ impl Replay {
         // A pause may be a poll that only Python's lock has interrupted, so it stays open.
         let timeouts = turn.take_timeouts();
         if timeouts.paused > 0.0 {
-            turn.thread.timeouts = Timeouts { waiting: 0.0, ..timeouts };
+            turn.thread.timeouts = Timeouts { waiting: 0.0, for_lock: 0.0, ..timeouts };
         }
         let (length, before) = (seconds(sleep_ns) + timeouts.waiting, turn.thread.gains);
         let is_other_rank =
@@ -299,7 +307,8 @@ impl Replay {
             (thread.chain, thread.chain_gain) = (reader.chain, thread.gains[DATA] - before[DATA]);
             thread.gains[ALL] = before[ALL] + timeouts.length();
         } else {
-            thread.gains.add([DATA_OR_UNKNOWN, ALL], timeouts.length());
+            thread.gains.remove_computing(timeouts.for_lock);
+            thread.gains.add([DATA_OR_UNKNOWN, ALL], timeouts.length() - timeouts.for_lock);
         }
     }
 
@@ -350,7 +359,12 @@ impl Replay {
 
 impl Turn<'_> {
     fn time_out(&mut self) {
-        let (timeouts, length) = (&mut self.thread.timeouts, seconds(self.stretch.sleep_ns));
+        let length = seconds(self.stretch.sleep_ns);
+        // A holder that lets go at once leaves the thread no further sleep, and so no wake-up.
+        if self.stretch.is_switch_timeout() {
+            self.thread.timeouts.for_lock += length * self.others_computing();
+        }
+        let timeouts = &mut self.thread.timeouts;
         if timeouts.count == 0 {
             timeouts.since_ns = self.since_ns;
         }
@@ -361,6 +375,15 @@ impl Turn<'_> {
             timeouts.waiting += length;
             self.found.timed_out = length;
         }
+    }
+
+    /// The share of the interval in which the other threads of its process had work for a CPU.
+    fn others_computing(&self) -> f64 {
+        let (id, Interval { threads, start_ns, end_ns, .. }) = (self.stretch.thread, self.interval);
+        let process = threads.range(ThreadId { tid: 0, ..id }..=ThreadId { tid: u32::MAX, ..id });
+        let others = process.filter(|(other, _)| **other != id);
+        let cpu_ns: u64 = others.map(|(_, own)| own.running_ns + own.queued_ns).sum();
+        (cpu_ns as f64 / (end_ns - start_ns).max(1) as f64).min(1.0)
     }
 
     /// The timeouts just before were part of this wait.
