@@ -37,6 +37,8 @@ pub struct ThreadHistory {
     has_exited: bool,
     /// It neither reads nor is linked to a trainer, so it would work no harder for a faster job.
     is_bystander: bool,
+    /// As the threads of an all-reduce over gloo do. No queue of a worker is fed that way.
+    sends_over_tcp: bool,
 }
 
 impl ThreadHistory {
@@ -63,6 +65,10 @@ impl ThreadHistories {
             history.has_exited = activity.exits != 0;
         }
         for stretch in &interval.stretches {
+            let sender = stretch.waker.filter(|_| stretch.ending == SleepEnd::Tcp);
+            if let Some(history) = sender.and_then(|id| self.0.get_mut(&id)) {
+                history.sends_over_tcp = true;
+            }
             let length = seconds(stretch.sleep_ns);
             let is_brief = stretch.peer.is_none() && length < WAIT_FOR_WORK;
             let Some(history) = self.0.get_mut(&stretch.thread).filter(|_| is_brief) else {
@@ -91,8 +97,10 @@ impl ThreadHistories {
     }
 
     pub fn is_relay(&self, id: ThreadId) -> bool {
-        let usual = self.0.get(&id).map(ThreadHistory::usual);
-        usual.is_none_or(|usual| usual.running + usual.storage() + usual.socket < RELAYING)
+        self.0.get(&id).is_none_or(|history| {
+            let usual = history.usual();
+            !history.sends_over_tcp && usual.running + usual.storage() + usual.socket < RELAYING
+        })
     }
 
     pub fn of(&self, owner: OwnerId) -> impl Iterator<Item = (ThreadId, &ThreadHistory)> {
