@@ -207,7 +207,7 @@ pub fn run_on_stacks() -> bool {
     guest::assert_in_guest();
     let _statistics = aya::sys::enable_stats(aya::sys::Stats::RunTime).unwrap();
     let on =
-        |name, disk: &Disk| compare(disk, (name, DEPTH_32, TARGET_ON_STACKS), &TRACERS[..4], 3);
+        |name, disk: &Disk| compare(disk, (name, DEPTH_32, TARGET_ON_STACKS), &TRACERS[..5], 3);
     let on_raid = {
         let _members = guest::Device::null(2, 0);
         let create = "modprobe raid0; MDADM_NO_UDEV=1 mdadm -q --build /dev/md0 -c 512 -n 2 -l 0 /dev/nullb0 /dev/nullb1";
