@@ -12,7 +12,7 @@ use super::{
     python,
 };
 
-/// A library can claim tables of any size. PyTorch's largest takes a small part of either limit.
+/// A library can claim tables of any size. This is twice what the check of a call site may read.
 const PARSING_BYTES: u64 = 512 << 20;
 const PARSING_CPU_SECONDS: u64 = 10;
 
